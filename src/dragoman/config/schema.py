@@ -1,0 +1,172 @@
+"""Every recipe key, with its type and bounds. `docs/recipes.md` explains them.
+
+A default here is the fallback. A task may choose a better one from the data, the budget and the device.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from dragoman import limits
+
+
+def _refuse_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed, not true or false")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_refuse_flag)]
+Number = Annotated[float, BeforeValidator(_refuse_flag)]
+Count = Annotated[Integer, Field(ge=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Decay = Annotated[Number, Field(ge=0, lt=1)]
+Files = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r"]
+Preset = Literal["tiny", "small", "base", "big"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+
+class DataConfig(Section):
+    source: Files = ()
+    target: Files = ()
+    pairs: Files = ()
+    dev_source: Files = ()
+    dev_target: Files = ()
+    dev_pairs: Files = ()
+    source_lang: str | None = None
+    target_lang: str | None = None
+    encoding: str | None = None
+    max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] = 256
+
+
+class TokenizerConfig(Section):
+    # `words` takes text that is already tokenised or split with @@; the others are SentencePiece models.
+    type: Literal["bpe", "unigram", "words"] = "bpe"
+    size: Annotated[Count, Field(le=1_000_000)] | None = None
+    shared: bool = True
+    from_: str | None = Field(None, alias="from")
+    target_from: str | None = None
+    # With `words`: how raw text becomes like the training text, and back.
+    bpe_codes: str | None = None
+    moses: bool = False
+    lowercase: bool = False
+    truecase_model: str | None = None
+
+
+class ModelConfig(Section):
+    dim: Annotated[Count, Field(le=16_384)] = 512
+    heads: Count = 8
+    ffn_dim: Annotated[Count, Field(le=131_072)] = 2048
+    encoder_layers: Annotated[Count, Field(le=256)] = 6
+    decoder_layers: Annotated[Count, Field(le=256)] = 6
+    positions: PositionScheme = "rotary"
+    decoder_positions: PositionScheme | None = None
+    cross_positions: bool = False
+    max_positions: Annotated[Count, Field(ge=2, le=2 * limits.OUTPUT_TOKENS)] = 512
+    rotary_base: Annotated[Number, Field(gt=1)] = 1000.0
+    norm: Literal["pre", "post"] = "pre"
+    qk_norm: bool = True
+    attention: Literal["fused", "plain"] = "fused"
+    activation: Literal["relu", "gelu", "swish"] = "relu"
+    bias: bool = False
+    tie_embeddings: Literal["all", "output", "none"] = "all"
+    dropout: Share = 0.1
+    attention_dropout: Share = 0.0
+    activation_dropout: Share = 0.0
+
+
+class LossConfig(Section):
+    label_smoothing: Decay = 0.1
+
+
+class OptimizerConfig(Section):
+    name: Literal["muon", "adamw"] = "muon"
+    lr: Positive = 0.01
+    betas: tuple[Decay, Decay] = (0.9, 0.98)
+    eps: Positive = 1e-9
+    momentum: Decay = 0.95
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.0
+    clip_norm: Annotated[Number, Field(ge=0)] = 1.0
+
+
+class ScheduleConfig(Section):
+    name: Literal["linear", "noam"] = "linear"
+    warmup_steps: Annotated[Integer, Field(ge=0)] = 100
+    decay_share: Share = 0.7
+
+
+class BatchConfig(Section):
+    tokens: Count = 4096
+    micro_tokens: Count = 8192
+    sort: Literal["global", "pool", "none"] = "pool"
+    pool_size: Count = 200_000
+
+
+class BudgetConfig(Section):
+    steps: Count | None = None
+    epochs: Positive | None = None
+    minutes: Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if sum(amount is not None for amount in (self.steps, self.epochs, self.minutes)) > 1:
+            raise ValueError("give only one of steps, epochs and minutes")
+        return self
+
+
+class ValidationConfig(Section):
+    every_steps: Count = 1000
+    metric: Literal["bleu", "loss", "accuracy"] = "bleu"
+    patience: Annotated[Integer, Field(ge=0)] = 10
+    max_examples: Count = 3000
+
+
+class CheckpointConfig(Section):
+    every_steps: Count = 1000
+    keep: Annotated[Count, Field(ge=2)] = 2
+    average: Count = 3
+
+
+class LogConfig(Section):
+    every_steps: Count = 50
+    tensorboard: bool = False
+
+
+class GuardConfig(Section):
+    enabled: bool = True
+    max_rewinds: Annotated[Integer, Field(ge=0)] = 8
+    watch_every_steps: Count = 100
+
+
+class SearchConfig(Section):
+    beam: Annotated[Count, Field(le=limits.BEAM)] = 5
+    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
+    max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] | None = None
+    max_length_ratio: Positive = 2.0
+    temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
+
+
+class Recipe(Section):
+    preset: Preset | None = None
+    seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 1
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    data: DataConfig = DataConfig()
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    schedule: ScheduleConfig = ScheduleConfig()
+    batch: BatchConfig = BatchConfig()
+    budget: BudgetConfig = BudgetConfig()
+    validation: ValidationConfig = ValidationConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    log: LogConfig = LogConfig()
+    guard: GuardConfig = GuardConfig()
+    search: SearchConfig = SearchConfig()

@@ -1,0 +1,1 @@
+"""One beam search over weighted scorers."""

@@ -1,0 +1,1 @@
+"""Whole networks, their losses, and the folder that stores them."""
