@@ -1,0 +1,189 @@
+"""Deciding which column, or which language of a file, is the source and which the target."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from dragoman.data import languages
+from dragoman.data.tables import Table
+from dragoman.errors import InputError
+
+# Where a table has several names for one side, the earlier one counts.
+_SOURCE_NAMES = ("source", "src", "original", "input", "from", "sentence1", "text1", "text", "sentence")
+_TARGET_NAMES = (
+    *("target", "tgt", "trg", "translation", "translated", "reference", "ref", "output", "to"),
+    *("sentence2", "text2"),
+)
+_FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase"}
+# These are language codes, but more often head a column of row numbers or times.
+_ALSO_NUMBERING = {"id", "no", "nr", "ts"}
+_CHOOSE = "choose with --source-lang and --target-lang"
+_NAME_THE_COLUMNS = "a header that names two columns source and target, or by language such as en and de"
+
+
+class Direction:
+    """The source and target languages: given by the user, or learnt from the first file that names them."""
+
+    def __init__(self, source: str | None, target: str | None):
+        self.source, self.target = source, target
+        self.given = (source is not None, target is not None)
+
+    def learn(self, source: str | None, target: str | None) -> None:
+        self.source, self.target = self.source or source, self.target or target
+
+    def _candidates(self, present: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
+        for wanted, given in zip((self.source, self.target), self.given, strict=True):
+            found = matching(wanted, present) if wanted else []
+            if wanted and not found and not given:
+                # The user asked for no region, so en-GB will do after en-US.
+                found = matching(languages.primary(wanted), present)
+            yield wanted, found
+
+    def choose_if_present(self, present: Sequence[str], file: str) -> tuple[str, str] | None:
+        """Like `choose`, for a part of a file that may lack one of the languages."""
+        (_, sources), (_, targets) = self._candidates(present)
+        return self.choose(present, file) if sources and targets and len({*sources, *targets}) > 1 else None
+
+    def choose(self, present: Sequence[str], file: str) -> tuple[str, str]:
+        """Pick the source and target among a file's languages. Left open, they come in the file's order."""
+        listed = ", ".join(present)
+        chosen: list[str | None] = []
+        for (wanted, found), given in zip(self._candidates(present), self.given, strict=True):
+            if wanted and not found:
+                why = "" if given else ", which the files before it have"
+                raise InputError(f"has no text in {wanted}{why}; its languages are {listed}", file)
+            if len(found) > 1:
+                raise InputError(f"{wanted} could be {' or '.join(found)}; {_CHOOSE}", file)
+            chosen.append(found[0] if found else None)
+        others = [language for language in present if language not in chosen]
+        if None in chosen and len(others) > chosen.count(None):
+            raise InputError(f"has the languages {listed}; {_CHOOSE}", file)
+        source, target = (language or (others.pop(0) if others else None) for language in chosen)
+        if source is None or target is None or source == target:
+            raise InputError(f"two different languages are needed; its languages are {listed}", file)
+        self.learn(source, target)
+        return source, target
+
+
+def matching(wanted: str, present: Collection[str]) -> list[str]:
+    """The tag that equals `wanted`, or else all those that can mean it."""
+    exact = languages.standard(wanted)
+    return [exact] if exact in present else [tag for tag in present if languages.compatible(wanted, tag)]
+
+
+class _Meaning(NamedTuple):
+    role: str | None
+    language: str | None
+
+
+def _meaning(column: str) -> _Meaning:
+    """What a name such as `src`, `German`, `text_en`, `Source (en-US)` or `translation.de` says."""
+    words = re.findall(r"[^\W_]+", column)
+    if len(words) > 5 or column.endswith((".", "!", "?")):
+        return _Meaning(None, None)
+    if "".join(words) in _SOURCE_NAMES + _TARGET_NAMES:
+        return _Meaning("".join(words), None)
+    words = [word for word in words if word not in _FILLER_WORDS]
+    # "to" and "from" would turn ordinary phrases, such as "to be", into column names.
+    role = next((w for w in words if w in _SOURCE_NAMES + _TARGET_NAMES and w not in ("to", "from")), None)
+    rest = [word for word in words if word != role]
+    is_phrase = len(rest) > 1 and " ".join(rest) in column and len(rest[0]) <= 3
+    language = languages.recognize("-".join(rest)) if rest and not is_phrase else None
+    return _Meaning(role, language) if language or not rest else _Meaning(None, None)
+
+
+def is_header(names: list[str]) -> bool:
+    """Whether a row names two different sides, so that it cannot be a sentence and its translation."""
+    return len({_meaning(name) for name in names} - {(None, None)}) > 1
+
+
+def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
+    """The names of the source and target columns."""
+    if not table.has_header:
+        return _unnamed_columns(table)
+    nested = [name for name in table.columns if name.startswith("translation.")]
+    meanings = {name: _meaning(name) for name in nested or table.columns}
+    # In this form every key is a language, also one that is not on our list.
+    meanings |= {name: _Meaning(None, languages.standard(name.partition(".")[2])) for name in nested}
+    for name, (_, language) in list(meanings.items()):
+        if language in _ALSO_NUMBERING and not nested and _share(table, name, r"\d|^\s*$") > 0.5:
+            del meanings[name]
+        elif name in (wanted.lower() for wanted in (direction.source, direction.target) if wanted):
+            meanings[name] = _Meaning(None, languages.standard(name))
+
+    source, target = (_by_role(meanings, names) for names in (_SOURCE_NAMES, _TARGET_NAMES))
+    by_language: dict[str, list[str]] = {}
+    for name in sorted(meanings, key=lambda name: (name != source, name == target)):
+        if language := meanings[name].language:
+            by_language.setdefault(language, []).append(name)
+
+    if len(by_language) > 1:
+        sources, targets = (by_language[tag] for tag in direction.choose(list(by_language), table.file))
+    else:
+        # One side may go by its language and the other by its role, as in "English, Translation".
+        spare = [name for names in by_language.values() for name in names if name not in (source, target)]
+        sources, targets = [source] if source else spare, [target] if target else spare
+    if not sources or not targets or sources == targets:
+        raise InputError(
+            f"cannot tell the source and target among the columns {', '.join(table.columns[:20])}; "
+            "name two of them source and target, or by language such as en and de",
+            table.file,
+        )
+    for names in (sources, targets):
+        if len(names) > 1 or table.columns.count(names[0]) > 1:
+            raise InputError(f"more than one column stands for {names[0]}; rename all but one", table.file)
+    return sources[0], targets[0]
+
+
+def _by_role(meanings: dict[str, _Meaning], roles: Sequence[str]) -> str | None:
+    return next((name for role in roles for name in meanings if meanings[name].role == role), None)
+
+
+def _share(table: Table, column: str, pattern: str) -> float:
+    """The share of a column's first cells in which the pattern is found."""
+    cells = [row.cells[column] for row in table.sample if column in row.cells]
+    return sum(bool(re.search(pattern, cell)) for cell in cells) / max(1, len(cells))
+
+
+def _unnamed_columns(table: Table) -> tuple[str, str]:
+    first = next(row for row in table.sample if not row.fault)
+    if len(table.columns) == 1:
+        raise InputError(
+            "has only one column, but a pair needs two, split by a tab (or in a .csv by a comma or "
+            "semicolon); for a file in one language use --source and --target",
+            table.file,
+            first.line,
+        )
+    for cell in first.cells.values():
+        name = cell.strip().lower()
+        # Short codes are left out: "no" and "it" open many a word list.
+        if (len(name) > 3 or name in ("src", "tgt", "trg")) and any(_meaning(name)):
+            raise InputError(
+                f"cannot tell whether the row with {cell.strip()!r} is a header; "
+                f"replace it with, or put above it, {_NAME_THE_COLUMNS}",
+                table.file,
+                first.line,
+            )
+    texts = table.columns
+    if len(texts) > 2:
+        texts = [name for name in texts if _share(table, name, r"[^\W\d_]") > 0]
+    if len(texts) != 2:
+        raise InputError(
+            f"cannot tell the source and target among {len(table.columns)} columns; "
+            f"give it {_NAME_THE_COLUMNS}",
+            table.file,
+            first.line,
+        )
+    return texts[0], texts[1]
+
+
+def may_be_unknown_header(table: Table, columns: tuple[str, str]) -> bool:
+    """Whether a file read as having no header opens with two bare names, and goes on with sentences."""
+    first = table.sample[0].cells
+    return (
+        not table.has_header
+        and all(re.fullmatch(r"[\w-]+", first.get(name, "").strip()) for name in columns)
+        and any(_share(table, name, r"\S \S") > 0.5 for name in columns)
+    )

@@ -1,0 +1,79 @@
+"""Cutting the lines of TSV and CSV into cells.
+
+The `csv` module lets a stray quote swallow the lines after it. Here a quote that does not close is text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from dragoman import limits
+
+Line = tuple[int, str]
+Record = tuple[int, list[str]]
+
+_INSIDE_QUOTES = r'(?:[^"]++|"")*+'
+_QUOTED = re.compile(f'"({_INSIDE_QUOTES})"')
+_OPENS = re.compile(f' *"{_INSIDE_QUOTES}')
+_STAYS_OPEN = re.compile(_INSIDE_QUOTES)
+_LINES_IN_A_CELL = 1000
+
+
+def split_records(lines: Iterable[Line], delimiter: str, sample: Sequence[Line]) -> Iterator[Record]:
+    """Yield the number of each record's first line, and its cells. `sample` is the start of the file."""
+    if delimiter != "\t":
+        return _split_quoted(iter(lines), delimiter, _LINES_IN_A_CELL)
+    if _quotes_its_cells([text.split("\t") for _, text in sample if text.strip()]):
+        return _split_quoted(iter(lines), delimiter, 0)
+    return ((number, text.split("\t")) for number, text in lines)
+
+
+def _quotes_its_cells(rows: list[list[str]]) -> bool:
+    """Whether a TSV was written with CSV quoting, as spreadsheets and pandas do. In most, quotes are text."""
+    cells = [cell for row in rows for cell in row if any(map(str.isalpha, cell))]
+    if any('"' in cell.strip('"') and not _QUOTED.fullmatch(cell) for cell in cells):
+        return False
+    quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
+    return any('""' in cell for cell in quoted) or (len(rows) > 1 and len(quoted) == len(cells) > 0)
+
+
+def _split_quoted(lines: Iterator[Line], delimiter: str, most_lines: int) -> Iterator[Record]:
+    quoted_cell = re.compile(rf" *{_QUOTED.pattern} *?(?={re.escape(delimiter)}|\Z)")
+    ahead: deque[Line] = deque()
+    while line := (ahead.popleft() if ahead else next(lines, None)):
+        number, text = line
+        if '"' not in text:
+            yield number, text.split(delimiter)
+            continue
+        cells: list[str] = []
+        start = 0
+        while start <= len(text):
+            match = quoted_cell.match(text, start)
+            if not match and _OPENS.fullmatch(text, start):
+                more = _up_to_next_quote(ahead, lines, most_lines, limits.LINE_CHARACTERS - len(text))
+                if match := quoted_cell.match("\n".join([text, *more]), start):
+                    text = match.string
+                    for _ in more:
+                        ahead.popleft()
+            end = match.end() if match else text.find(delimiter, start)
+            end = len(text) if end < 0 else end
+            cells.append(match[1].replace('""', '"') if match else text[start:end])
+            start = end + len(delimiter)
+        yield number, cells
+
+
+def _up_to_next_quote(ahead: deque[Line], lines: Iterator[Line], most_lines: int, room: int) -> list[str]:
+    """Look at the coming lines up to one with a lone quote. They stay in `ahead`, to be read again."""
+    texts: list[str] = []
+    while len(texts) < most_lines and room > 0:
+        if len(texts) == len(ahead):
+            if (line := next(lines, None)) is None:
+                break
+            ahead.append(line)
+        texts.append(ahead[len(texts)][1])
+        room -= len(texts[-1])
+        if not _STAYS_OPEN.fullmatch(texts[-1]):
+            break
+    return texts

@@ -1,0 +1,211 @@
+"""Sentence pairs, streamed from aligned files and from TSV, CSV, JSON Lines and TMX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from dragoman.data import languages
+from dragoman.data.columns import Direction, choose_columns, is_header, matching, may_be_unknown_header
+from dragoman.data.lines import BOM, clean, expand, read_lines, split_lines, uncompressed_name
+from dragoman.data.problems import Problems
+from dragoman.data.rawtext import read_text
+from dragoman.data.tables import Row, Table
+from dragoman.data.tmx import Tmx
+from dragoman.errors import InputError
+
+_EMPTY = "empty source or target"
+_UNTRANSLATED = "a unit without both languages"
+# Half-translated sheets and memories are normal, so these do not show that a file is being misread.
+_GAPS = (_EMPTY, _UNTRANSLATED)
+_HOPELESS_ROWS = 1000
+_SAMPLE_UNITS = 200
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    file: str
+    line: int
+
+
+class _Unusable(NamedTuple):
+    kind: str
+    file: str
+    line: int
+
+
+class ParallelText:
+    """Cleaned pairs from aligned files, then from pair files. Each pass reads them, and counts, anew.
+
+    The languages are final once a pass has ended. A pair with an empty side is dropped, unless `keep_empty`.
+    """
+
+    def __init__(
+        self,
+        source: Sequence[str] = (),
+        target: Sequence[str] = (),
+        pairs: Sequence[str] = (),
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        encoding: str | None = None,
+        problems: Problems | None = None,
+        keep_empty: bool = False,
+    ):
+        sources, targets, self._pair_files = expand(source), expand(target), expand(pairs)
+        if len(sources) != len(targets):
+            raise InputError(
+                f"each source file needs one target file, but the sources are {_listed(sources)} "
+                f"and the targets are {_listed(targets)}"
+            )
+        self.files = sources + targets + self._pair_files
+        self.problems = Problems() if problems is None else problems
+        self._aligned_files = list(zip(sources, targets, strict=True))
+        self._encoding = encoding
+        self._keep_empty = keep_empty
+        self._direction = Direction(source_lang or None, target_lang or None)
+        for source_file, target_file in self._aligned_files:
+            self._learn_suffixes(source_file, target_file)
+
+    @property
+    def source_lang(self) -> str | None:
+        return self._direction.source
+
+    @property
+    def target_lang(self) -> str | None:
+        return self._direction.target
+
+    def __iter__(self) -> Iterator[Pair]:
+        for source, target in self._aligned_files:
+            yield from self._usable(self._aligned(str(source), str(target)), str(source))
+        for file in map(str, self._pair_files):
+            yield from self._usable(self._pair_file(file), file)
+
+    def _learn_suffixes(self, source: Path, target: Path) -> None:
+        found = languages.language_of_file(source), languages.language_of_file(target)
+        self._direction.learn(*found)
+        tags = [languages.primary(tag) for tag in (*found, self.target_lang, self.source_lang) if tag]
+        if len(tags) == 4 and tags[0] != tags[1] and tags[:2] == tags[2:]:
+            raise InputError(
+                f"the source {source} and the target {target} look swapped, "
+                f"since the direction is {self.source_lang} to {self.target_lang}"
+            )
+
+    def _usable(self, rows: Iterable[Pair | _Unusable], file: str) -> Iterator[Pair]:
+        """Pass on the pairs of one file and count the rest. Refuse a file that seems to be misread."""
+        good = odd = 0
+        first_bad = None
+        for row in rows:
+            if isinstance(row, Pair):
+                good += 1
+                yield row
+                continue
+            self.problems.add(*row)
+            is_odd = row.kind not in _GAPS
+            if first_bad is None or (is_odd and not odd):
+                first_bad = row
+            odd += is_odd
+            if odd == _HOPELESS_ROWS and not good:
+                break
+        if first_bad and (odd > good or not good):
+            extent = f"most rows ({odd:,} of {odd + good:,}) are unusable" if good else "no row is usable"
+            raise InputError(f"{first_bad.kind}; {extent}", first_bad.file, first_bad.line)
+        if not good:
+            raise InputError("has no sentence pairs", file)
+
+    def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | _Unusable:
+        source, target = clean(source), clean(target)
+        if (source and target) or self._keep_empty:
+            return Pair(source, target, file, line)
+        return _Unusable(_EMPTY, target_file if source else file, line)
+
+    def _aligned(self, source_file: str, target_file: str) -> Iterator[Pair | _Unusable]:
+        lines = zip_longest(read_lines(source_file, self._encoding), read_lines(target_file, self._encoding))
+        sources = targets = 0
+        unmatched = False
+        for source, target in lines:
+            sources += source is not None
+            targets += target is not None
+            if source is None or target is None:
+                unmatched = unmatched or bool((source or target or "").strip())
+            else:
+                yield self._pair(source, target, source_file, sources, target_file)
+        if unmatched:
+            raise InputError(
+                f"aligned files need the same number of lines, but {source_file} has {sources} "
+                f"and {target_file} has {targets}"
+            )
+
+    def _pair_file(self, file: str) -> Iterator[Pair | _Unusable]:
+        pieces = read_text(file, self._encoding, file)
+        start = ""
+        while len(start) < 100 and (piece := next(pieces, None)) is not None:
+            start += piece
+        text = chain([start], pieces)
+        is_xml = re.match(r"\s*<(\?xml|!DOCTYPE|tmx\b)", start.lstrip(BOM))
+        if is_xml or uncompressed_name(file).suffix.lower() == ".tmx":
+            return self._memory(Tmx(text, file))
+        return self._table(Table(split_lines(text, file), file, is_header))
+
+    def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | _Unusable:
+        if source not in row.cells or target not in row.cells:
+            return _Unusable(row.fault or "a missing field", file, row.line)
+        return self._pair(_one_line(row.cells[source]), _one_line(row.cells[target]), file, row.line, file)
+
+    def _table(self, table: Table) -> Iterator[Pair | _Unusable]:
+        columns = ("", "")  # With no readable row to choose by, the faults of the rows say what is wrong.
+        if any(row.cells for row in table.sample):
+            columns = choose_columns(table, self._direction)
+            if may_be_unknown_header(table, columns):
+                kind = "a first row that may be a header; if it is, name its columns source and target"
+                self.problems.add(kind, table.file, table.sample[0].line, dropped=False)
+        return (self._from_row(row, *columns, table.file) for row in table)
+
+    def _memory(self, memory: Tmx) -> Iterator[Pair | _Unusable]:
+        units = iter(memory)
+        sample = list(islice(units, _SAMPLE_UNITS))
+        must_choose = not all(self._direction.given)
+        if must_choose and any(unit.cells for unit in sample):
+            self._direction.choose(_languages_of(sample, memory.source_lang), memory.file)
+        seen: dict[str, None] = {}
+        found = False
+
+        @lru_cache(maxsize=256)
+        def sides(tags: tuple[str, ...]) -> tuple[str, str] | None:
+            seen.update(dict.fromkeys(tags[: max(0, 100 - len(seen))]))
+            return self._direction.choose_if_present(tags, memory.file)
+
+        for unit in chain(sample, units):
+            if chosen := sides(tuple(unit.cells)):
+                found = True
+                yield self._from_row(unit, *chosen, memory.file)
+            else:
+                yield _Unusable(unit.fault or _UNTRANSLATED, memory.file, unit.line)
+        if seen and not found:
+            self._direction.choose(list(seen), memory.file)
+
+
+def _languages_of(units: list[Row], source: str | None) -> list[str]:
+    """The languages of a memory, its source first. Variants that never share a unit count as one."""
+    tags = list(dict.fromkeys(tag for unit in units for tag in unit.cells))
+    for language in dict.fromkeys(map(languages.primary, tags)):
+        variants = [tag for tag in tags if languages.primary(tag) == language]
+        if len(variants) > 1 and all(len(unit.cells.keys() & variants) < 2 for unit in units):
+            tags = list(dict.fromkeys(language if tag in variants else tag for tag in tags))
+    sources = matching(source, tags) if source else []
+    return sorted(tags, key=lambda tag: tag not in sources)
+
+
+def _one_line(text: str) -> str:
+    """A line break in a cell or segment becomes a space, since a sentence is one line everywhere else."""
+    return " ".join(filter(None, map(str.strip, text.split("\n")))) if "\n" in text else text
+
+
+def _listed(files: list[Path]) -> str:
+    more = f" and {len(files) - 5} more" if len(files) > 5 else ""
+    return ", ".join(map(str, files[:5])) + more or "missing"
