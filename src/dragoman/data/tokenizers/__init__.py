@@ -1,0 +1,17 @@
+"""Text to token ids and back. `docs/tokenizers.md` explains the choices to users."""
+
+from dragoman.data.tokenizers.base import Tokenizer
+from dragoman.data.tokenizers.build import build_tokenizers, read_tokenizer
+from dragoman.data.tokenizers.pair import TokenizerPair
+from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
+from dragoman.data.tokenizers.vocabulary import Vocabulary, looks_bpe_split
+
+__all__ = [
+    "SentencePieceTokenizer",
+    "Tokenizer",
+    "TokenizerPair",
+    "Vocabulary",
+    "build_tokenizers",
+    "looks_bpe_split",
+    "read_tokenizer",
+]

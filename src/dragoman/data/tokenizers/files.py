@@ -1,0 +1,90 @@
+"""Reading tokenizer files: the user's own, and the checked copies in a model folder."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dragoman import limits
+from dragoman.data.lines import read_lines
+from dragoman.data.tokenizers.base import Tokenizer
+from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
+from dragoman.data.tokenizers.vocabulary import Vocabulary
+from dragoman.errors import InputError
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", path) from None
+    if len(content) > limit:
+        raise InputError(f"larger than the limit of {limit:,} bytes", path)
+    return content
+
+
+def read_table(path: Path) -> list[str]:
+    """The lines of a vocabulary, BPE codes or a truecasing model, less blank ones at the end."""
+    lines, characters = [], 0
+    for line in read_lines(path):
+        lines.append(line)
+        characters += len(line) + 1
+        if characters > limits.TOKENIZER_FILE_BYTES:
+            raise InputError(f"larger than the limit of {limits.TOKENIZER_FILE_BYTES:,} bytes", path)
+    while lines and not lines[-1].strip(" \t"):
+        lines.pop()
+    return lines
+
+
+class Description(BaseModel):
+    """A part of a model's config.json."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class StoredFile(Description):
+    # A bare name, so that it cannot leave the folder.
+    file: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)]
+    sha256: str
+
+    @classmethod
+    def of(cls, name: str, content: bytes, **more: str) -> Self:
+        return cls(file=name, sha256=hashlib.sha256(content).hexdigest(), **more)
+
+    def read(self, folder: Path) -> bytes:
+        path = folder / self.file
+        if not path.is_file():
+            raise InputError("missing from the model folder", path)
+        content = read_bytes(path, limits.TOKENIZER_FILE_BYTES)
+        if path.suffix == ".txt":
+            content = content.replace(b"\r\n", b"\n")  # As Git checks it out on Windows.
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise InputError("damaged or replaced: its checksum is not the one in config.json", path)
+        return content
+
+    def read_lines(self, folder: Path) -> list[str]:
+        try:
+            return self.read(folder).decode().removesuffix("\n").split("\n")
+        except UnicodeDecodeError:
+            raise InputError("not UTF-8 text", folder / self.file) from None
+
+
+class StoredTokenizer(StoredFile):
+    """One tokenizer in a model folder. Its file holds `Tokenizer.to_bytes()`."""
+
+    type: Literal["sentencepiece", "words"]
+
+    @classmethod
+    def describe(cls, tokenizer: Tokenizer, stem: str) -> Self:
+        if isinstance(tokenizer, Vocabulary):
+            return cls.of(f"{stem}.txt", tokenizer.to_bytes(), type="words")
+        return cls.of(f"{stem}.model", tokenizer.to_bytes(), type="sentencepiece")
+
+    def load(self, folder: Path) -> Tokenizer:
+        if self.type == "words":
+            return Vocabulary.parse(self.read_lines(folder), folder / self.file)
+        return SentencePieceTokenizer(self.read(folder), folder / self.file)
