@@ -1,0 +1,72 @@
+"""Corpus BLEU and chrF. sacreBLEU computes both, so the figures compare with published ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from dragoman.errors import InputError
+
+_BUILT_IN = ("13a", "intl", "zh", "char", "none")
+_SACREBLEU_EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
+
+_CHINESE = {"zh", "zho", "chi", "cmn", "yue", "wuu", "lzh", "chinese"}
+# Japanese, Thai, Lao, Khmer, Burmese, Tibetan and Dzongkha, which put no spaces between words.
+_UNSPACED = {"ja", "jpn", "jp", "japanese", "th", "tha", "thai", "lo", "lao", "km", "khm"}
+_UNSPACED |= {"my", "mya", "bur", "bo", "bod", "tib", "dz", "dzo"}
+_HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_OTHER_UNSPACED_SCRIPTS = re.compile("[\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff]")
+_SAMPLE_LINES = 1000
+
+
+def bleu_tokenizer_for(language: str | None, references: Sequence[str]) -> str:
+    """The name of the sacreBLEU tokenizer that suits the target language.
+
+    Japanese gets `char` even where MeCab is installed, so that a score does not depend on the machine.
+    """
+    code = re.split("[-_]", language or "")[0].lower()
+    if code in _CHINESE:
+        return "zh"
+    if code in _UNSPACED:
+        return "char"
+    # A suffix such as .tgt or .ref can pass for a language, so only a two-letter code settles the matter.
+    if len(code) == 2:
+        return "13a"
+    sample = "".join(references[:: max(1, len(references) // _SAMPLE_LINES)])
+    han, other = len(_HAN.findall(sample)), len(_OTHER_UNSPACED_SCRIPTS.findall(sample))
+    if han + other <= 0.3 * sum(map(str.isalpha, sample)):
+        return "13a"
+    return "zh" if han > 10 * other else "char"
+
+
+def bleu(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str) -> tuple[float, str]:
+    """The score from 0 to 100, and sacreBLEU's signature."""
+    if tokenizer not in _BUILT_IN and tokenizer not in _SACREBLEU_EXTRAS:
+        cause = "would download a model" if tokenizer in BLEU.TOKENIZERS else "is unknown"
+        choices = ", ".join([*_BUILT_IN, *_SACREBLEU_EXTRAS])
+        raise InputError(f"the BLEU tokenizer {tokenizer!r} {cause}; choose from {choices}")
+    try:
+        # `force` only silences a warning about text that looks tokenised, which ours may well be.
+        metric = BLEU(tokenize=tokenizer, force=True)
+    except (ImportError, RuntimeError):
+        if tokenizer in _BUILT_IN:
+            raise
+        install = f'pip install "sacrebleu[{_SACREBLEU_EXTRAS[tokenizer]}]"'
+        raise InputError(f"the BLEU tokenizer {tokenizer!r} needs MeCab: {install}") from None
+    return _score(metric, hypotheses, references)
+
+
+def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
+    """The score from 0 to 100, and sacreBLEU's signature."""
+    return _score(CHRF(), hypotheses, references)
+
+
+def _score(metric: BLEU | CHRF, hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
+    if len(hypotheses) != len(references):
+        raise InputError(f"there are {len(hypotheses):,} hypotheses for {len(references):,} references")
+    if not references:
+        raise InputError("there is nothing to score")
+    score = metric.corpus_score(list(hypotheses), [list(references)]).score
+    return score, str(metric.get_signature())
