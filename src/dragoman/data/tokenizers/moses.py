@@ -27,7 +27,9 @@ class Moses:
         )
 
     def detokenize(self, text: str) -> str:
-        return self._detokenizer.detokenize(text.split(), unescape=self._unescapes)
+        text = self._detokenizer.detokenize(text.split(), unescape=self._unescapes)
+        # sacremoses leaves a space before a closing typographic quote.
+        return re.sub("(“[^“”]*) ”", r"\1”", text)
 
 
 def _is_escaped(vocabulary: Vocabulary) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from dragoman.data.tokenizers.base import Tokenizer
 from dragoman.data.tokenizers.bpe_codes import BpeCodes
@@ -16,12 +16,10 @@ from dragoman.data.tokenizers.truecase import Truecaser, detruecase
 from dragoman.data.tokenizers.vocabulary import Vocabulary, join_bpe
 from dragoman.errors import InputError
 
-_Language = Annotated[str, Field(pattern=r"^\w+$", max_length=40)]
-
 
 class _StoredMoses(Description):
-    source_lang: _Language
-    target_lang: _Language
+    source_lang: str
+    target_lang: str
 
 
 class _StoredPair(Description):

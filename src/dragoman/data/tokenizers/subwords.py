@@ -111,7 +111,7 @@ def _training_lines(texts: list[str], size: int) -> list[str]:
     counts = Counter("".join(texts))
     alphabet = sorted(counts.keys() - set(_RESERVED_CHARACTERS + " "), key=lambda c: (-counts[c], c))
     # A large alphabet must leave room for longer pieces. Its rarest characters are spelled in bytes.
-    room = (size - SMALLEST_SIZE) * 2 // 3
+    room = (size - SMALLEST_SIZE) // 2
     blanks = dict.fromkeys(map(ord, [*_RESERVED_CHARACTERS, *alphabet[room:]]), " ")
     lines = [
         text[start : start + _TRAINING_LINE_CHARACTERS].translate(blanks)

@@ -54,6 +54,8 @@ class Vocabulary:
     @classmethod
     def parse(cls, lines: Sequence[str], file: Path) -> Self:
         """Read `token` or `token count` lines. The first has id 0."""
+        if lines and re.match(r'\{\s*".*"\s*:', "".join(lines[:2])):
+            raise InputError("this is a JSON table of ids; write one token a line, in order of id", file)
         line_of: dict[str, int] = {}
         for number, line in enumerate(lines, 1):
             fields = split_tokens(line)
@@ -105,6 +107,6 @@ def looks_bpe_split(texts: Sequence[str]) -> bool:
     """Whether a sample is already split with @@, as opposed to holding a stray one."""
     # Not the "@@ -1,2 +1,2 @@" of a diff, nor a row of at signs.
     continued = re.compile(r"[^\s@]@@ +[^\s@]")
-    split = [text for text in texts if continued.search(text)]
+    split = sum(1 for text in texts if continued.search(text))
     # Even a large BPE vocabulary splits some word in several lines of a hundred.
-    return len(set(split)) >= 2 and len(split) >= len(texts) / 50
+    return split > len(texts) / 2 or split >= max(2, len(texts) / 50)
