@@ -33,6 +33,19 @@ class Direction:
     def learn(self, source: str | None, target: str | None) -> None:
         self.source, self.target = self.source or source, self.target or target
 
+    def is_reversed(self, source: str | None, target: str | None, file: str) -> bool:
+        """For a file that names the language of one side only: whether that side belongs on the other."""
+        named = source or target or ""
+        same_side, other_side = (self.source, self.target) if source else (self.target, self.source)
+        if same_side and languages.compatible(named, same_side):
+            return False
+        if other_side and languages.compatible(named, other_side):
+            return True
+        if same_side:
+            raise InputError(f"has a column in {named} where {same_side} is needed", file)
+        self.learn(source, target)
+        return False
+
     def _candidates(self, present: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
         for wanted, given in zip((self.source, self.target), self.given, strict=True):
             found = matching(wanted, present) if wanted else []
@@ -78,8 +91,10 @@ class _Meaning(NamedTuple):
     language: str | None
 
 
-def _meaning(column: str) -> _Meaning:
+def _meaning(column: str, direction: Direction) -> _Meaning:
     """What a name such as `src`, `German`, `text_en`, `Source (en-US)` or `translation.de` says."""
+    if column in (wanted.lower() for wanted in (direction.source, direction.target) if wanted):
+        return _Meaning(None, languages.standard(column))
     words = re.findall(r"[^\W_]+", column)
     if len(words) > 5 or column.endswith((".", "!", "?")):
         return _Meaning(None, None)
@@ -94,24 +109,22 @@ def _meaning(column: str) -> _Meaning:
     return _Meaning(role, language) if language or not rest else _Meaning(None, None)
 
 
-def is_header(names: list[str]) -> bool:
+def is_header(direction: Direction, names: list[str]) -> bool:
     """Whether a row names two different sides, so that it cannot be a sentence and its translation."""
-    return len({_meaning(name) for name in names} - {(None, None)}) > 1
+    return len({_meaning(name, direction) for name in names} - {(None, None)}) > 1
 
 
 def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
     """The names of the source and target columns."""
     if not table.has_header:
-        return _unnamed_columns(table)
-    nested = [name for name in table.columns if name.startswith("translation.")]
-    meanings = {name: _meaning(name) for name in nested or table.columns}
-    # In this form every key is a language, also one that is not on our list.
+        return _unnamed_columns(table, direction)
+    nested = [name for name in table.columns if re.fullmatch(r"translation\.[a-z]{2,3}([-_]\w+)*", name)]
+    meanings = {name: _meaning(name, direction) for name in nested or table.columns}
+    # In this form every code is a language, also one that is not on our list.
     meanings |= {name: _Meaning(None, languages.standard(name.partition(".")[2])) for name in nested}
     for name, (_, language) in list(meanings.items()):
         if language in _ALSO_NUMBERING and not nested and _share(table, name, r"\d|^\s*$") > 0.5:
             del meanings[name]
-        elif name in (wanted.lower() for wanted in (direction.source, direction.target) if wanted):
-            meanings[name] = _Meaning(None, languages.standard(name))
 
     source, target = (_by_role(meanings, names) for names in (_SOURCE_NAMES, _TARGET_NAMES))
     by_language: dict[str, list[str]] = {}
@@ -134,6 +147,9 @@ def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
     for names in (sources, targets):
         if len(names) > 1 or table.columns.count(names[0]) > 1:
             raise InputError(f"more than one column stands for {names[0]}; rename all but one", table.file)
+    named = meanings[sources[0]].language, meanings[targets[0]].language
+    if named.count(None) == 1 and direction.is_reversed(*named, table.file):
+        return targets[0], sources[0]
     return sources[0], targets[0]
 
 
@@ -147,7 +163,7 @@ def _share(table: Table, column: str, pattern: str) -> float:
     return sum(bool(re.search(pattern, cell)) for cell in cells) / max(1, len(cells))
 
 
-def _unnamed_columns(table: Table) -> tuple[str, str]:
+def _unnamed_columns(table: Table, direction: Direction) -> tuple[str, str]:
     first = next(row for row in table.sample if not row.fault)
     if len(table.columns) == 1:
         raise InputError(
@@ -156,10 +172,13 @@ def _unnamed_columns(table: Table) -> tuple[str, str]:
             table.file,
             first.line,
         )
+    all_codes = all(re.fullmatch(r"\s*([a-z]{2,3}|[A-Z]{2,3})\s*", cell) for cell in first.cells.values())
+    before_sentences = any(_share(table, name, r"\S \S") > 0.5 for name in table.columns)
     for cell in first.cells.values():
         name = cell.strip().lower()
-        # Short codes are left out: "no" and "it" open many a word list.
-        if (len(name) > 3 or name in ("src", "tgt", "trg")) and any(_meaning(name)):
+        # A short code alone means little: "no" and "it" open many a word list.
+        telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and before_sentences)
+        if telling and any(_meaning(name, direction)):
             raise InputError(
                 f"cannot tell whether the row with {cell.strip()!r} is a header; "
                 f"replace it with, or put above it, {_NAME_THE_COLUMNS}",

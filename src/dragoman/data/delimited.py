@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import mode
 
 from dragoman import limits
 
@@ -24,10 +25,11 @@ _LINES_IN_A_CELL = 1000
 def split_records(lines: Iterable[Line], delimiter: str, sample: Sequence[Line]) -> Iterator[Record]:
     """Yield the number of each record's first line, and its cells. `sample` is the start of the file."""
     if delimiter != "\t":
-        return _split_quoted(iter(lines), delimiter, _LINES_IN_A_CELL)
-    if _quotes_its_cells([text.split("\t") for _, text in sample if text.strip()]):
-        return _split_quoted(iter(lines), delimiter, 0)
-    return ((number, text.split("\t")) for number, text in lines)
+        return _split(iter(lines), delimiter, unquote=True, may_join=lambda text: True)
+    rows = [text.split("\t") for _, text in sample if text.strip()]
+    tabs = mode([len(row) - 1 for row in rows if len(row) > 1] or [0])
+    # Lines are one record only if they have one row's tabs between them, so no whole row is swallowed.
+    return _split(iter(lines), "\t", _quotes_its_cells(rows), may_join=lambda text: text.count("\t") == tabs)
 
 
 def _quotes_its_cells(rows: list[list[str]]) -> bool:
@@ -39,7 +41,9 @@ def _quotes_its_cells(rows: list[list[str]]) -> bool:
     return any('""' in cell for cell in quoted) or (len(rows) > 1 and len(quoted) == len(cells) > 0)
 
 
-def _split_quoted(lines: Iterator[Line], delimiter: str, most_lines: int) -> Iterator[Record]:
+def _split(
+    lines: Iterator[Line], delimiter: str, unquote: bool, may_join: Callable[[str], bool]
+) -> Iterator[Record]:
     quoted_cell = re.compile(rf" *{_QUOTED.pattern} *?(?={re.escape(delimiter)}|\Z)")
     ahead: deque[Line] = deque()
     while line := (ahead.popleft() if ahead else next(lines, None)):
@@ -51,10 +55,14 @@ def _split_quoted(lines: Iterator[Line], delimiter: str, most_lines: int) -> Ite
         start = 0
         while start <= len(text):
             match = quoted_cell.match(text, start)
+            # Doubled quotes give a quoted cell away, even in a file whose sample had none.
+            if match and not unquote and ('""' not in match[1] or delimiter in match[1]):
+                match = None
             if not match and _OPENS.fullmatch(text, start):
-                more = _up_to_next_quote(ahead, lines, most_lines, limits.LINE_CHARACTERS - len(text))
-                if match := quoted_cell.match("\n".join([text, *more]), start):
-                    text = match.string
+                more = _up_to_next_quote(ahead, lines, limits.LINE_CHARACTERS - len(text))
+                joined = "\n".join([text, *more])
+                if may_join(joined) and (match := quoted_cell.match(joined, start)):
+                    text = joined
                     for _ in more:
                         ahead.popleft()
             end = match.end() if match else text.find(delimiter, start)
@@ -64,10 +72,10 @@ def _split_quoted(lines: Iterator[Line], delimiter: str, most_lines: int) -> Ite
         yield number, cells
 
 
-def _up_to_next_quote(ahead: deque[Line], lines: Iterator[Line], most_lines: int, room: int) -> list[str]:
+def _up_to_next_quote(ahead: deque[Line], lines: Iterator[Line], room: int) -> list[str]:
     """Look at the coming lines up to one with a lone quote. They stay in `ahead`, to be read again."""
     texts: list[str] = []
-    while len(texts) < most_lines and room > 0:
+    while len(texts) < _LINES_IN_A_CELL and room > 0:
         if len(texts) == len(ahead):
             if (line := next(lines, None)) is None:
                 break

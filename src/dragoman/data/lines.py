@@ -1,5 +1,8 @@
 """Finding text files, and reading them line by line."""
 
+# os.path answers False where pathlib raises, as for a forbidden folder or an unknown ~user.
+# ruff: noqa: PTH110, PTH111, PTH112, PTH207
+
 from __future__ import annotations
 
 import glob
@@ -72,13 +75,13 @@ def expand(patterns: Sequence[str]) -> list[Path]:
     for pattern in patterns:
         if not pattern:
             raise InputError("a file name is empty")
-        name = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)  # noqa: PTH111
-        if os.path.isdir(name):  # noqa: PTH112
+        name = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+        if os.path.isdir(name):
             raise InputError("this is a folder; name the files in it, or give a glob", pattern)
-        if os.path.exists(name):  # noqa: PTH110
+        if os.path.exists(name):
             files.append(Path(name))
             continue
-        matches = [path for path in map(Path, glob.glob(name, recursive=True)) if not path.is_dir()]  # noqa: PTH207
+        matches = [path for path in map(Path, glob.glob(name, recursive=True)) if not path.is_dir()]
         if not matches:
             raise InputError("no such file" if glob.escape(name) == name else "no file matches", pattern)
         files += sorted(matches, key=_stem_first)

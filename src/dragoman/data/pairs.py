@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -150,7 +150,7 @@ class ParallelText:
         is_xml = re.match(r"\s*<(\?xml|!DOCTYPE|tmx\b)", start.lstrip(BOM))
         if is_xml or uncompressed_name(file).suffix.lower() == ".tmx":
             return self._memory(Tmx(text, file))
-        return self._table(Table(split_lines(text, file), file, is_header))
+        return self._table(Table(split_lines(text, file), file, partial(is_header, self._direction)))
 
     def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | _Unusable:
         if source not in row.cells or target not in row.cells:

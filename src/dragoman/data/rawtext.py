@@ -18,6 +18,8 @@ from dragoman import limits
 from dragoman.errors import InputError
 
 _BLOCK_BYTES = 2**16
+# What a decompressor may have read but not yet used.
+_READ_AHEAD_BYTES = 2**13
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -85,7 +87,6 @@ class _Bytes:
     def _hold_more(self) -> bool:
         block = self._read(_BLOCK_BYTES)
         self._held += block
-        self.count += len(block)
         return bool(block)
 
     def head(self, signatures: Iterable[bytes]) -> bytes:
@@ -100,11 +101,12 @@ class _Bytes:
         if not self._held:
             self._hold_more()
         block, self._held = self._held[:size], self._held[size:]
+        self.count += len(block)
         return block
 
     def read(self, size: int) -> bytes:
+        block = self.read1(min(size, _READ_AHEAD_BYTES))
         # gzip takes a short read of its two-byte signature for damage.
-        block = self.read1(size)
         return block + self.read1(1) if len(block) == 1 < size else block
 
 
@@ -114,15 +116,22 @@ def _unpack(packed: _Bytes, name: str) -> Iterator[bytes]:
     opener = next((opener for mark, opener in _DECOMPRESSORS.items() if head.startswith(mark)), None)
     plain = _Bytes(opener(packed)) if opener else packed
     plain.head([*_BYTE_ORDER_MARKS, *_BINARY_FORMATS])
+    # Blocks wait while the ratio is too high, so that a refusal comes before the slow work on their lines.
+    waiting: list[bytes] = []
     while block := plain.read1(2 * _BLOCK_BYTES):
         _check_size(plain.count, name)
-        if plain.count > max(limits.COMPRESSION_ALLOWANCE_BYTES, limits.COMPRESSION_RATIO * packed.count):
+        waiting.append(block)
+        used = packed.count - _READ_AHEAD_BYTES
+        if plain.count <= max(4 * _BLOCK_BYTES, limits.COMPRESSION_RATIO * used):
+            yield from waiting
+            waiting.clear()
+        elif plain.count > limits.COMPRESSION_ALLOWANCE_BYTES:
             raise InputError(
                 f"unpacks to more than {limits.COMPRESSION_RATIO} times its size, which is the limit; "
                 "if it is real text, unpack it first",
                 name,
             )
-        yield block
+    yield from waiting
 
 
 def _codec_name(encoding: str) -> str:

@@ -52,7 +52,9 @@ class Table:
         if _is_json(start, suffix):
             rows = self._json_rows(chain(start, numbered))
             self.sample = list(islice(rows, sum(bool(text.strip()) for _, text in start)))
-            self.columns = list(dict.fromkeys(name for row in self.sample for name in row.cells))
+            # A key missing from the first row must not change the order of the columns.
+            fullest_first = sorted(self.sample, key=lambda row: -len(row.cells))
+            self.columns = list(dict.fromkeys(name for row in fullest_first for name in row.cells))
         else:
             rows = self._delimited_rows(start, numbered, suffix)
             self.sample = list(islice(rows, len(start)))
