@@ -5,6 +5,8 @@ A default here is the fallback. A task may choose a better one from the data, th
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -12,19 +14,29 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from dragoman import limits
 
 
-def _refuse_flag(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("a number is needed, not true or false")
-    return value
+    # A whole number may be written as 1e5.
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
 
 
-Integer = Annotated[int, BeforeValidator(_refuse_flag)]
-Number = Annotated[float, BeforeValidator(_refuse_flag)]
+def _as_path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value or []
+
+
+Integer = Annotated[int, BeforeValidator(_as_number)]
+Number = Annotated[float, BeforeValidator(_as_number)]
 Count = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Decay = Annotated[Number, Field(ge=0, lt=1)]
-Files = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+File = Annotated[str, BeforeValidator(_as_path), Field(min_length=1, pattern=r"^[^\x00]*$")]
+Files = Annotated[tuple[File, ...], BeforeValidator(_as_list)]
 PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r"]
 Preset = Literal["tiny", "small", "base", "big"]
 
@@ -51,13 +63,13 @@ class TokenizerConfig(Section):
     type: Literal["bpe", "unigram", "words"] = "bpe"
     size: Annotated[Count, Field(le=1_000_000)] | None = None
     shared: bool = True
-    from_: str | None = Field(None, alias="from")
-    target_from: str | None = None
+    from_: File | None = Field(None, alias="from")
+    target_from: File | None = None
     # With `words`: how raw text becomes like the training text, and back.
-    bpe_codes: str | None = None
+    bpe_codes: File | None = None
     moses: bool = False
     lowercase: bool = False
-    truecase_model: str | None = None
+    truecase_model: File | None = None
 
 
 class ModelConfig(Section):
@@ -88,7 +100,7 @@ class LossConfig(Section):
 
 class OptimizerConfig(Section):
     name: Literal["muon", "adamw"] = "muon"
-    lr: Positive = 0.01
+    lr: Annotated[Positive, Field(le=1e30)] = 0.01
     betas: tuple[Decay, Decay] = (0.9, 0.98)
     eps: Positive = 1e-9
     momentum: Decay = 0.95
@@ -142,7 +154,7 @@ class LogConfig(Section):
 class GuardConfig(Section):
     enabled: bool = True
     max_rewinds: Annotated[Integer, Field(ge=0)] = 8
-    watch_every_steps: Count = 100
+    watch_every_steps: Count = 50
 
 
 class SearchConfig(Section):
@@ -157,6 +169,7 @@ class Recipe(Section):
     preset: Preset | None = None
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    init: File | None = None
     data: DataConfig = DataConfig()
     tokenizer: TokenizerConfig = TokenizerConfig()
     model: ModelConfig = ModelConfig()

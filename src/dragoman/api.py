@@ -1,0 +1,126 @@
+"""`train()` and `load()`. They import torch only once their arguments are known to be sound."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dragoman.config.settings import Settings, checked, combine, flatten, read_recipe
+from dragoman.messages import show_messages
+
+if TYPE_CHECKING:
+    from dragoman.tasks.translation.translator import Translator
+
+File = str | os.PathLike[str]
+Files = File | Sequence[File] | None
+
+_KEY_OF_OPTION = {
+    "lr": "optimizer.lr",
+    "steps": "budget.steps",
+    "epochs": "budget.epochs",
+    "minutes": "budget.minutes",
+}
+_TOP_LEVEL_OPTIONS = ("preset", "init", "seed", "precision")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can be passed to `load`, or anywhere else that takes a path."""
+
+    path: Path
+    model: Path  # the best model's folder
+    step: int  # at which the best model was taken
+    dev: Mapping[str, float]  # its development `bleu`, `loss`, `perplexity` and `accuracy`
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    recipe: File | None = None,
+    *,
+    out: File,
+    source: Files = None,
+    target: Files = None,
+    pairs: Files = None,
+    dev_source: Files = None,
+    dev_target: Files = None,
+    dev_pairs: Files = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    encoding: str | None = None,
+    preset: str | None = None,
+    init: File | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    minutes: float | None = None,
+    lr: float | None = None,
+    seed: int | None = None,
+    precision: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Run:
+    """Train a model in the folder `out`, or resume the run that is there.
+
+    The arguments are the flags of `dragoman train`; `settings` is its `--set`, as in `{"model.dim": 256}`.
+    Raises `InputError` for input that cannot be used, and `TrainingError` for a run beyond repair.
+    """
+    started = time.monotonic()
+    given = gather_settings(
+        recipe,
+        settings,
+        source=source,
+        target=target,
+        pairs=pairs,
+        dev_source=dev_source,
+        dev_target=dev_target,
+        dev_pairs=dev_pairs,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        encoding=encoding,
+        preset=preset,
+        init=init,
+        steps=steps,
+        epochs=epochs,
+        minutes=minutes,
+        lr=lr,
+        seed=seed,
+        precision=precision,
+    )
+    from dragoman.tasks import runs
+    from dragoman.training.device import choose_device
+
+    show_messages()
+    run = runs.train(given, Path(out).expanduser(), choose_device(device, threads), started)
+    best = run.best_notes()
+    return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}))
+
+
+def load(model: File, *, device: str | None = None, threads: int | None = None) -> Translator:
+    """Open a model folder, or the best model of a run."""
+    from dragoman.models.folder import find_model
+    from dragoman.tasks.translation.model import TranslationModel
+    from dragoman.tasks.translation.translator import Translator
+    from dragoman.training.device import choose_device
+
+    chosen = choose_device(device, threads)
+    loaded = TranslationModel.load(find_model(Path(model)))
+    loaded.network.to(chosen)
+    return Translator(loaded)
+
+
+def gather_settings(recipe: File | None, settings: Mapping[str, Any] | None, **options: Any) -> Settings:
+    """All that the user has said: the recipe, then the options, then single settings."""
+    flags = {
+        name if name in _TOP_LEVEL_OPTIONS else _KEY_OF_OPTION.get(name, f"data.{name}"): value
+        for name, value in options.items()
+        if value is not None
+    }
+    layers = [read_recipe(Path(recipe)) if recipe else {}, checked(flags), checked(flatten(settings or {}))]
+    # Null leaves a key open, so it can undo what an earlier layer set.
+    return {key: value for key, value in combine(*layers).items() if value not in (None, [])}

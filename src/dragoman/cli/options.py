@@ -1,0 +1,48 @@
+"""Options that several commands share, declared once."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(text: str, panel: str | None = None, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+Recipe = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[RECIPE]", help="A YAML file, or the name of a bundled recipe.", show_default=False
+    ),
+]
+Assignments = Annotated[
+    list[str] | None, option("Set any recipe key. Can be repeated.", None, "KEY=VALUE", "--set")
+]
+
+Source = Annotated[
+    list[str] | None, option("Source text, a sentence a line. Can be repeated.", "Data", "FILE")
+]
+Target = Annotated[list[str] | None, option("Its translation, line for line.", "Data", "FILE")]
+Pairs = Annotated[list[str] | None, option("Pairs in TSV, CSV, JSON Lines or TMX.", "Data", "FILE_OR_GLOB")]
+DevSource = Annotated[
+    list[str] | None, option("Development source. Default: hold some pairs out.", "Data", "FILE")
+]
+DevTarget = Annotated[list[str] | None, option("Development target.", "Data", "FILE")]
+DevPairs = Annotated[list[str] | None, option("Development pairs.", "Data", "FILE_OR_GLOB")]
+SourceLang = Annotated[str | None, option("Default: from file suffixes or column names.", "Data", "CODE")]
+TargetLang = Annotated[str | None, option("Default: from file suffixes or column names.", "Data", "CODE")]
+Encoding = Annotated[str | None, option("Of input files that are not UTF-8, such as cp1252.", "Data", "NAME")]
+
+Beam = Annotated[int | None, option("Beam width; 1 is greedy. Default: the model's.", "Search", "N")]
+NBest = Annotated[int | None, option("Give the N best translations. Implies JSON Lines.", "Search", "N")]
+LengthPenalty = Annotated[float | None, option("Divide scores by length to this power.", "Search", "X")]
+MaxLength = Annotated[int | None, option("Most tokens a sentence. Default: by its source.", "Search", "N")]
+Temperature = Annotated[float | None, option("Divide the logits by this.", "Search", "X")]
+Ensemble = Annotated[list[Path] | None, option("Also use this model. Can be repeated.", "Search", "MODEL")]
+BatchSize = Annotated[int | None, option("Most sentences at a time. Default: by length.", "Search", "N")]
+
+Device = Annotated[
+    str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "Machine", "NAME")
+]
+Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "Machine", "N")]

@@ -1,0 +1,120 @@
+"""`dragoman train`, `check` and `report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import dragoman
+from dragoman.cli import options as o
+
+
+def train(
+    out: Annotated[Path, o.option("The run's folder. The same command again resumes it.", None, "RUN")],
+    recipe: o.Recipe = None,
+    source: o.Source = None,
+    target: o.Target = None,
+    pairs: o.Pairs = None,
+    dev_source: o.DevSource = None,
+    dev_target: o.DevTarget = None,
+    dev_pairs: o.DevPairs = None,
+    source_lang: o.SourceLang = None,
+    target_lang: o.TargetLang = None,
+    encoding: o.Encoding = None,
+    minutes: Annotated[
+        float | None, o.option("Finish within this time, all included.", "Budget", "M")
+    ] = None,
+    epochs: Annotated[
+        float | None, o.option("Passes over the data. Default: by its size.", "Budget", "N")
+    ] = None,
+    steps: Annotated[int | None, o.option("Updates.", "Budget", "N")] = None,
+    preset: Annotated[
+        str | None, o.option("tiny, small, base or big. Default: chosen.", None, "NAME")
+    ] = None,
+    init: Annotated[Path | None, o.option("Start from this model.", None, "MODEL")] = None,
+    lr: Annotated[float | None, o.option("The peak learning rate.", None, "X")] = None,
+    seed: Annotated[int | None, o.option("Default: 1.", None, "N")] = None,
+    precision: Annotated[str | None, o.option("auto, fp32, bf16 or fp16.", "Machine", "NAME")] = None,
+    assignments: o.Assignments = None,
+    device: o.Device = None,
+    threads: o.Threads = None,
+) -> None:
+    """Train a model from raw files, or resume a run."""
+    from dragoman.config.settings import parse_assignments
+
+    run = dragoman.train(
+        recipe,
+        out=out,
+        source=source,
+        target=target,
+        pairs=pairs,
+        dev_source=dev_source,
+        dev_target=dev_target,
+        dev_pairs=dev_pairs,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        encoding=encoding,
+        preset=preset,
+        init=init,
+        steps=steps,
+        epochs=epochs,
+        minutes=minutes,
+        lr=lr,
+        seed=seed,
+        precision=precision,
+        settings=parse_assignments(assignments or []),
+        device=device,
+        threads=threads,
+    )
+    from dragoman.training.progress import describe
+
+    print(f"Best model: {run.model} (step {run.step}; dev {describe(run.dev)})")
+
+
+def check(
+    recipe: o.Recipe = None,
+    source: o.Source = None,
+    target: o.Target = None,
+    pairs: o.Pairs = None,
+    dev_source: o.DevSource = None,
+    dev_target: o.DevTarget = None,
+    dev_pairs: o.DevPairs = None,
+    source_lang: o.SourceLang = None,
+    target_lang: o.TargetLang = None,
+    encoding: o.Encoding = None,
+    assignments: o.Assignments = None,
+) -> None:
+    """Print counts, lengths and every problem in the data, without training."""
+    from dragoman.api import gather_settings
+    from dragoman.config.settings import parse_assignments
+
+    data = {"source": source, "target": target, "pairs": pairs, "encoding": encoding}
+    dev = {"dev_source": dev_source, "dev_target": dev_target, "dev_pairs": dev_pairs}
+    settings = parse_assignments(assignments or [])
+    given = gather_settings(recipe, settings, source_lang=source_lang, target_lang=target_lang, **data, **dev)
+
+    from dragoman.tasks.translation.check import check as check_translation
+
+    found = check_translation(given)
+    print(f"Languages:    {found.source_lang or 'unknown'} to {found.target_lang or 'unknown'}")
+    print(f"Training:     {found.pairs:,} pairs")
+    print(
+        f"Development:  {found.dev_pairs:,} pairs{', held out of the training files' if found.held_out else ''}"
+    )
+    print(f"Dropped:      {found.dropped:,}")
+    print(f"Vocabulary:   {found.vocabulary:,}")
+    for name, side in (("Source:", found.source), ("Target:", found.target)):
+        print(
+            f"{name:14}{side.total:,} tokens; median length {side.median}, 99% within {side.percentile_99}, longest {side.longest}"
+        )
+    print("\n".join(["", *(found.problems or ["No problems found."])]))
+
+
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)],
+) -> None:
+    """Summarise a run, and write its report.html."""
+    from dragoman.training.report import summarise, write_report
+
+    print(summarise(run))
+    print(f"Report: {write_report(run)}")

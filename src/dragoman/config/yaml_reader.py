@@ -1,0 +1,113 @@
+"""YAML as plain data. Every scalar stays text until the schema types it, so `no` can be Norwegian."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dragoman import limits
+from dragoman.errors import InputError
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass
+class Document:
+    """Values by dotted key, and the line that each stands on."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)
+
+
+def read_document(path: Path) -> Document:
+    root = _compose(_read_text(path), str(path))
+    document = Document()
+    if root is not None:
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError("a recipe is a mapping of keys to values, such as `seed: 1`", path, _line(root))
+        _collect(root, "", document, str(path))
+    return document
+
+
+def read_value(text: str, origin: str) -> Any:
+    """The value in `--set KEY=VALUE`: a list in brackets, null, or the text as it is."""
+    text = text.strip()
+    if not text.startswith(("[", "'", '"')):
+        return None if text in _NULLS else text
+    node = _compose(text, origin)
+    assert node is not None
+    return _value(node, origin)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.SETTINGS_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", path) from None
+    if len(content) > limits.SETTINGS_FILE_BYTES:
+        raise InputError(f"larger than the limit of {limits.SETTINGS_FILE_BYTES:,} bytes for a recipe", path)
+    try:
+        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError("this is not UTF-8; save the recipe as UTF-8", path, line) from None
+
+
+def _compose(text: str, origin: str) -> yaml.Node | None:
+    # YAML allows spaces but not tabs after a value or before a comment, which no writer expects.
+    text = re.sub(r"(?m)(?<![ \t])[ \t]++(?=#|\r?$)|(?<=:)\t+", " ", text)
+    try:
+        _check_bounds(text, origin)
+        return yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise InputError(f"not valid YAML: {error.problem}", origin, line) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError("not valid YAML: it holds a control character", origin, line) from None
+
+
+def _check_bounds(text: str, origin: str) -> None:
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        tag = getattr(event, "tag", None)
+        if depth > limits.YAML_DEPTH:
+            raise InputError(f"nested deeper than the limit of {limits.YAML_DEPTH}", origin, _line(event))
+        if count > limits.YAML_ITEMS:
+            raise InputError(f"more than the limit of {limits.YAML_ITEMS:,} items", origin, _line(event))
+        if tag and not tag.endswith((":str", ":int", ":float", ":bool")):
+            raise InputError(f"a recipe is plain data, so it cannot hold the tag {tag}", origin, _line(event))
+
+
+def _collect(mapping: yaml.MappingNode, prefix: str, document: Document, origin: str) -> None:
+    for key_node, node in mapping.value:
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise InputError("a key must be a plain name", origin, _line(key_node))
+        key = prefix + key_node.value
+        # Keys have two levels at most, which also bounds what aliases can expand to.
+        if isinstance(node, yaml.MappingNode) and not prefix:
+            _collect(node, key + ".", document, origin)
+        elif key in document.values:
+            raise InputError(f"{key} is already set on line {document.lines[key]}", origin, _line(key_node))
+        elif len(document.values) > limits.YAML_ITEMS:
+            raise InputError(f"more than the limit of {limits.YAML_ITEMS:,} items", origin, _line(key_node))
+        else:
+            document.values[key], document.lines[key] = _value(node, origin), _line(key_node)
+
+
+def _value(node: yaml.Node, origin: str) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return None if not node.style and node.value in _NULLS else node.value
+    if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [item.value for item in node.value]
+    raise InputError("a value or a flat list is expected here; check the indentation", origin, _line(node))
+
+
+def _line(item: yaml.Node | yaml.Event) -> int:
+    return item.start_mark.line + 1 if item.start_mark else 1

@@ -1,0 +1,114 @@
+"""Batched beam search. Greedy search is a beam of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dragoman.decoding.scorers import Scorer
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # without marks
+    score: float  # log-probability over length ** penalty; the end mark counts in both
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    scorers: Sequence[Scorer]
+    bos_id: int
+    eos_id: int
+    beam: int = 5
+    n_best: int = 1
+    length_penalty: float = 1.0
+    min_length: int = 0
+    banned_ids: Sequence[int] = ()
+    # Hypotheses with equal keys count as one: different subwords can spell the same text.
+    key: Callable[[list[int]], Hashable] = tuple
+
+    @torch.no_grad()
+    def __call__(self, source: Tensor, lengths: Tensor, limits: Sequence[int]) -> list[list[Hypothesis]]:
+        """The best hypotheses for each input, best first. `limits` bound their tokens, end mark included."""
+        device = source.device
+        states = [scorer.start(source, lengths) for scorer in self.scorers]
+        finished: list[dict[Hashable, Hypothesis]] = [{} for _ in limits]
+        active = list(range(len(limits)))
+        prefixes = torch.full((len(active), 1), self.bos_id, device=device)
+        scores = torch.zeros(len(active), 1, device=device)
+
+        for length in count(1):
+            scores, parents, tokens = self._candidates(states, prefixes, scores)
+            ends = tokens == self.eos_id
+            at_limit = [limits[index] <= length for index in active]
+            in_beam = torch.arange(tokens.shape[1], device=device) < self.beam
+            closing = ((ends & in_beam) | torch.tensor(at_limit, device=device)[:, None]) & (
+                scores > -torch.inf
+            )
+            owners = [finished[active[slot]] for slot in closing.nonzero()[:, 0].tolist()]
+            sequences = torch.cat([prefixes[parents[closing], 1:], tokens[closing, None]], dim=1)
+            for found, sequence, score in zip(
+                owners, sequences.tolist(), scores[closing].tolist(), strict=True
+            ):
+                self._record(found, sequence, score)
+
+            alive = ends.byte().argsort(dim=1, stable=True)[:, : self.beam]
+            scores = scores.masked_fill(ends, -torch.inf).gather(1, alive)
+            parents, tokens = parents.gather(1, alive), tokens.gather(1, alive)
+            going_on = [
+                slot
+                for slot, best in enumerate(scores[:, 0].tolist())
+                if not at_limit[slot] and self._may_improve(finished[active[slot]], best, length)
+            ]
+            if not going_on:
+                break
+            inputs = None
+            if len(going_on) < len(active):
+                active, inputs = [active[slot] for slot in going_on], torch.tensor(going_on, device=device)
+                scores, parents, tokens = scores[inputs], parents[inputs], tokens[inputs]
+            rows = parents.flatten()
+            prefixes = torch.cat([prefixes[rows], tokens.reshape(-1, 1)], dim=1)
+            if self.beam > 1 or inputs is not None:
+                for scorer, state in zip(self.scorers, states, strict=True):
+                    scorer.select(state, rows, inputs)
+        return [self._ranked(found) for found in finished]
+
+    def _candidates(
+        self, states: list[Any], prefixes: Tensor, scores: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each input's best extensions as scores, parent rows and tokens: twice the beam, as half may end."""
+        inputs, width = scores.shape
+        totals = scores.reshape(-1, 1)
+        for scorer, state in zip(self.scorers, states, strict=True):
+            totals = totals.add(scorer.score(state, prefixes[:, -1]), alpha=scorer.weight)
+        too_short = prefixes.shape[1] <= self.min_length
+        totals[:, [*self.banned_ids, self.eos_id] if too_short else list(self.banned_ids)] = -torch.inf
+        vocabulary = totals.shape[1]
+        scores, flat = totals.view(inputs, -1).topk(min(2 * self.beam, width * vocabulary))
+        first_rows = torch.arange(0, inputs * width, width, device=flat.device)
+        return scores, first_rows[:, None] + flat // vocabulary, flat % vocabulary
+
+    def _record(self, found: dict[Hashable, Hypothesis], sequence: list[int], log_probability: float) -> None:
+        score = log_probability / len(sequence) ** self.length_penalty
+        truncated = sequence[-1] != self.eos_id
+        hypothesis = Hypothesis(sequence if truncated else sequence[:-1], score, truncated)
+        key = self.key(hypothesis.tokens)
+        if key not in found or score > found[key].score:
+            found[key] = hypothesis
+
+    def _may_improve(self, found: dict[Hashable, Hypothesis], best_alive: float, length: int) -> bool:
+        if not best_alive > -torch.inf:
+            return False
+        # Without a reward for length a score can only fall, so there is no need to fill the beam.
+        if len(found) < (max(self.beam, self.n_best) if self.length_penalty > 0 else self.n_best):
+            return True
+        return best_alive / length**self.length_penalty > self._ranked(found)[-1].score
+
+    def _ranked(self, found: dict[Hashable, Hypothesis]) -> list[Hypothesis]:
+        return sorted(found.values(), key=lambda hypothesis: -hypothesis.score)[: self.n_best]

@@ -1,0 +1,111 @@
+"""The output layer, fused with its loss so that the logits of a whole batch never exist at once."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Logits in one chunk: few enough to stay in a CPU's cache, or enough to fill a GPU.
+_CPU_CHUNK_VALUES = 2**20
+_GPU_CHUNK_VALUES = 2**26
+_FEWEST_CHUNK_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Sums over the target tokens of a batch, in fp32."""
+
+    total: Tensor  # what training minimises
+    nll: Tensor  # without label smoothing
+    correct: Tensor  # tokens ranked first; counted only when no gradient is wanted
+
+
+def smoothing_floor(smoothing: float, vocabulary: int) -> float:
+    """The entropy of the smoothed target: the least loss that any model could reach."""
+    other = smoothing / vocabulary
+    right = 1 - smoothing + other
+    return -right * math.log(right) - ((vocabulary - 1) * other * math.log(other) if other else 0.0)
+
+
+class OutputLayer(nn.Module):
+    def __init__(self, dim: int, vocabulary: int, tied_to: nn.Embedding | None):
+        super().__init__()
+        self.weight = (
+            tied_to.weight if tied_to else nn.Parameter(torch.randn(vocabulary, dim) * 0.5 * dim**-0.5)
+        )
+
+    def forward(self, hidden: Tensor, targets: Tensor, real_tokens: int, smoothing: float) -> Loss:
+        """The loss of the first `real_tokens` rows of `hidden`; the rest are filler."""
+        device = hidden.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
+        learning = torch.is_grad_enabled()
+        with torch.autocast(device, enabled=False):
+            sums = _ChunkedLoss.apply(hidden, self.weight, targets, real_tokens, smoothing, dtype, learning)
+        return Loss(*sums)
+
+    def inner_peaks(self, hidden: Tensor, *_: object) -> dict[str, Tensor]:
+        """For the guard: a sample of the logits, which no output shows."""
+        return {"activation": self.logits(hidden[:: 1 + len(hidden) // _FEWEST_CHUNK_TOKENS].float())}
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return hidden @ self.weight.T
+
+
+class _ChunkedLoss(torch.autograd.Function):
+    """Computes each chunk's gradient along with its loss, while its probabilities are at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        real_tokens: int,
+        smoothing: float,
+        dtype: torch.dtype,
+        learning: bool,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        vocabulary = len(weight)
+        values = _CPU_CHUNK_VALUES if hidden.device.type == "cpu" else _GPU_CHUNK_VALUES
+        chunk_tokens = max(1, values // vocabulary // _FEWEST_CHUNK_TOKENS) * _FEWEST_CHUNK_TOKENS
+        low_hidden, low_weight = hidden.to(dtype), weight.to(dtype)
+        normaliser, right_logits, correct = (hidden.new_zeros((), dtype=torch.float32) for _ in range(3))
+        if learning:
+            ctx.gradients = hidden_gradient, weight_gradient = (
+                torch.zeros_like(hidden),
+                torch.zeros_like(weight),
+            )
+
+        for start in range(0, real_tokens, chunk_tokens):
+            rows = slice(start, start + chunk_tokens)
+            real = min(chunk_tokens, real_tokens - start)
+            right = targets[rows, None]
+            logits = (low_hidden[rows] @ low_weight.T).float()
+            probabilities = logits.softmax(-1)
+            # The log of the softmax's denominator, read off its largest entry to save a pass of exponentials.
+            normaliser += (logits.amax(-1) - probabilities.amax(-1).log())[:real].sum()
+            right_logits += logits.gather(1, right)[:real].sum()
+            if not learning:
+                correct += (logits.argmax(-1) == right[:, 0])[:real].sum()
+                continue
+            # Every entry lies in [-1, 1], so these products need no loss scaling in fp16.
+            error = probabilities.sub_(smoothing / vocabulary)
+            error.scatter_(1, right, error.gather(1, right) - (1 - smoothing))
+            error[real:] = 0
+            error = error.to(dtype)
+            hidden_gradient[rows] = error @ low_weight
+            weight_gradient += error.T @ low_hidden[rows]
+
+        nll = normaliser - right_logits
+        uniform = normaliser - hidden[:real_tokens].sum(0) @ weight.mean(0)
+        ctx.mark_non_differentiable(nll, correct)
+        return (1 - smoothing) * nll + smoothing * uniform, nll, correct
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        hidden_gradient, weight_gradient = ctx.gradients
+        return hidden_gradient * scale, weight_gradient * scale, None, None, None, None, None

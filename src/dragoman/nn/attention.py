@@ -1,0 +1,127 @@
+"""Attention over packed tokens, and the keys and values that decoding keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dragoman.config.schema import ModelConfig
+from dragoman.nn.packing import Packing
+from dragoman.nn.positions import rotate
+
+_QK_GAIN = 1.25
+
+
+@dataclass
+class KeyValues:
+    """Keys and values as `[rows, heads, length, head_dim]`. Whoever decodes owns them, not the model."""
+
+    keys: Tensor | None = None
+    values: Tensor | None = None
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        if self.keys is not None and self.values is not None:
+            keys, values = torch.cat([self.keys, keys], dim=2), torch.cat([self.values, values], dim=2)
+        self.keys, self.values = keys, values
+        return keys, values
+
+    def select(self, rows: Tensor) -> None:
+        if self.keys is not None and self.values is not None:
+            self.keys, self.values = self.keys.index_select(0, rows), self.values.index_select(0, rows)
+
+
+class DotProduct(nn.Module):
+    """Softmax of scaled products. A module of its own, so that the guard can watch it and run it in fp32."""
+
+    def __init__(self, config: ModelConfig, scale: float):
+        super().__init__()
+        self.scale = scale
+        self.fused = config.attention == "fused"
+        self.dropout = config.attention_dropout
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+        """`bias` holds the position terms, and minus infinity where a key may not be seen."""
+        dropout = self.dropout if self.training else 0.0
+        if not self.fused:
+            logits = self._content_logits(queries, keys).float()
+            weights = (logits if bias is None else logits + bias).softmax(dim=-1)
+            return F.dropout(weights, dropout) @ values
+        if queries.device.type != "cpu":
+            return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
+        # The CPU's fused kernel is up to eight times slower in low precision.
+        with torch.autocast("cpu", enabled=False):
+            queries, keys, values = queries.float(), keys.float(), values.float()
+            return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
+
+    def inner_peaks(self, queries: Tensor, keys: Tensor, _: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
+        """For the guard: the two terms of the logits, which no output shows."""
+        terms = {"content_logit": self._content_logits(queries.float(), keys.float())}
+        # A plain mask is the same for every head.
+        if bias is not None and bias.shape[1] == queries.shape[1]:
+            terms["position_logit"] = bias.nan_to_num(neginf=0.0)
+        return terms
+
+    def _content_logits(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return (queries * self.scale) @ keys.mT
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: ModelConfig, scale: float):
+        super().__init__()
+        self.heads = config.heads
+        self.query_key_value = nn.Linear(config.dim, 3 * config.dim, bias=config.bias)
+        self.query_norm = _head_norm(config) if config.qk_norm else None
+        self.key_norm = _head_norm(config) if config.qk_norm else None
+        self.product = DotProduct(config, scale)
+        self.output = nn.Linear(config.dim, config.dim, bias=config.bias)
+
+    def forward(
+        self,
+        x: Tensor,
+        packing: Packing,
+        rotation: Tensor | None,
+        bias: Tensor | None,
+        past: KeyValues | None,
+    ) -> Tensor:
+        queries, keys, values = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).unbind(1)
+        if self.query_norm and self.key_norm:
+            queries, keys = self.query_norm(queries.float()), self.key_norm(keys.float())
+        if rotation is not None:
+            queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+        queries, keys, values = (packing.unpack(part).transpose(1, 2) for part in (queries, keys, values))
+        if past is not None:
+            keys, values = past.extend(keys, values)
+        mixed = self.product(queries, keys, values, bias)
+        return self.output(packing.pack(mixed.transpose(1, 2)).flatten(1))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        self.heads = config.heads
+        self.query = nn.Linear(config.dim, config.dim, bias=config.bias)
+        self.key_value = nn.Linear(config.dim, 2 * config.dim, bias=config.bias)
+        self.product = DotProduct(config, (config.dim // config.heads) ** -0.5)
+        self.output = nn.Linear(config.dim, config.dim, bias=config.bias)
+
+    def project(self, encoded: Tensor, packing: Packing) -> KeyValues:
+        grid = packing.unpack(self.key_value(encoded)).unflatten(-1, (2, self.heads, -1))
+        keys, values = grid.unbind(2)
+        return KeyValues(keys.transpose(1, 2), values.transpose(1, 2))
+
+    def forward(self, x: Tensor, packing: Packing, source: KeyValues, bias: Tensor | None) -> Tensor:
+        assert source.keys is not None
+        # The beams of one input become extra queries, so its keys are stored once.
+        inputs, _, _, head_dim = source.keys.shape
+        queries = packing.unpack(self.query(x)).view(inputs, -1, self.heads, head_dim)
+        mixed = self.product(queries.transpose(1, 2), source.keys, source.values, bias)
+        return self.output(packing.pack(mixed.transpose(1, 2).reshape(packing.rows, packing.width, -1)))
+
+
+def _head_norm(config: ModelConfig) -> nn.RMSNorm:
+    norm = nn.RMSNorm(config.dim // config.heads, eps=1e-6)
+    nn.init.constant_(norm.weight, _QK_GAIN)
+    return norm

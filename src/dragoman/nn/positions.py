@@ -1,0 +1,153 @@
+"""The position schemes. Each yields something to add to the input, a rotation, or an attention bias.
+
+All of it is computed in fp32: in bf16, positions 256 and 257 are the same number.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dragoman.config.schema import ModelConfig, PositionScheme
+from dragoman.nn.packing import Packing
+
+_BUCKETS = 32
+_LARGEST_DISTANCE = 128
+
+
+@dataclass(frozen=True)
+class PositionTerms:
+    added: Tensor | None = None  # [tokens, dim]
+    rotation: Tensor | None = None  # [tokens, head_dim / 2], complex
+    bias: Tensor | None = None  # [heads, queries, keys]
+
+
+def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
+    exponents = torch.arange(0, dim, 2, device=positions.device, dtype=torch.float32) / dim
+    return positions.float()[:, None] * base**-exponents
+
+
+def sinusoids(packing: Packing, dim: int) -> Tensor:
+    """The table of Vaswani et al., with sines and cosines interleaved, for each packed token."""
+    angles = _angles(_columns(packing), dim, 10_000)
+    table = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :dim]
+    return table[packing.positions - packing.start]
+
+
+def rotate(x: Tensor, rotation: Tensor) -> Tensor:
+    """Turn neighbouring pairs of `[tokens, heads, head_dim]` by each token's angles."""
+    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * rotation[:, None]).flatten(-2)
+
+
+def _columns(packing: Packing) -> Tensor:
+    return torch.arange(packing.start, packing.start + packing.width, device=packing.positions.device)
+
+
+class Sinusoidal(nn.Module):
+    def __init__(self, dim: int):
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        return PositionTerms(added=sinusoids(packing, self.dim))
+
+
+class Learned(nn.Module):
+    def __init__(self, dim: int, max_positions: int):
+        super().__init__()
+        self.table = nn.Embedding(max_positions, dim)
+        nn.init.normal_(self.table.weight, std=0.5)
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        return PositionTerms(added=self.table(packing.positions))
+
+
+class Rotary(nn.Module):
+    def __init__(self, head_dim: int, base: float):
+        super().__init__()
+        self.head_dim = head_dim
+        self.base = base
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        angles = _angles(_columns(packing), self.head_dim, self.base)
+        table = torch.polar(torch.ones_like(angles), angles)
+        return PositionTerms(rotation=table[packing.positions - packing.start])
+
+
+def distance_buckets(offsets: Tensor, causal: bool) -> Tensor:
+    """T5's bucket for each key position less query position: exact when near, logarithmic when far."""
+    buckets = _BUCKETS if causal else _BUCKETS // 2
+    distance = (-offsets).clamp(min=0) if causal else offsets.abs()
+    exact = buckets // 2
+    scaled = (distance.clamp(min=exact) / exact).log() / math.log(_LARGEST_DISTANCE / exact)
+    far = (exact + (scaled * (buckets - exact)).long()).clamp(max=buckets - 1)
+    bucket = torch.where(distance < exact, distance, far)
+    return bucket if causal else bucket + buckets * (offsets > 0)
+
+
+class BucketBias(nn.Module):
+    """One scalar for each head and bucket of distance, shared by all layers."""
+
+    def __init__(self, heads: int, causal: bool):
+        super().__init__()
+        self.causal = causal
+        self.table = nn.Embedding(_BUCKETS, heads)
+        nn.init.normal_(self.table.weight, std=1.0)
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        queries = _columns(packing)
+        keys = torch.arange(packing.start + packing.width, device=queries.device)
+        buckets = distance_buckets(keys - queries[:, None], self.causal)
+        return PositionTerms(bias=self.table(buckets).permute(2, 0, 1))
+
+
+class Tupe(nn.Module):
+    """Positions attend to positions through projections of their own (Ke, He and Liu 2021)."""
+
+    def __init__(self, config: ModelConfig, relative: BucketBias | None):
+        super().__init__()
+        self.heads = config.heads
+        self.table = nn.Embedding(config.max_positions, config.dim)
+        nn.init.normal_(self.table.weight, std=config.dim**-0.5)
+        self.norm = nn.LayerNorm(config.dim)
+        self.query = nn.Linear(config.dim, config.dim, bias=False)
+        self.key = nn.Linear(config.dim, config.dim, bias=False)
+        self.relative = relative
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        with torch.autocast(packing.positions.device.type, enabled=False):
+            vectors = self.norm(self.table.weight[: packing.start + packing.width])
+            queries = self.query(vectors[packing.start :]).unflatten(-1, (self.heads, -1))
+            keys = self.key(vectors).unflatten(-1, (self.heads, -1))
+            bias = torch.einsum("qhd,khd->hqk", queries, keys) / math.sqrt(2 * keys.shape[-1])
+        return PositionTerms(bias=bias + self.relative(packing).bias if self.relative else bias)
+
+
+def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -> nn.Module:
+    match scheme:
+        case "sinusoidal":
+            return Sinusoidal(config.dim)
+        case "learned":
+            return Learned(config.dim, config.max_positions)
+        case "rotary":
+            return Rotary(config.dim // config.heads, config.rotary_base)
+        case "t5":
+            return BucketBias(config.heads, causal)
+        case "tupe":
+            return Tupe(config, None)
+        case "tupe-r":
+            return Tupe(config, BucketBias(config.heads, causal))
+
+
+def content_scale(scheme: PositionScheme, head_dim: int) -> float:
+    """TUPE adds two products, so it scales each to half the usual variance."""
+    return (2 * head_dim if scheme in ("tupe", "tupe-r") else head_dim) ** -0.5
+
+
+def position_limit(scheme: PositionScheme, config: ModelConfig) -> int | None:
+    """The longest sequence that a scheme can take, if it has a table."""
+    return config.max_positions if scheme in ("learned", "tupe", "tupe-r") else None

@@ -1,0 +1,157 @@
+"""The Transformer stack: an encoder, a decoder, or (causal, with no source) a language model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dragoman.config.schema import ModelConfig, PositionScheme
+from dragoman.nn.attention import CrossAttention, KeyValues, SelfAttention
+from dragoman.nn.dropout import Dropout
+from dragoman.nn.packing import Packing
+from dragoman.nn.positions import build_positions, content_scale, position_limit, sinusoids
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
+
+
+@dataclass
+class Source:
+    """The encoder's output as the decoder's layers see it: one row for each input, however wide the beam."""
+
+    layers: list[KeyValues]
+    bias: Tensor | None
+
+    def select(self, inputs: Tensor) -> None:
+        for layer in self.layers:
+            layer.select(inputs)
+        if self.bias is not None:
+            self.bias = self.bias[inputs]
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What all the layers of one pass share."""
+
+    packing: Packing
+    rotation: Tensor | None
+    self_bias: Tensor | None
+    cross_bias: Tensor | None
+    cross_positions: Tensor | None
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        self.expand = nn.Linear(config.dim, config.ffn_dim, bias=config.bias)
+        self.activation = _ACTIVATIONS[config.activation]
+        self.dropout = Dropout(config.activation_dropout)
+        self.output = nn.Linear(config.ffn_dim, config.dim, bias=config.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.dropout(self.activation(self.expand(x))))
+
+
+class Layer(nn.Module):
+    def __init__(self, config: ModelConfig, scale: float, reads_source: bool):
+        super().__init__()
+        self.pre_norm = config.norm == "pre"
+        self.self_attention_norm = _norm(config)
+        self.self_attention = SelfAttention(config, scale)
+        if reads_source:
+            self.cross_attention_norm = _norm(config)
+            self.cross_attention = CrossAttention(config)
+        self.feed_forward_norm = _norm(config)
+        self.feed_forward = FeedForward(config)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(
+        self, x: Tensor, context: _Context, source: KeyValues | None, past: KeyValues | None
+    ) -> Tensor:
+        def attend_to_self(y: Tensor) -> Tensor:
+            return self.self_attention(y, context.packing, context.rotation, context.self_bias, past)
+
+        def attend_to_source(y: Tensor) -> Tensor:
+            if context.cross_positions is not None:
+                y = y + context.cross_positions
+            return self.cross_attention(y, context.packing, source, context.cross_bias)
+
+        x = self._residual(x, self.self_attention_norm, attend_to_self)
+        if source is not None:
+            x = self._residual(x, self.cross_attention_norm, attend_to_source)
+        return self._residual(x, self.feed_forward_norm, self.feed_forward)
+
+    def _residual(self, x: Tensor, norm: nn.Module, block: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.pre_norm:
+            return x + self.dropout(block(norm(x)))
+        return norm(x + self.dropout(block(x)))
+
+
+class Stack(nn.Module):
+    def __init__(
+        self, config: ModelConfig, depth: int, scheme: PositionScheme, *, causal: bool, reads_source: bool
+    ):
+        super().__init__()
+        self.causal = causal
+        self.cross_positions = reads_source and config.cross_positions
+        self.position_limit = position_limit(scheme, config)
+        self.positions = build_positions(scheme, config, causal)
+        self.dropout = Dropout(config.dropout)
+        scale = content_scale(scheme, config.dim // config.heads)
+        self.layers = nn.ModuleList(Layer(config, scale, reads_source) for _ in range(depth))
+        self.norm = _norm(config) if config.norm == "pre" else nn.Identity()
+
+    def forward(
+        self, x: Tensor, packing: Packing, source: Source | None = None, past: list[KeyValues] | None = None
+    ) -> Tensor:
+        """Run packed embeddings through the layers. `past` holds the earlier positions, and is extended."""
+        terms = self.positions(packing)
+        mask = _future_mask(packing) if self.causal else _padding_mask(packing)
+        if terms.bias is not None:
+            mask = terms.bias[None] if mask is None else terms.bias + mask
+        context = _Context(
+            packing,
+            terms.rotation,
+            mask,
+            source.bias if source else None,
+            sinusoids(packing, x.shape[-1]) if self.cross_positions else None,
+        )
+        x = self.dropout(x if terms.added is None else x + terms.added)
+        for index, layer in enumerate(self.layers):
+            x = layer(x, context, source.layers[index] if source else None, past[index] if past else None)
+        return self.norm(x)
+
+    def read(self, encoded: Tensor, packing: Packing) -> Source:
+        """Project an encoder's packed output for each of this decoder's layers."""
+        if self.cross_positions:
+            encoded = encoded + sinusoids(packing, encoded.shape[-1])
+        layers = [cast(Layer, layer).cross_attention.project(encoded, packing) for layer in self.layers]
+        return Source(layers, _padding_mask(packing))
+
+    def branch_outputs(self) -> Iterator[nn.Linear]:
+        """The last matrix of every residual branch."""
+        for module in self.modules():
+            if isinstance(module, SelfAttention | CrossAttention | FeedForward):
+                yield module.output
+
+
+def _norm(config: ModelConfig) -> nn.LayerNorm:
+    return nn.LayerNorm(config.dim, bias=config.bias)
+
+
+def _padding_mask(packing: Packing) -> Tensor | None:
+    if packing.is_real is None:
+        return None
+    return torch.where(packing.is_real, 0.0, -torch.inf)[:, None, None, :]
+
+
+def _future_mask(packing: Packing) -> Tensor | None:
+    # Padding comes after the real tokens, so hiding the future hides it too.
+    if packing.width == 1:
+        return None
+    shape = (1, 1, packing.width, packing.start + packing.width)
+    return torch.full(shape, -torch.inf, device=packing.positions.device).triu(packing.start + 1)

@@ -1,0 +1,102 @@
+"""Writes that survive a crash, and reading back the JSON that they hold."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from dragoman import limits
+from dragoman.errors import InputError
+
+_UNFINISHED = ".unfinished"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file under another name. It takes the place of `path` only once it is whole and on disk."""
+    draft = _draft_of(path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
+    """Write a folder under another name, then rename it, so that it is never seen in part."""
+    draft = _draft_of(path)
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir(parents=True)
+        for name, content in files.items():
+            write_file(draft / name, content)
+        remove_folder(path)
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _sync_folder(path.parent)
+
+
+def remove_folder(path: Path) -> None:
+    """Rename first: a crash must not leave half a folder under its real name."""
+    if path.exists():
+        shutil.rmtree(path.rename(path.with_name(f".{path.name}.old{_UNFINISHED}")))
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a killed process left unfinished."""
+    for draft in folder.glob(f".*{_UNFINISHED}"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+def read_json(path: Path, limit: int = limits.SETTINGS_FILE_BYTES) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", path) from None
+    if len(content) > limit:
+        raise InputError(f"larger than the limit of {limit:,} bytes", path)
+    try:
+        value = json.loads(content)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg}", path, error.lineno) from None
+    except (ValueError, RecursionError):
+        raise InputError("not valid JSON", path) from None
+    if not isinstance(value, dict):
+        raise InputError("a JSON object was expected", path)
+    return value
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}{_UNFINISHED}")
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,137 @@
+"""One reading of the user's files: training and development pairs, and what is wrong with them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from dragoman.config.schema import DataConfig
+from dragoman.data.pairs import Pair, ParallelText
+from dragoman.data.problems import Problems
+from dragoman.errors import InputError
+
+Item = TypeVar("Item")
+
+_BLOCK_PAIRS = 2048
+_MOST_HELD_OUT = 1000
+
+
+def blocks(items: Iterable[Item], size: int = _BLOCK_PAIRS) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while block := list(islice(iterator, size)):
+        yield block
+
+
+class Spool:
+    """Cleaned pairs in a temporary file: a pipe can be read only once, and memory cannot hold a corpus."""
+
+    def __init__(self, pairs: Iterable[Pair], folder: Path | None):
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self.count = self.text_bytes = 0
+        content, places = hashlib.sha256(), hashlib.sha256()
+        for block in blocks(pairs):
+            text = "".join(f"{pair.source}\n{pair.target}\n" for pair in block).encode()
+            record = json.dumps(block).encode() + b"\n"
+            content.update(text)
+            places.update(record)
+            self._file.write(record)
+            self.count += len(block)
+            self.text_bytes += len(text)
+        self._size = self._file.tell()
+        self.identity = f"{self.count:,} pairs with checksum {content.hexdigest()[:16]}"
+        self.identity_with_places = places.hexdigest()
+
+    def __iter__(self) -> Iterator[Pair]:
+        offset = 0
+        # Each pass keeps its own offset, so that two can run side by side.
+        while offset < self._size:
+            self._file.seek(offset)
+            record = self._file.readline()
+            offset += len(record)
+            yield from map(Pair._make, json.loads(record))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def pick(self, indices: Collection[int]) -> list[Pair]:
+        return [pair for index, pair in enumerate(self) if index in indices]
+
+
+class Corpus:
+    def __init__(self, config: DataConfig, most_dev_pairs: int, scratch: Path | None, problems: Problems):
+        if not (config.source or config.target or config.pairs):
+            raise InputError("no training data: give --source FILE --target FILE, or --pairs FILE")
+        self.problems = problems
+        self.held_out = not (config.dev_source or config.dev_target or config.dev_pairs)
+        self.source_lang, self.target_lang = config.source_lang, config.target_lang
+        self._encoding, self._scratch = config.encoding, scratch
+        self.spool = self._read(config.source, config.target, config.pairs)
+        self.identity = {"training data": self.spool.identity}
+        self._left_out: Collection[tuple[str, str]] = ()
+        if self.held_out:
+            self.identity["development data"] = "held out of the training data"
+            self._hold_out(most_dev_pairs)
+        else:
+            with closing(self._read(config.dev_source, config.dev_target, config.dev_pairs)) as dev:
+                self.identity["development data"] = dev.identity
+                self.dev, self.dev_count = dev.pick(_spread(dev.count, most_dev_pairs)), dev.count
+                self._note_overlap(dev)
+
+    def training_pairs(self) -> Iterator[Pair]:
+        return (pair for pair in self.spool if pair[:2] not in self._left_out)
+
+    def close(self) -> None:
+        self.spool.close()
+
+    def _read(self, source: Sequence[str], target: Sequence[str], pairs: Sequence[str]) -> Spool:
+        text = ParallelText(
+            source,
+            target,
+            pairs,
+            source_lang=self.source_lang,
+            target_lang=self.target_lang,
+            encoding=self._encoding,
+            problems=self.problems,
+        )
+        spool = Spool(text, self._scratch)
+        self.source_lang, self.target_lang = text.source_lang, text.target_lang
+        return spool
+
+    def _hold_out(self, most: int) -> None:
+        """Take out a few pairs, and every copy of them, so that the development score is honest."""
+        count = self.spool.count
+        size = min(most, _MOST_HELD_OUT, max(1, count // 50, min(count // 10, 100)))
+        chosen = self.spool.pick(set(np.random.default_rng(0).choice(count, size, replace=False).tolist()))
+        candidates = {pair[:2]: pair for pair in chosen}
+        copies = Counter(pair[:2] for pair in self.spool if pair[:2] in candidates)
+        # A pair that is repeated often is one that training should see: take the rarest first.
+        self.dev, removed = [], 0
+        for text, number in sorted(copies.items(), key=lambda item: item[1]):
+            if (self.dev and removed + number > 2 * size) or number == count:
+                break
+            self.dev.append(candidates[text])
+            removed += number
+        if not self.dev:
+            raise InputError("one sentence pair is too few to both train and validate on", chosen[0].file)
+        self.dev_count, self._left_out = len(self.dev), {pair[:2] for pair in self.dev}
+
+    def _note_overlap(self, dev: Spool) -> None:
+        hashes = {hash(pair[:2]) for pair in dev}
+        shared = hashes.intersection(hash(pair[:2]) for pair in self.spool)
+        for pair in dev:
+            if hash(pair[:2]) in shared:
+                kind = "a development pair that is also in the training data, which flatters the score"
+                self.problems.add(kind, pair.file, pair.line, dropped=False)
+
+
+def _spread(count: int, most: int) -> set[int]:
+    return set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist())

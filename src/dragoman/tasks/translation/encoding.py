@@ -1,0 +1,74 @@
+"""From a corpus to tokenizers and token ids."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from dragoman.config.schema import TokenizerConfig
+from dragoman.data.pairs import Pair
+from dragoman.data.problems import Problems
+from dragoman.data.store import Example, TokenStore
+from dragoman.data.tokenizers import TokenizerPair, build_tokenizers
+from dragoman.errors import InputError
+from dragoman.storage import json_bytes
+from dragoman.tasks.translation.corpus import Corpus, blocks
+
+# Subwords are learned from a sample: this much text for each piece gives steady counts.
+_SAMPLE_BYTES_A_PIECE = 2000
+
+
+def sample_of(corpus: Corpus, most_bytes: int) -> list[Pair]:
+    return list(islice(corpus.training_pairs(), 0, None, math.ceil(corpus.spool.text_bytes / most_bytes)))
+
+
+def make_tokenizers(config: TokenizerConfig, corpus: Corpus) -> TokenizerPair:
+    sources: Iterable[str] = (pair.source for pair in corpus.training_pairs())
+    targets: Iterable[str] = (pair.target for pair in corpus.training_pairs())
+    if config.type != "words" and config.size and not (config.from_ and not config.target_from):
+        sample = sample_of(corpus, _SAMPLE_BYTES_A_PIECE * config.size)
+        sources, targets = [pair.source for pair in sample], [pair.target for pair in sample]
+    return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang)
+
+
+def encode(
+    pairs: Iterable[Pair], tokenizers: TokenizerPair, max_length: int, problems: Problems
+) -> Iterator[tuple[Pair, Example]]:
+    """Tokenise, and drop the pairs with a side longer than `max_length`, its end mark included."""
+    for block in blocks(pairs):
+        sources = tokenizers.source.encode([pair.source for pair in block])
+        targets = tokenizers.target.encode([pair.target for pair in block])
+        for pair, source, target in zip(block, sources, targets, strict=True):
+            if max(len(source), len(target)) >= max_length:
+                problems.add(f"longer than {max_length} tokens (data.max_length)", pair.file, pair.line)
+            else:
+                yield pair, Example(source, target, pair.file, pair.line)
+
+
+def training_store(corpus: Corpus, tokenizers: TokenizerPair, max_length: int, folder: Path) -> TokenStore:
+    """The run's store, written unless it is there already."""
+    inputs = [corpus.spool.identity_with_places, corpus.identity, tokenizers.description(), max_length]
+    key = hashlib.sha256(json_bytes(inputs)).hexdigest()
+    examples = (
+        example for _, example in encode(corpus.training_pairs(), tokenizers, max_length, corpus.problems)
+    )
+    vocabulary = max(tokenizers.source.size, tokenizers.target.size)
+    store = TokenStore.reopen(folder, key) or TokenStore.write(folder, key, examples, vocabulary)
+    if store is None:
+        raise all_too_long("training", next(corpus.training_pairs()), max_length)
+    return store
+
+
+def dev_examples(corpus: Corpus, tokenizers: TokenizerPair, max_length: int) -> list[tuple[Pair, Example]]:
+    examples = list(encode(corpus.dev, tokenizers, max_length, corpus.problems))
+    if not examples:
+        raise all_too_long("development", corpus.dev[0], max_length)
+    return examples
+
+
+def all_too_long(role: str, first: Pair, max_length: int) -> InputError:
+    cause = f"every {role} pair is longer than {max_length} tokens; split them into sentences, or raise data.max_length"
+    return InputError(cause, first.file, first.line)

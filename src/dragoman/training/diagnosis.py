@@ -1,0 +1,64 @@
+"""Finds the cause of a value that is not finite, by replaying the update with the same random state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from dragoman.training.step import MicroBatch, Step
+from dragoman.training.watch import float_tensors, hooked
+
+
+def first_failing_module(step: Step, update: Sequence[MicroBatch], *, fp32: bool = False) -> str | None:
+    """The innermost module that first turns sound inputs into an output that is not finite."""
+    failures: list[str] = []
+
+    def check(path: str, _: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if failures or all(tensor.isfinite().all() for tensor in float_tensors(output)):
+            return
+        # Minus infinity is sound in an input, as attention masks are made of it.
+        sound = all((tensor < torch.inf).all() for tensor in float_tensors(inputs))
+        # Every earlier module's output was finite, so bad input was made by the code between modules.
+        failures.append(path if sound else path.rpartition(".")[0] or path)
+
+    with torch.no_grad(), hooked(step.task.model, check):
+        for micro in update:
+            step.forward(micro, fp32=fp32)
+            if failures:
+                return failures[0]
+    return None
+
+
+def failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> list[int] | None:
+    """By bisection, the examples whose loss or gradient is not finite in fp32. None if more than `most`."""
+    found: list[int] = []
+    suspects = list(update)
+    while suspects:
+        micro = suspects.pop()
+        if step.run([micro], fp32=True).finite:
+            continue
+        if len(micro.batch) > 1:
+            suspects += [MicroBatch(half, micro.seed) for half in micro.batch.halves()]
+        elif len(found) == most:
+            return None
+        else:
+            found.append(int(micro.batch.ids[0]))
+    return sorted(found)
+
+
+def probe_loss(step: Step, probe: Sequence[MicroBatch]) -> float:
+    """The loss for a token, in fp32 and without dropout or smoothing."""
+    with step.evaluating():
+        total = sum(step.forward(micro, fp32=True).nll.item() for micro in probe)
+    return total / max(1, sum(micro.batch.target_tokens for micro in probe))
+
+
+def source_gain(step: Step, probe: Sequence[MicroBatch]) -> float:
+    """The share by which the loss falls when the model gets the right source instead of another."""
+    wrong = probe_loss(step, [MicroBatch(micro.batch.mismatched(), 0) for micro in probe])
+    gain = 1 - probe_loss(step, probe) / wrong if wrong else 0.0
+    return gain if math.isfinite(gain) else 0.0

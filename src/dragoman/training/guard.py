@@ -1,0 +1,202 @@
+"""The guard: judges each update, finds the cause of a failure, and repairs as little as it can.
+
+`docs/guard.md` describes each finding and its repair.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from dragoman.config.schema import Recipe
+from dragoman.data.plan import group_by_size
+from dragoman.training import diagnosis, health
+from dragoman.training.headroom import Headroom
+from dragoman.training.incidents import Incidents
+from dragoman.training.recovery import Recovery
+from dragoman.training.state import History, RunState
+from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
+from dragoman.training.watch import Watch
+
+Result = TypeVar("Result")
+
+_UNGUARDED_FAILURES = 30
+_UNGUARDED_ADVICE = "With guard.enabled left on, training looks for the cause and repairs it."
+# More failing examples than these shares, of an update or of the data, mean that the weights are at fault.
+_BAD_SHARE_OF_UPDATE, _BAD_SHARE_OF_DATA = 0.25, 0.05
+_PROBE_EXAMPLES = 64
+
+
+class Verdict(enum.Enum):
+    APPLY = enum.auto()
+    REDO = enum.auto()
+    SKIP = enum.auto()
+    REWIND = enum.auto()
+
+
+class Guard:
+    def __init__(self, step: Step, recipe: Recipe, state: RunState, incidents: Incidents):
+        self._step, self._recipe, self._state, self._incidents = step, recipe, state, incidents
+        self._task, self._repairs = step.task, state.repairs
+        self._enabled = recipe.guard.enabled
+        self.watch = Watch(step.task.model)
+        self.headroom = Headroom(step, state, incidents)
+        self.recovery = Recovery(recipe, state, step.task.usual_rate, incidents)
+        self.divergence = ("", "")  # the cause and the module behind the last REWIND
+
+    @property
+    def padded_limit(self) -> int:
+        wanted = self._recipe.batch.micro_tokens
+        return min(wanted, self._repairs.padded_limit or wanted)
+
+    def watching(self) -> AbstractContextManager[None]:
+        return self.watch.measuring() if self._watch_is_due else nullcontext()
+
+    def judge(self, update: Sequence[MicroBatch], figures: Figures) -> Verdict:
+        if not figures.finite:
+            return self._diagnose(update) if self._enabled else self._skip_blindly()
+        self._repairs.failures_in_a_row = 0
+        self.headroom.count_finite_step()
+        if not self._enabled:
+            return Verdict.APPLY
+        if self._watch_is_due:
+            self.headroom.review(self.watch.peaks, self.watch.running_low)
+        spike = health.record(self._history, figures)
+        if rise := health.lasting_rise(self._history):
+            return self._diverged(rise)
+        if spike:
+            return self._skip(spike, update)
+        # Only a rate above the usual one is suspected of stopping the model from learning.
+        if self.recovery.rate_is_unusual and self._watch_is_due and (stall := self._stall()):
+            return self._diverged(stall)
+        if health.is_sound(self._history, self._number) and (
+            self._history.reads_source or not self.recovery.rate_is_unusual
+        ):
+            self.recovery.certify(self._number - health.WINDOW)
+        return Verdict.APPLY
+
+    def judge_result(self) -> Verdict:
+        """No later update will show whether the last ones did harm, so look at the weights themselves."""
+        first_loss = self._history.first_loss
+        if not self._enabled or first_loss is None:
+            return Verdict.APPLY
+        loss = self.within_memory(lambda limit: diagnosis.probe_loss(self._step, self._probe(limit)))
+        if loss <= health.highest_early_loss(first_loss):
+            return Verdict.APPLY
+        return self._diverged(f"the loss ended at {loss:.4g}, having started at {first_loss:.3g}")
+
+    def out_of_memory(self, update: Sequence[MicroBatch]) -> Verdict:
+        largest = max(
+            (micro.batch for micro in update), key=lambda batch: (len(batch) > 1, batch.padded_size)
+        )
+        self._shrink(
+            largest.padded_size if len(largest) > 1 else 0,
+            "split the batch and redid it",
+            largest.ids.tolist(),
+        )
+        return Verdict.REDO
+
+    def within_memory(self, work: Callable[[int], Result]) -> Result:
+        """Call `work` with the largest padded batch size that fits."""
+        while True:
+            try:
+                return work(self.padded_limit)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            self._shrink(self.padded_limit, "split the validation batches and redid them", [])
+
+    @property
+    def _history(self) -> History:
+        return self._state.course.history
+
+    @property
+    def _number(self) -> int:
+        """The step that the update in hand will be."""
+        return self._state.course.step + 1
+
+    @property
+    def _watch_is_due(self) -> bool:
+        return self._enabled and (
+            self._number == 1 or self._number % self._recipe.guard.watch_every_steps == 0
+        )
+
+    def _diagnose(self, update: Sequence[MicroBatch]) -> Verdict:
+        step = self._step
+        if step.dtype == torch.float32 or not step.run(update, fp32=True).finite:
+            return self._set_examples_aside(update)
+        if path := diagnosis.first_failing_module(step, update):
+            repaired = self.headroom.repair_overflow(path)
+        else:
+            repaired = self.headroom.lower_scale(then="redid the batch")
+        return Verdict.REDO if repaired else self._skip("the update is finite only in fp32", update)
+
+    def _set_examples_aside(self, update: Sequence[MicroBatch]) -> Verdict:
+        where = diagnosis.first_failing_module(self._step, update, fp32=True) or ""
+        examples = sum(len(micro.batch) for micro in update)
+        allowance = math.ceil(_BAD_SHARE_OF_DATA * len(self._task.sizes)) - len(self._history.set_aside)
+        found = diagnosis.failing_examples(
+            self._step, update, min(math.ceil(_BAD_SHARE_OF_UPDATE * examples), allowance)
+        )
+        if found is None:
+            return self._diverged("the loss or gradient of many examples is not finite, even in fp32", where)
+        if not found:
+            return self._skip("the gradient is not finite, though no single example is at fault", update)
+        self._history.set_aside += found
+        cause = "an example's loss or gradient is not finite, even in fp32"
+        self._incidents.add("bad_example", cause, "set it aside and redid the batch", where, found)
+        return Verdict.REDO
+
+    def _skip(self, cause: str, update: Sequence[MicroBatch]) -> Verdict:
+        if health.note_trouble(self._history, self._number):
+            return self._diverged(f"{cause}, after several other spikes")
+        examples = sorted(example for micro in update for example in micro.batch.ids.tolist())
+        self._incidents.add("spike", cause, "skipped the update", examples=examples)
+        return Verdict.SKIP
+
+    def _skip_blindly(self) -> Verdict:
+        """Plain dynamic loss scaling, as other trainers have it."""
+        self._repairs.failures_in_a_row += 1
+        if self.headroom.fp16:
+            if not self.headroom.lower_scale(then="skipped the batch"):
+                self._incidents.give_up("gradient_overflow", "the loss scale collapsed", _UNGUARDED_ADVICE)
+        elif self._repairs.failures_in_a_row < _UNGUARDED_FAILURES:
+            self._incidents.add("gradient_overflow", "the gradient is not finite", "skipped the batch")
+        else:
+            self._incidents.give_up("gradient_overflow", "the gradient is never finite", _UNGUARDED_ADVICE)
+        return Verdict.SKIP
+
+    def _diverged(self, cause: str, where: str = "") -> Verdict:
+        self.divergence = (cause, where)
+        return Verdict.REWIND
+
+    def _stall(self) -> str | None:
+        gain = diagnosis.source_gain(self._step, self._probe(self.padded_limit))
+        return health.stall(self._history, gain, self._number - self._recipe.schedule.warmup_steps)
+
+    def _probe(self, padded_limit: int) -> list[MicroBatch]:
+        """The same few training examples each time."""
+        sizes = self._task.sizes
+        ids = np.setdiff1d(
+            np.linspace(0, len(sizes) - 1, _PROBE_EXAMPLES, dtype=np.int64), self._history.set_aside
+        )
+        return [MicroBatch(self._task.batch(group), 0) for group in group_by_size(ids, sizes, padded_limit)]
+
+    def _shrink(self, failed_size: int, action: str, examples: list[int]) -> None:
+        if not self._enabled:
+            self._incidents.give_up("out_of_memory", "memory ran out", _UNGUARDED_ADVICE)
+        if failed_size <= 1:
+            advice = "It cannot be split further. Try a smaller --preset, or a new run with a lower data.max_length."
+            self._incidents.give_up(
+                "out_of_memory", "memory ran out on a single example", advice, examples=examples
+            )
+        self._repairs.padded_limit = failed_size // 2
+        self._incidents.add(
+            "out_of_memory", "memory ran out", f"{action}, at most {failed_size // 2:,} tokens at a time"
+        )

@@ -1,0 +1,262 @@
+"""The training loop: update, validate, log, save, until the budget is spent."""
+
+from __future__ import annotations
+
+import logging
+import math
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from dragoman.config.schema import Recipe
+from dragoman.data.plan import group_by_size
+from dragoman.errors import TrainingError
+from dragoman.models.folder import WEIGHTS, load_tensors, tensor_bytes, weights_of
+from dragoman.storage import json_bytes, write_file
+from dragoman.training import schedule, selection
+from dragoman.training.checkpoints import OPTIMIZER, checkpoint_name
+from dragoman.training.clock import Clock
+from dragoman.training.guard import Guard, Verdict
+from dragoman.training.incidents import Incidents
+from dragoman.training.interrupts import deferred_signals, stop_as
+from dragoman.training.logs import SAMPLES, Logs
+from dragoman.training.meter import Meter
+from dragoman.training.optimizer import Optimizer
+from dragoman.training.precision import DTYPES, has_fast_bf16
+from dragoman.training.progress import ProgressBar, describe, duration
+from dragoman.training.report import write_report
+from dragoman.training.run_folder import RunFolder
+from dragoman.training.state import Course, Phase, RunState
+from dragoman.training.step import MicroBatch, Step, is_out_of_memory
+from dragoman.training.task import Task
+
+_SECONDS_BETWEEN_REPORTS = 300
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(
+        self,
+        task: Task,
+        recipe: Recipe,
+        run: RunFolder,
+        device: torch.device,
+        state: RunState,
+        started: float,
+    ):
+        self.task, self.recipe, self.run, self.state = task, recipe, run, state
+        self.weights = weights_of(task.model.to(device).train())
+        low = recipe.precision != "fp32" and has_fast_bf16(device)
+        self.optimizer = Optimizer(task.model, recipe.optimizer, torch.bfloat16 if low else torch.float32)
+        self.step = Step(task, device, DTYPES[recipe.precision])
+        self.logs = Logs(run.path, recipe.log.tensorboard)
+        self.guard = Guard(self.step, recipe, state, Incidents(self.logs, state, task.place))
+        self.clock = Clock(started, state.seconds)
+        self.meter = Meter(task.loss_floor)
+        self._next_report = 0.0
+
+    def train(self, checkpoint: str | None) -> None:
+        """Train to the end of the budget, from a checkpoint or from the model as it is."""
+        with closing(self.logs), deferred_signals() as signals, ProgressBar() as bar:
+            if checkpoint:
+                self.state.course = self._restore(checkpoint) or self.state.course
+            else:
+                self.state.course.phase.first_second = self.clock.seconds
+                self._save()
+            try:
+                self._loop(signals, bar)
+            except TrainingError:
+                write_report(self.run.path)
+                raise
+        write_report(self.run.path)
+
+    def _loop(self, signals: list[int], bar: ProgressBar) -> None:
+        while not self.state.course.finished:
+            if signals:
+                self._save(planned=False)
+                log.info("Saved at step %d. The same command resumes the run.", self.state.course.step)
+                stop_as(signals[0])
+            if self.state.course.step and self._spent() == 1:
+                self._finish(self._validate())
+                return
+            with self.clock.timing("update"):
+                verdict = self._update()
+            if verdict is Verdict.REWIND:
+                self._rewind()
+                continue
+            bar.show(self._spent(), f"step {self.state.course.step}, {self.meter.status()}")
+            self._after_update()
+
+    def _update(self) -> Verdict:
+        state, course = self.state, self.state.course
+        share = schedule.share_of_peak(self.recipe.schedule, course.phase, course.step, self._spent())
+        rate = self.guard.recovery.peak_rate * share
+        verdict, figures = Verdict.REDO, None
+        while verdict is Verdict.REDO:
+            update = self._micro_batches()
+            if not update:
+                verdict, figures = Verdict.SKIP, None
+                break
+            try:
+                with self.guard.watching():
+                    figures = self.step.run(update, self.guard.headroom.loss_scale)
+                verdict = self.guard.judge(update, figures)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                verdict = self.guard.out_of_memory(update)
+        state.position += 1
+        if verdict is Verdict.APPLY and figures:
+            self.step.clip(figures, self.recipe.optimizer.clip_norm)
+            self.optimizer.step(rate)
+        if verdict is not Verdict.REWIND:
+            course.step += 1
+            self.meter.add(figures, rate)
+        return verdict
+
+    def _micro_batches(self) -> list[MicroBatch]:
+        ids = self.task.plan.update(self.state.position)
+        if set_aside := self.state.course.history.set_aside:
+            ids = ids[~np.isin(ids, set_aside)]
+        batches = [
+            self.task.batch(group) for group in group_by_size(ids, self.task.sizes, self.guard.padded_limit)
+        ]
+        return MicroBatch.of_update(batches, self.recipe.seed, self.state.position)
+
+    def _after_update(self) -> None:
+        recipe, course = self.recipe, self.state.course
+        due = course.step % recipe.validation.every_steps == 0
+        if self._spent(validations_first=due) == 1:
+            self._finish(self._validate())
+        elif due:
+            entry = self._validate()
+            if 0 < recipe.validation.patience <= course.stale_validations:
+                log.info("Stopping early: %d validations in a row brought no gain.", course.stale_validations)
+                self._finish(entry)
+                return
+            self._log(entry)
+            course.validated = [*course.validated, checkpoint_name(self.state)][-recipe.checkpoint.average :]
+            self._save()
+            if self.clock.seconds >= self._next_report:
+                with self.clock.timing("report"):
+                    write_report(self.run.path)
+                self._next_report = self.clock.seconds + _SECONDS_BETWEEN_REPORTS
+        else:
+            if course.step % recipe.log.every_steps == 0 or course.step == 1:
+                self._log({})
+            if course.step % recipe.checkpoint.every_steps == 0:
+                self._save()
+
+    def _spent(self, validations_first: int = 0) -> float:
+        course = self.state.course
+        validations = validations_first + 1 + bool(self._to_average())
+        reserve = self.clock.reserve(validations, self.task.validation_updates)
+        return schedule.share_spent(
+            course.phase, self.task.plan.updates_per_epoch, course.step, self.clock.seconds, reserve
+        )
+
+    def _validate(self, averaged: int = 0) -> dict[str, float]:
+        """Score the weights in the model, keep them if they are the best so far, and return a log entry."""
+        course, metric = self.state.course, self.recipe.validation.metric
+        with self.clock.timing("validation"), self.step.evaluating():
+            validation = self.guard.within_memory(self.task.validate)
+        figures = validation.figures
+        best = (
+            selection.is_better(figures, self.run.best_notes().get("dev", {}), metric)
+            and self._weights_are_finite()
+        )
+        if best:
+            notes = {"step": course.step, "averaged": averaged, "dev": figures}
+            self.run.write_model({**self.task.model_files(), WEIGHTS: tensor_bytes(self.weights, notes)})
+            write_file(
+                self.run.path / SAMPLES, json_bytes({"step": course.step, "samples": validation.samples})
+            )
+        subject = f"Average of {averaged} checkpoints" if averaged else f"Step {course.step}"
+        log.info("%s: dev %s%s", subject, describe(figures), " (best)" if best else "")
+        if not averaged:
+            selection.count_staleness(course, figures, metric)
+        return {
+            f"dev_averaged_{name}" if averaged else f"dev_{name}": value for name, value in figures.items()
+        }
+
+    def _to_average(self) -> list[str]:
+        earlier = [name for name in self.state.course.validated if name != checkpoint_name(self.state)]
+        return earlier[max(0, len(earlier) + 1 - self.recipe.checkpoint.average) :]
+
+    def _finish(self, entry: dict[str, float]) -> None:
+        if self.guard.judge_result() is Verdict.REWIND:
+            self._rewind()
+            return
+        if names := [name for name in self._to_average() if self.run.checkpoints.whole_state(name)]:
+            last = {name: weight.clone() for name, weight in self.weights.items()}
+            selection.average_in(self.weights, [self.run.checkpoints.folder / name for name in names])
+            entry |= self._validate(averaged=len(names) + 1)
+            for name, weight in last.items():
+                self.weights[name].copy_(weight)
+        self._log(entry)
+        if not self.run.model.exists():
+            raise TrainingError(
+                "The development loss was never finite, so there is no model. Try a lower --lr."
+            )
+        self.state.course.finished = True
+        self._save()
+        log.info("Trained for %d steps in %s.", self.state.course.step, duration(self.clock.seconds))
+
+    def _log(self, dev_entry: dict[str, float]) -> None:
+        entry: dict[str, Any] = {"step": self.state.course.step, **self.meter.take()}
+        entry |= {"loss_scale": self.guard.headroom.loss_scale, "seconds": self.clock.seconds}
+        entry |= {"epoch": self.state.position / self.task.plan.updates_per_epoch}
+        self.logs.metrics(entry | dev_entry | self.guard.watch.take_summary())
+
+    def _save(self, planned: bool = True) -> None:
+        """An unplanned checkpoint is never rewound to, or an interruption could change the result."""
+        if not self._weights_are_finite():
+            raise TrainingError(
+                f"The weights are no longer finite at step {self.state.course.step}, so they were not saved. "
+                "Earlier checkpoints are intact. Run the command again with a lower --lr."
+            )
+        name = checkpoint_name(self.state)
+        if planned:
+            self.guard.recovery.nominate(name)
+        self.state.seconds = self.clock.seconds
+        with self.clock.timing("checkpoint"):
+            tensors = {WEIGHTS: tensor_bytes(self.weights), OPTIMIZER: tensor_bytes(self.optimizer.state())}
+            self.run.checkpoints.write(self.state, self.task.model_files() | tensors)
+            needed = [*self.state.course.validated, *self.guard.recovery.needed_checkpoints()]
+            self.run.checkpoints.rotate(name, self.recipe.checkpoint.keep, needed)
+
+    def _restore(self, name: str) -> Course | None:
+        """Load a checkpoint's weights and optimiser state. Returns its course, or None if it is damaged."""
+        stored = self.run.checkpoints.whole_state(name)
+        if stored is None:
+            return None
+        folder, course = self.run.checkpoints.folder / name, stored.course
+        load_tensors(self.weights, folder / WEIGHTS)
+        load_tensors(self.optimizer.state(), folder / OPTIMIZER)
+        if course.phase.budget != self.recipe.budget:
+            course.phase = Phase(
+                budget=self.recipe.budget, first_step=course.step, first_second=self.clock.seconds
+            )
+            course.stale_validations = 0
+        course.finished = False
+        return course
+
+    def _rewind(self) -> None:
+        self.guard.recovery.rewind(*self.guard.divergence, self._restore)
+        course = self.state.course
+        # The checkpoints that it would have averaged may be gone by now.
+        course.validated = []
+        if course.step == course.phase.first_step:
+            course.phase.first_second = self.clock.seconds
+        self.meter = Meter(self.task.loss_floor)
+        self._save(planned=False)
+        if not course.step and self._spent() == 1:
+            raise TrainingError(
+                "Training diverged, and no time is left to start again. Give it more --minutes."
+            )
+
+    def _weights_are_finite(self) -> bool:
+        return math.isfinite(torch.nn.utils.get_total_norm(self.weights.values(), math.inf))

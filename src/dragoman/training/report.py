@@ -1,0 +1,5 @@
+from pathlib import Path
+
+
+def write_report(run: Path) -> Path:
+    return run

@@ -1,0 +1,68 @@
+"""What a checkpoint records beside weights and optimiser state. All of it is JSON."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict
+
+from dragoman.config.schema import BudgetConfig
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Phase(Record):
+    """The part of a run under one budget. A larger budget starts a new phase."""
+
+    budget: BudgetConfig
+    first_step: int = 0
+    first_second: float = 0.0
+
+
+class History(Record):
+    """The recent past of the present weights, against which the guard judges each update."""
+
+    first_loss: float | None = None
+    losses: list[float] = []
+    log_norms: list[float] = []
+    lowest_level: float | None = None
+    troubled_steps: list[int] = []
+    reads_source: bool = False
+    set_aside: list[int] = []
+
+
+class Course(Record):
+    """What belongs to the weights. A rewind restores it along with them."""
+
+    step: int = 0
+    phase: Phase
+    finished: bool = False
+    validated: list[str] = []  # the checkpoints to average
+    best_figures: dict[str, float] = {}
+    stale_validations: int = 0
+    history: History = History()
+
+
+class Repairs(Record):
+    """What the guard has learned. A rewind keeps it."""
+
+    loss_scale: float | None = None
+    steps_at_scale: int = 0
+    failures_in_a_row: int = 0
+    fp32_modules: dict[str, int] = {}  # for each, the watches in a row that found room again
+    peaks: dict[str, float] = {}  # at the last watch, of modules within sight of fp16's limit
+    padded_limit: int | None = None
+    rate_limit: float | None = None
+    rewinds: int = 0
+    healthy: list[str] = []  # checkpoints to rewind to, oldest first
+    on_trial: dict[str, int] = {}  # checkpoints, with their steps, that are healthy if training stays well
+    last_rewound_to: str | None = None
+
+
+class RunState(Record):
+    data: dict[str, str]  # what the run trains on, by content
+    updates_per_epoch: int
+    position: int = 0  # in the plan; ahead of the step after a rewind
+    seconds: float = 0.0
+    course: Course
+    repairs: Repairs = Repairs()
