@@ -80,23 +80,31 @@ class _ChunkedLoss(torch.autograd.Function):
                 torch.zeros_like(weight),
             )
 
+        # Reused by every chunk, since fresh memory costs as much as the softmax.
+        shape = (min(chunk_tokens, len(hidden)), vocabulary)
+        wide_buffer = hidden.new_empty(shape)
+        low_buffer = wide_buffer if dtype == hidden.dtype else low_hidden.new_empty(shape)
+
         for start in range(0, real_tokens, chunk_tokens):
             rows = slice(start, start + chunk_tokens)
             real = min(chunk_tokens, real_tokens - start)
             right = targets[rows, None]
-            logits = (low_hidden[rows] @ low_weight.T).float()
-            probabilities = logits.softmax(-1)
-            # The log of the softmax's denominator, read off its largest entry to save a pass of exponentials.
-            normaliser += (logits.amax(-1) - probabilities.amax(-1).log())[:real].sum()
-            right_logits += logits.gather(1, right)[:real].sum()
+            wide, low = wide_buffer[: len(right)], low_buffer[: len(right)]
+            logits = wide.copy_(torch.mm(low_hidden[rows], low_weight.T, out=low))
+            right_logit, highest_logit = logits.gather(1, right), logits.amax(-1)
             if not learning:
                 correct += (logits.argmax(-1) == right[:, 0])[:real].sum()
+            probabilities = torch.softmax(logits, -1, out=wide)
+            # The log of the softmax's denominator, read off its largest entry to save a pass of exponentials.
+            normaliser += (highest_logit - probabilities.amax(-1).log())[:real].sum()
+            right_logits += right_logit[:real].sum()
+            if not learning:
                 continue
             # Every entry lies in [-1, 1], so these products need no loss scaling in fp16.
             error = probabilities.sub_(smoothing / vocabulary)
             error.scatter_(1, right, error.gather(1, right) - (1 - smoothing))
             error[real:] = 0
-            error = error.to(dtype)
+            error = low.copy_(error)
             hidden_gradient[rows] = error @ low_weight
             weight_gradient += error.T @ low_hidden[rows]
 

@@ -13,6 +13,7 @@ from dragoman.nn.packing import Packing
 from dragoman.nn.positions import rotate
 
 _QK_GAIN = 1.25
+_SHORT_KEYS = 64
 
 
 @dataclass
@@ -46,15 +47,22 @@ class DotProduct(nn.Module):
         """`bias` holds the position terms, and minus infinity where a key may not be seen."""
         dropout = self.dropout if self.training else 0.0
         if not self.fused:
-            logits = self._content_logits(queries, keys).float()
-            weights = (logits if bias is None else logits + bias).softmax(dim=-1)
-            return F.dropout(weights, dropout) @ values
+            return self._explicit(queries, keys, values, bias, dropout)
         if queries.device.type != "cpu":
             return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
-        # The CPU's fused kernel is up to eight times slower in low precision.
+        # The CPU's fused kernel is up to eight times slower in low precision, and slow on short sentences.
         with torch.autocast("cpu", enabled=False):
-            queries, keys, values = queries.float(), keys.float(), values.float()
+            queries, keys, values = (
+                part.to(torch.float32, memory_format=torch.contiguous_format) for part in (queries, keys, values)
+            )
+            if self.training and keys.shape[2] <= _SHORT_KEYS:
+                return self._explicit(queries, keys, values, bias, dropout)
             return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
+
+    def _explicit(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float) -> Tensor:
+        logits = self._content_logits(queries, keys).float()
+        weights = (logits if bias is None else logits + bias).softmax(dim=-1)
+        return F.dropout(weights, dropout) @ values
 
     def inner_peaks(self, queries: Tensor, keys: Tensor, _: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
         """For the guard: the two terms of the logits, which no output shows."""
