@@ -117,4 +117,7 @@ def report(
     from dragoman.training.report import summarise, write_report
 
     print(summarise(run))
-    print(f"Report: {write_report(run)}")
+    try:
+        print(f"Report: {write_report(run)}")
+    except OSError as error:
+        raise dragoman.InputError(f"the report cannot be written: {error.strerror}", run) from None

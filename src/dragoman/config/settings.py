@@ -63,7 +63,8 @@ def to_recipe(settings: Mapping[str, Any], file: Path | None = None, lines: Mapp
         if key not in known:
             raise InputError(_describe_unknown(key, list(known)), file, lines.get(key))
         section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
+        if value is not None:
+            (tree.setdefault(section, {}) if section else tree)[name] = value
     try:
         return Recipe.model_validate(tree)
     except ValidationError as error:
@@ -79,10 +80,8 @@ def checked(settings: Mapping[str, Any], file: Path | None = None, lines: Mappin
     """The same keys with typed values and absolute paths."""
     typed = settings_of(to_recipe(settings, file, lines))
     folder = file.parent if file else Path()
-    return {
-        key: _map_paths(typed[key], lambda path: _locate(path, folder)) if key in PATH_KEYS else typed[key]
-        for key in settings
-    }
+    typed |= {key: _map_paths(typed[key], lambda path: _locate(path, folder)) for key in PATH_KEYS}
+    return {key: None if value is None else typed[key] for key, value in settings.items()}
 
 
 def read_recipe(name_or_path: str | Path) -> Settings:

@@ -52,6 +52,9 @@ class EncoderDecoder(nn.Module):
                 nn.init.normal_(module.weight, std=module.in_features**-0.5)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        # At full size the branches drown the embeddings, and under post-norm all tokens soon look alike.
+        for stack in (self.encoder, self.decoder):
+            stack.scale_branches((2 * len(stack.layers)) ** -0.5)
 
     @property
     def device(self) -> torch.device:
@@ -59,9 +62,8 @@ class EncoderDecoder(nn.Module):
 
     def start_as_identity(self) -> None:
         """Zero each branch's last matrix. Muon learns sooner from there."""
-        for stack in (self.encoder, self.decoder):
-            for linear in stack.branch_outputs():
-                nn.init.zeros_(linear.weight)
+        self.encoder.scale_branches(0.0)
+        self.decoder.scale_branches(0.0)
 
     def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
         source = self.encode(batch.source, batch.source_lengths)

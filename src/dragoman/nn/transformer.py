@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -132,11 +132,11 @@ class Stack(nn.Module):
         layers = [cast(Layer, layer).cross_attention.project(encoded, packing) for layer in self.layers]
         return Source(layers, _padding_mask(packing))
 
-    def branch_outputs(self) -> Iterator[nn.Linear]:
-        """The last matrix of every residual branch."""
+    def scale_branches(self, factor: float) -> None:
+        """Multiply the last matrix of every residual branch."""
         for module in self.modules():
             if isinstance(module, SelfAttention | CrossAttention | FeedForward):
-                yield module.output
+                module.output.weight.detach().mul_(factor)
 
 
 def _norm(config: ModelConfig) -> nn.LayerNorm:

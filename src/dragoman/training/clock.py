@@ -14,7 +14,7 @@ class Clock:
     def __init__(self, started: float, earlier_seconds: float):
         self._zero = started - earlier_seconds
         # How long each activity last took. The first two are guesses until they are measured.
-        self.took = {"report": 2.0, "checkpoint": 0.2}
+        self.took = {"report": 2.5, "checkpoint": 0.2}
 
     @property
     def seconds(self) -> float:

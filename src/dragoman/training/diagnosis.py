@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from dragoman.data.batch import Batch
 from dragoman.training.step import MicroBatch, Step
 from dragoman.training.watch import float_tensors, hooked
 
@@ -50,15 +51,21 @@ def failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> lis
     return sorted(found)
 
 
-def probe_loss(step: Step, probe: Sequence[MicroBatch]) -> float:
-    """The loss for a token, in fp32 and without dropout or smoothing."""
+def probe_loss(step: Step, batches: Sequence[Batch]) -> float:
+    """The loss for a token, in fp32 and without dropout or smoothing; infinity if it is not finite.
+
+    A few examples that fail on their own are left out: they say nothing about the weights.
+    """
+    total, tokens, failed = 0.0, 0, 0
+    waiting = list(batches)
     with step.evaluating():
-        total = sum(step.forward(micro, fp32=True).nll.item() for micro in probe)
-    return total / max(1, sum(micro.batch.target_tokens for micro in probe))
-
-
-def source_gain(step: Step, probe: Sequence[MicroBatch]) -> float:
-    """The share by which the loss falls when the model gets the right source instead of another."""
-    wrong = probe_loss(step, [MicroBatch(micro.batch.mismatched(), 0) for micro in probe])
-    gain = 1 - probe_loss(step, probe) / wrong if wrong else 0.0
-    return gain if math.isfinite(gain) else 0.0
+        while waiting and 4 * failed <= sum(map(len, batches)):
+            batch = waiting.pop()
+            nll = step.forward(MicroBatch(batch, 0), fp32=True).nll.item()
+            if math.isfinite(nll):
+                total, tokens = total + nll, tokens + batch.target_tokens
+            elif len(batch) > 1:
+                waiting += batch.halves()
+            else:
+                failed += 1
+    return total / tokens if tokens and not waiting else math.inf

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import enum
+import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -30,7 +31,10 @@ _UNGUARDED_FAILURES = 30
 _UNGUARDED_ADVICE = "With guard.enabled left on, training looks for the cause and repairs it."
 # More failing examples than these shares, of an update or of the data, mean that the weights are at fault.
 _BAD_SHARE_OF_UPDATE, _BAD_SHARE_OF_DATA = 0.25, 0.05
-_PROBE_EXAMPLES = 64
+_PROBE_EXAMPLES = (16, 48)
+_STEPS_TO_NEXT_PROBE = 10
+
+log = logging.getLogger(__name__)
 
 
 class Verdict(enum.Enum):
@@ -67,18 +71,11 @@ class Guard:
             return Verdict.APPLY
         if self._watch_is_due:
             self.headroom.review(self.watch.peaks, self.watch.running_low)
-        spike = health.record(self._history, figures)
-        if rise := health.lasting_rise(self._history):
-            return self._diverged(rise)
-        if spike:
+        if spike := health.record(self._history, figures):
             return self._skip(spike, update)
-        # Only a rate above the usual one is suspected of stopping the model from learning.
-        if self.recovery.rate_is_unusual and self._watch_is_due and (stall := self._stall()):
-            return self._diverged(stall)
-        if health.is_sound(self._history, self._number) and (
-            self._history.reads_source or not self.recovery.rate_is_unusual
-        ):
-            self.recovery.certify(self._number - health.WINDOW)
+        # A high probe is repeated soon, to see whether it lasts.
+        if self._watch_is_due or (self._history.probe_rise > 1 and self._number % _STEPS_TO_NEXT_PROBE == 0):
+            return self._judge_probe()
         return Verdict.APPLY
 
     def judge_result(self) -> Verdict:
@@ -86,10 +83,14 @@ class Guard:
         first_loss = self._history.first_loss
         if not self._enabled or first_loss is None:
             return Verdict.APPLY
-        loss = self.within_memory(lambda limit: diagnosis.probe_loss(self._step, self._probe(limit)))
-        if loss <= health.highest_early_loss(first_loss):
-            return Verdict.APPLY
-        return self._diverged(f"the loss ended at {loss:.4g}, having started at {first_loss:.3g}")
+        loss = self._probe_loss()
+        if loss > health.highest_early_loss(first_loss):
+            return self._diverged(f"the loss ended at {loss:.4g}, having started at {first_loss:.3g}")
+        if not self._history.reads_source and (stall := self._stall(loss)):
+            if self.recovery.rate_is_unusual:
+                return self._diverged(stall)
+            log.warning("At the end %s. Check that the data is aligned, or train for longer.", stall)
+        return Verdict.APPLY
 
     def out_of_memory(self, update: Sequence[MicroBatch]) -> Verdict:
         largest = max(
@@ -176,17 +177,35 @@ class Guard:
         self.divergence = (cause, where)
         return Verdict.REWIND
 
-    def _stall(self) -> str | None:
-        gain = diagnosis.source_gain(self._step, self._probe(self.padded_limit))
-        return health.stall(self._history, gain, self._number - self._recipe.schedule.warmup_steps)
+    def _judge_probe(self) -> Verdict:
+        history, loss = self._history, self._probe_loss()
+        if rise := health.record_probe(history, loss):
+            return self._diverged(rise)
+        # Only a rate above the usual one is suspected of keeping the model from learning.
+        suspected = self.recovery.rate_is_unusual and not history.reads_source
+        if suspected and (stall := self._stall(loss)):
+            return self._diverged(stall)
+        if health.is_sound(history, self._number) and not suspected:
+            self.recovery.certify(self._number - health.WINDOW)
+        return Verdict.APPLY
 
-    def _probe(self, padded_limit: int) -> list[MicroBatch]:
-        """The same few training examples each time."""
+    def _stall(self, probe_loss: float) -> str | None:
+        wrong = self._probe_loss(mismatched=True)
+        gain = 1 - probe_loss / wrong if 0 < wrong < math.inf else 0.0
+        import sys; print("GAIN", self._number, round(gain, 3), round(probe_loss, 3), file=sys.stderr)
+        return health.record_gain(self._history, gain, self._number - self._recipe.schedule.warmup_steps)
+
+    def _probe_loss(self, mismatched: bool = False) -> float:
+        """The loss on the same few training examples each time."""
         sizes = self._task.sizes
-        ids = np.setdiff1d(
-            np.linspace(0, len(sizes) - 1, _PROBE_EXAMPLES, dtype=np.int64), self._history.set_aside
-        )
-        return [MicroBatch(self._task.batch(group), 0) for group in group_by_size(ids, sizes, padded_limit)]
+        count = np.clip(self._recipe.batch.tokens // sizes[:: 1 + len(sizes) // 1000].mean(), *_PROBE_EXAMPLES)
+        ids = np.setdiff1d(np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside)
+
+        def measure(padded_limit: int) -> float:
+            batches = [self._task.batch(group) for group in group_by_size(ids, sizes, padded_limit)]
+            return diagnosis.probe_loss(self._step, [each.mismatched() if mismatched else each for each in batches])
+
+        return self.within_memory(measure)
 
     def _shrink(self, failed_size: int, action: str, examples: list[int]) -> None:
         if not self._enabled:

@@ -11,7 +11,7 @@ import numpy as np
 from dragoman.training.state import History
 from dragoman.training.step import Figures
 
-# How long trouble must last to count as divergence, and how long a checkpoint must go without to be healthy.
+# Spikes are judged against at least this many updates, and counted within as many.
 WINDOW = 20
 _MEMORY = 128
 _TROUBLES_IN_WINDOW = 5
@@ -21,9 +21,13 @@ _LOSS_SPIKE_RATIO = 1.3
 _NORM_SPIKE_RATIO = 5.0
 # Before there is a past to compare with, only a loss this many times the first one is a spike.
 _EARLY_SPIKE_RATIO = 2.0
-# A lasting rise over the lowest level so far: this share of it, and at least this many nats.
-_RISE_SHARE = 0.2
+# A rise over the lowest probe so far: this share of it, and at least this many nats.
+_RISE_SHARE = 0.25
 _RISE_NATS = 0.7
+# A model reads its source once the right one lowers its loss by this share. After the warm-up it has to
+# make its way there, from the first of these step counts on, and arrive by the second.
+_READING_GAIN = 0.1
+_READING_STEPS = (100, 200)
 
 
 def _ceiling(values: Sequence[float], least: float) -> float:
@@ -56,8 +60,6 @@ def record(history: History, figures: Figures) -> str | None:
     # Spikes enter capped: one cannot hide the next, yet a kind that keeps coming comes to count as usual.
     history.losses = [*losses[1 - _MEMORY :], min(figures.loss, highest_loss)]
     history.log_norms = [*log_norms[1 - _MEMORY :], min(log_norm, highest_log_norm)]
-    level = _level(history) if len(history.losses) >= WINDOW else history.losses[0]
-    history.lowest_level = level if history.lowest_level is None else min(level, history.lowest_level)
     return spike
 
 
@@ -70,29 +72,30 @@ def note_trouble(history: History, step: int) -> bool:
     return len(history.troubled_steps) >= _TROUBLES_IN_WINDOW
 
 
-def is_sound(history: History, step: int) -> bool:
-    """No recent spike, and no sign of a rise."""
-    troubled = any(earlier > step - WINDOW for earlier in history.troubled_steps)
-    return not troubled and not lasting_rise(history, strictness=3)
+def record_probe(history: History, loss: float) -> str | None:
+    """Add the loss on the fixed examples, and describe it if it is high for the second time in a row.
 
-
-def stall(history: History, source_gain: float, steps_at_peak_rate: int) -> str | None:
-    import sys
-
-    print("GAIN", steps_at_peak_rate, round(source_gain, 3), round(_level(history), 3), file=sys.stderr)
+    Training losses are no use for this: they move by a nat or more with the length of a batch's sentences.
+    """
+    if history.lowest_probe is None or loss < history.lowest_probe:
+        history.lowest_probe = min(loss, highest_early_loss(history.first_loss or 0.0))
+    lowest, was_high = history.lowest_probe, history.probe_rise > 1
+    rise = (loss - lowest) / max(_RISE_SHARE * lowest, _RISE_NATS)
+    history.probe_rise = min(rise, 1e6)
+    if was_high and rise > 1:
+        return f"the loss on a fixed set of examples rose from {lowest:.3g} and stayed near {loss:.3g}"
     return None
 
 
-def lasting_rise(history: History, strictness: float = 1.0) -> str | None:
-    """Describe the loss if it has stayed well above its lowest level."""
-    lowest = history.lowest_level
-    if lowest is None or len(history.losses) < WINDOW:
-        return None
-    level = _level(history)
-    if (level - lowest) * strictness <= max(_RISE_SHARE * lowest, _RISE_NATS):
-        return None
-    return f"the loss rose from {lowest:.3g} and stayed near {level:.3g}"
+def is_sound(history: History, step: int) -> bool:
+    """No recent spike, and no sign of a rise."""
+    return history.probe_rise < 1 / 3 and all(earlier <= step - WINDOW for earlier in history.troubled_steps)
 
 
-def _level(history: History) -> float:
-    return statistics.median(history.losses[-WINDOW:])
+def record_gain(history: History, gain: float, steps_since_warmup: int) -> str | None:
+    """Add the share of the loss that the right source saves, and describe it if it is overdue."""
+    history.reads_source = gain >= _READING_GAIN
+    first, last = _READING_STEPS
+    if steps_since_warmup >= first and gain < _READING_GAIN * min(1, steps_since_warmup / last):
+        return f"the model is not learning from its input: the right one lowers its loss by only {max(0, gain):.1%}"
+    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,8 @@ class Trainer:
             try:
                 self._loop(signals, bar)
             except TrainingError:
-                write_report(self.run.path)
+                with suppress(OSError):
+                    write_report(self.run.path)
                 raise
         write_report(self.run.path)
 

@@ -9,7 +9,8 @@ from dragoman.config.schema import Recipe
 from dragoman.training.incidents import Incidents
 from dragoman.training.state import Course, RunState
 
-_RATE_DIVISOR = 3
+_RATE_DIVISOR = 2
+_UNUSUAL_RATIO = 1.5
 _HEALTHY_KEPT = 2
 
 
@@ -24,7 +25,7 @@ class Recovery:
 
     @property
     def rate_is_unusual(self) -> bool:
-        return self.peak_rate > self._usual_rate
+        return self.peak_rate > _UNUSUAL_RATIO * self._usual_rate
 
     def needed_checkpoints(self) -> list[str]:
         return [*self._repairs.healthy, *self._repairs.on_trial]

@@ -25,7 +25,8 @@ class History(Record):
     first_loss: float | None = None
     losses: list[float] = []
     log_norms: list[float] = []
-    lowest_level: float | None = None
+    lowest_probe: float | None = None
+    probe_rise: float = 0.0  # of the last probe over the lowest; above 1 is high
     troubled_steps: list[int] = []
     reads_source: bool = False
     set_aside: list[int] = []

@@ -78,7 +78,7 @@ def choose(given: Settings, store: TokenStore, vocabulary: int, device: torch.de
     ratios = (store.target_lengths + 1 - LENGTH_SLACK) / (store.source_lengths + 1)
     validate_every = int(np.clip(round(steps / 8, -1), 50, 5000))
     return chosen | {
-        "precision": fastest_precision(device),
+        "precision": given.get("precision") or fastest_precision(device),
         "model.dropout": _dropout(epochs, layer_parameters(recipe.model), tokens),
         "model.max_positions": max(128, 2 * longest),
         "optimizer.lr": usual_rate(recipe),
@@ -96,7 +96,10 @@ def choose(given: Settings, store: TokenStore, vocabulary: int, device: torch.de
 def usual_rate(recipe: Recipe) -> float:
     """A peak rate that is safe and close to the best for this optimiser and width."""
     narrowness = 128 / max(recipe.model.dim, 128)
-    rate = 0.012 * narrowness**0.5 if recipe.optimizer.name == "muon" else 0.004 * narrowness
+    if recipe.optimizer.name == "muon":
+        rate = 0.012 * narrowness**0.5
+    else:
+        rate = (0.004 if recipe.model.norm == "pre" else 0.002) * narrowness
     return float(f"{rate / 4 if recipe.init else rate:.2g}")
 
 

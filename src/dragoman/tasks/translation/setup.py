@@ -94,8 +94,9 @@ def _inherited(initial: TranslationModel, given: Settings) -> Settings:
     """The architecture of the model to start from, which the user's settings must not contradict."""
     inherited = flatten({"model": initial.config.model.model_dump(mode="json")})
     refused, _ = changes(inherited, {key: value for key, value in given.items() if key in inherited})
+    refused += [f"{key} is set" for key in given if key.startswith("tokenizer.")]
     if refused:
-        raise InputError(f"a run keeps the architecture of its --init model, but {'; '.join(refused)}")
+        raise InputError(f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}")
     del inherited["model.dropout"]
     return inherited
 

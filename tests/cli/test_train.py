@@ -1,0 +1,147 @@
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import SMALL_RUN, as_flags, write_pairs
+
+import dragoman
+from dragoman.cli.demo import run_demo
+from dragoman.config.settings import combine, read_recipe, to_recipe
+from dragoman.data.store import TokenStore
+from dragoman.tasks.translation import defaults
+
+
+def write_sides(folder, pairs, stem="train"):
+    for suffix, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+        (folder / f"{stem}.{suffix}").write_text("\n".join(lines) + "\n", "utf-8")
+    return ["--source", folder / f"{stem}.en", "--target", folder / f"{stem}.de"]
+
+
+def test_unequal_files_are_refused_before_training(cli, tmp_path, toy):
+    data = write_sides(tmp_path, toy[:2000])
+    data[3].write_text("\n".join(target for _, target in toy[:1999]))
+    done = cli("train", *data, "--out", tmp_path / "run")
+    assert done.status == 2
+    assert f"{data[1]} has 2000 and {data[3]} has 1999" in done.err
+    assert not (tmp_path / "run/checkpoints").exists()
+
+
+def test_20_lines_train_with_no_settings(cli, tmp_path, toy):
+    done = cli("train", *write_sides(tmp_path, toy[:20]), "--out", tmp_path / "run", "--steps", 3)
+    assert done.status == 0
+    assert "18 training pairs (en to de) and 2 held out" in done.err
+    assert "tiny preset" in done.err
+    assert "\x1b" not in done.err + done.out
+
+
+def test_the_vocabulary_shrinks_to_fit(train, tmp_path, toy):
+    run = train(settings={"tokenizer.size": 8000}, pairs=write_pairs(tmp_path / "few.tsv", toy[:20]), steps=1)
+    assert dragoman.load(run)._model.tokenizers.target.size < 1500
+
+
+def test_dropped_pairs_are_counted_and_the_rest_stay_aligned(cli, tmp_path, toy):
+    pairs = [toy[0], ("", "leer"), ("blank", " "), ("word " * 5000, "Wort"), *toy[1:50]]
+    dev = write_pairs(tmp_path / "dev.tsv", [*toy[3:6], *toy[60:65]])
+    data = [*write_sides(tmp_path, pairs), "--dev-pairs", dev]
+    trained = cli("train", *data, "--out", tmp_path / "run", "--steps", 1, *as_flags(SMALL_RUN))
+    checked = cli("check", *data)
+    for done, text in ((trained, trained.err), (checked, checked.out)):
+        assert done.status == 0
+        assert f"Dropped 2 examples: empty source or target ({data[1]}:2, {data[3]}:3)" in text
+        assert f"Dropped 1 example: longer than 256 tokens (data.max_length) ({data[1]}:4)" in text
+        assert "Kept 3 examples: a development pair that is also in the training data" in text
+    assert "Training:     50 pairs" in checked.out
+    store, tokenizer = TokenStore(tmp_path / "run/token-store"), dragoman.load(tmp_path / "run")._model.tokenizers.target
+    assert [tuple(tokenizer.decode(side.tolist()) for side in store.pair(index)) for index in range(50)] == toy[:50]
+    assert store.place(1) == f"{data[1]}:5"
+
+
+def test_held_out_pairs_and_their_copies_are_not_trained_on(train, tmp_path, toy):
+    run = train(pairs=write_pairs(tmp_path / "twice.tsv", toy[:50] * 2), steps=1)
+    store = TokenStore(run.path / "token-store")
+    distinct = {tuple(store.pair(index)[0]) for index in range(len(store))}
+    assert len(store) == 2 * len(distinct) < 100
+
+
+def test_check_names_suspicious_pairs(cli, tmp_path, toy):
+    odd = [("Same.", "Same."), ("Hi.", "Ein sehr langer Satz " * 8), ("Big.", "GrÃ¶ÃŸe"), ("Bell\x07.", "Glocke."), toy[0]]
+    data = [*write_sides(tmp_path, [*toy[:40], *odd]), "--dev-pairs", write_pairs(tmp_path / "dev.tsv", toy[50:55])]
+    lines = cli("check", *data).out.splitlines()
+    for line, words in enumerate(["copy of the source", "far longer", "garbled", "control character", "repeat"], 41):
+        assert any(words in text and f"train.en:{line})" in text for text in lines), words
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [([("a", "b")] * 5, "too few"), ([("a " * 300 + str(number), "b") for number in range(5)], "every training pair is longer")],
+)
+def test_a_corpus_with_nothing_to_train_on_is_refused(train, tmp_path, pairs, message):
+    with pytest.raises(dragoman.InputError, match=message):
+        train(pairs=write_pairs(tmp_path / "bad.tsv", pairs))
+
+
+def test_bpe_split_text_with_a_vocabulary_for_each_side(train, cli, tmp_path):
+    pairs = [(f"room@@ s {number} .", f"Zim@@ mer {number} .") for number in range(10)] * 5
+    (tmp_path / "vocab.en").write_text("\n".join(["<s>", "<e>", "<unk>", "room@@", "s", ".", *"0123456789"]))
+    (tmp_path / "vocab.de").write_text("\n".join(["<s>", "<e>", "<unk>", ".", "mer", "Zim@@", "x", *"0123456789"]))
+    settings = {"tokenizer.from": tmp_path / "vocab.en", "tokenizer.target_from": tmp_path / "vocab.de"}
+    data = write_pairs(tmp_path / "split.tsv", pairs)
+    run = train(settings=settings | {"model.dropout": 0}, pairs=data, dev_pairs=data, steps=150)
+    assert cli("translate", run.path, stdin="room@@ s 7 .").out == "Zimmer 7 .\n"
+    assert "BLEU 100.00" in cli("evaluate", run.path, "--pairs", data, "--bleu-tokenizer", "char").out
+
+
+def test_a_recipe_naming_moses_and_bpe_codes_takes_and_gives_raw_text(tmp_path):
+    learn_bpe, apply_bpe = (pytest.importorskip(f"subword_nmt.{name}") for name in ("learn_bpe", "apply_bpe"))
+    pairs = [(f"the dog &apos;s room , number {number} .", f"das Hundezimmer , Nummer {number} .") for number in range(10)] * 3
+    with (tmp_path / "codes").open("w") as codes:
+        learn_bpe.learn_bpe(io.StringIO("\n".join(" ".join(pair) for pair in pairs)), codes, 12)
+    with (tmp_path / "codes").open() as codes:
+        split = apply_bpe.BPE(codes).process_line
+    data = write_pairs(tmp_path / "train.tsv", [(split(source), split(target)) for source, target in pairs])
+    (tmp_path / "truecase").write_text("the (9/10) The (1)\n")
+    recipe = tmp_path / "raw.yaml"
+    recipe.write_text("tokenizer:\n  bpe_codes: codes\n  moses: true\n  truecase_model: truecase\n")
+    settings = SMALL_RUN | {"model.dropout": 0, "validation.every_steps": 100, "checkpoint.every_steps": 100}
+    run = dragoman.train(recipe, pairs=data, dev_pairs=data, out=tmp_path / "run", steps=250, settings=settings)
+    (tmp_path / "codes").unlink()
+    assert dragoman.load(run).translate("The dog's room, number 4.")[0].text == "Das Hundezimmer, Nummer 4."
+
+
+@pytest.mark.parametrize("scheme", ["learned", "tupe"])
+def test_a_position_table_bounds_lengths_without_failing(train, scheme):
+    model = dragoman.load(train(settings={"model.positions": scheme, "model.max_positions": 40}, steps=1))
+    assert model.translate("unheard " * 100, max_length=500)[0].text
+
+
+@pytest.mark.parametrize("name", ["wmt-base", "wmt-big", "multi30k"])
+def test_bundled_recipes_train(name, tmp_path, pairs_file):
+    assert dragoman.train(name, pairs=pairs_file, out=tmp_path, steps=2, settings=SMALL_RUN).step == 2
+
+
+def chosen(pairs, given, device="cpu"):
+    lengths = np.broadcast_to(np.int32(24), (pairs,))
+    store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(source_lengths=lengths, target_lengths=lengths)
+    given = {"precision": "fp32", **given}
+    return to_recipe(combine(defaults.choose(given, store, 8000, torch.device(device)), given))
+
+
+def test_defaults_follow_the_data_the_budget_and_the_device():
+    assert chosen(20_000, {}).preset == chosen(4_500_000, {"budget.minutes": 10}).preset == "tiny"
+    assert chosen(200_000, {"budget.minutes": 60}, "cuda").preset == "small"
+    base, big = chosen(4_500_000, {}, "cuda"), chosen(4_500_000, {"budget.epochs": 40}, "cuda")
+    assert (base.preset, big.preset, big.optimizer.name) == ("base", "big", "adamw")
+    short, long = (chosen(20_000, {"budget.epochs": epochs}) for epochs in (1, 30))
+    assert short.model.dropout == 0 < long.model.dropout
+    assert short.batch.tokens < long.batch.tokens
+    wmt = chosen(4_500_000, read_recipe("wmt-big")).model
+    assert (wmt.dim, wmt.ffn_dim, wmt.heads, wmt.encoder_layers, wmt.decoder_layers) == (1024, 4096, 16, 6, 6)
+
+
+def test_the_demo_says_it_is_a_toy_and_translates(tmp_path, capsys):
+    run_demo(tmp_path, minutes=0.05)
+    out = capsys.readouterr().out
+    assert "This corpus is a toy" in out
+    assert "of 200 held-out sentences" in out

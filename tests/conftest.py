@@ -1,0 +1,70 @@
+import io
+import logging
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import SMALL_RUN, write_pairs
+
+import dragoman
+from dragoman.cli.main import main
+from dragoman.tasks.translation.toy import toy_corpus
+
+# Models this small gain nothing from more, and a busy machine makes threads wait for each other.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def quick_reports(monkeypatch):
+    """Drawing the charts takes longer than most runs here. Tests that run a process still draw them."""
+    monkeypatch.setattr("dragoman.training.loop.write_report", lambda run: run)
+
+
+@pytest.fixture(scope="session")
+def toy():
+    return toy_corpus(2100, seed=3)
+
+
+@pytest.fixture(scope="session")
+def pairs_file(tmp_path_factory, toy):
+    return write_pairs(tmp_path_factory.mktemp("data") / "pairs.tsv", toy[:300])
+
+
+@pytest.fixture
+def train(tmp_path, pairs_file):
+    """Train a very small model in a folder of this name."""
+
+    def run(name="run", settings=None, **options):
+        data = {} if "source" in options else {"pairs": pairs_file}
+        budget = {} if {"epochs", "minutes"} & options.keys() else {"steps": 20}
+        return dragoman.train(out=tmp_path / name, settings=SMALL_RUN | (settings or {}), **(data | budget | options))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, toy):
+    """A run that has learned much of the toy grammar. `toy[2000:]` is unseen."""
+    folder = tmp_path_factory.mktemp("trained")
+    settings = SMALL_RUN | {"model.dim": 48, "model.ffn_dim": 96, "model.dropout": 0, "tokenizer.size": 900}
+    settings |= {"batch.tokens": 400, "validation.every_steps": 150, "checkpoint.every_steps": 150}
+    pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
+    return dragoman.train(pairs=pairs, out=folder / "run", steps=400, settings=settings)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, caplog):
+    """Run the command in this process. `err` includes what it logged."""
+
+    def run(*arguments, stdin=b""):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+        capsys.readouterr()
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "dragoman"), pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stopped.value.code, out=out, err="\n".join([*caplog.messages, err]))
+
+    return run
