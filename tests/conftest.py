@@ -1,5 +1,6 @@
 import io
 import logging
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from helpers import SMALL_RUN, write_pairs
 import dragoman
 from dragoman.cli.main import main
 from dragoman.tasks.translation.toy import toy_corpus
+from dragoman.training.loop import Trainer
 
 # Models this small gain nothing from more, and a busy machine makes threads wait for each other.
 torch.set_num_threads(1)
@@ -38,7 +40,9 @@ def train(tmp_path, pairs_file):
     def run(name="run", settings=None, **options):
         data = {} if "source" in options else {"pairs": pairs_file}
         budget = {} if {"epochs", "minutes"} & options.keys() else {"steps": 20}
-        return dragoman.train(out=tmp_path / name, settings=SMALL_RUN | (settings or {}), **(data | budget | options))
+        return dragoman.train(
+            out=tmp_path / name, settings=SMALL_RUN | (settings or {}), **(data | budget | options)
+        )
 
     return run
 
@@ -68,3 +72,20 @@ def cli(monkeypatch, capsys, caplog):
         return SimpleNamespace(status=stopped.value.code, out=out, err="\n".join([*caplog.messages, err]))
 
     return run
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Send this process a signal, once, in the middle of the given update."""
+
+    def arrange(step, number=signal.SIGINT):
+        update, pending = Trainer._update, [number]
+
+        def interrupted(trainer):
+            if trainer.state.course.step + 1 == step and pending:
+                signal.raise_signal(pending.pop())
+            return update(trainer)
+
+        monkeypatch.setattr(Trainer, "_update", interrupted)
+
+    return arrange

@@ -1,4 +1,4 @@
-"""Progress and warnings go to the `dragoman` logger, which prints them unless the program has its own logging."""
+"""Progress and warnings go to the `dragoman` logger, which prints them unless logging is set up."""
 
 from __future__ import annotations
 

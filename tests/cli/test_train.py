@@ -53,8 +53,13 @@ def test_dropped_pairs_are_counted_and_the_rest_stay_aligned(cli, tmp_path, toy)
         assert f"Dropped 1 example: longer than 256 tokens (data.max_length) ({data[1]}:4)" in text
         assert "Kept 3 examples: a development pair that is also in the training data" in text
     assert "Training:     50 pairs" in checked.out
-    store, tokenizer = TokenStore(tmp_path / "run/token-store"), dragoman.load(tmp_path / "run")._model.tokenizers.target
-    assert [tuple(tokenizer.decode(side.tolist()) for side in store.pair(index)) for index in range(50)] == toy[:50]
+    store, tokenizer = (
+        TokenStore(tmp_path / "run/token-store"),
+        dragoman.load(tmp_path / "run")._model.tokenizers.target,
+    )
+    assert [
+        tuple(tokenizer.decode(side.tolist()) for side in store.pair(index)) for index in range(50)
+    ] == toy[:50]
     assert store.place(1) == f"{data[1]}:5"
 
 
@@ -66,16 +71,31 @@ def test_held_out_pairs_and_their_copies_are_not_trained_on(train, tmp_path, toy
 
 
 def test_check_names_suspicious_pairs(cli, tmp_path, toy):
-    odd = [("Same.", "Same."), ("Hi.", "Ein sehr langer Satz " * 8), ("Big.", "GrÃ¶ÃŸe"), ("Bell\x07.", "Glocke."), toy[0]]
-    data = [*write_sides(tmp_path, [*toy[:40], *odd]), "--dev-pairs", write_pairs(tmp_path / "dev.tsv", toy[50:55])]
+    odd = [
+        ("Same.", "Same."),
+        ("Hi.", "Ein sehr langer Satz " * 8),
+        ("Big.", "GrÃ¶ÃŸe"),
+        ("Bell\x07.", "Glocke."),
+        toy[0],
+    ]
+    data = [
+        *write_sides(tmp_path, [*toy[:40], *odd]),
+        "--dev-pairs",
+        write_pairs(tmp_path / "dev.tsv", toy[50:55]),
+    ]
     lines = cli("check", *data).out.splitlines()
-    for line, words in enumerate(["copy of the source", "far longer", "garbled", "control character", "repeat"], 41):
+    for line, words in enumerate(
+        ["copy of the source", "far longer", "garbled", "control character", "repeat"], 41
+    ):
         assert any(words in text and f"train.en:{line})" in text for text in lines), words
 
 
 @pytest.mark.parametrize(
     ("pairs", "message"),
-    [([("a", "b")] * 5, "too few"), ([("a " * 300 + str(number), "b") for number in range(5)], "every training pair is longer")],
+    [
+        ([("a", "b")] * 5, "too few"),
+        ([("a " * 300 + str(number), "b") for number in range(5)], "every training pair is longer"),
+    ],
 )
 def test_a_corpus_with_nothing_to_train_on_is_refused(train, tmp_path, pairs, message):
     with pytest.raises(dragoman.InputError, match=message):
@@ -85,7 +105,9 @@ def test_a_corpus_with_nothing_to_train_on_is_refused(train, tmp_path, pairs, me
 def test_bpe_split_text_with_a_vocabulary_for_each_side(train, cli, tmp_path):
     pairs = [(f"room@@ s {number} .", f"Zim@@ mer {number} .") for number in range(10)] * 5
     (tmp_path / "vocab.en").write_text("\n".join(["<s>", "<e>", "<unk>", "room@@", "s", ".", *"0123456789"]))
-    (tmp_path / "vocab.de").write_text("\n".join(["<s>", "<e>", "<unk>", ".", "mer", "Zim@@", "x", *"0123456789"]))
+    (tmp_path / "vocab.de").write_text(
+        "\n".join(["<s>", "<e>", "<unk>", ".", "mer", "Zim@@", "x", *"0123456789"])
+    )
     settings = {"tokenizer.from": tmp_path / "vocab.en", "tokenizer.target_from": tmp_path / "vocab.de"}
     data = write_pairs(tmp_path / "split.tsv", pairs)
     run = train(settings=settings | {"model.dropout": 0}, pairs=data, dev_pairs=data, steps=150)
@@ -95,7 +117,10 @@ def test_bpe_split_text_with_a_vocabulary_for_each_side(train, cli, tmp_path):
 
 def test_a_recipe_naming_moses_and_bpe_codes_takes_and_gives_raw_text(tmp_path):
     learn_bpe, apply_bpe = (pytest.importorskip(f"subword_nmt.{name}") for name in ("learn_bpe", "apply_bpe"))
-    pairs = [(f"the dog &apos;s room , number {number} .", f"das Hundezimmer , Nummer {number} .") for number in range(10)] * 3
+    pairs = [
+        (f"the dog &apos;s room , number {number} .", f"das Hundezimmer , Nummer {number} .")
+        for number in range(10)
+    ] * 3
     with (tmp_path / "codes").open("w") as codes:
         learn_bpe.learn_bpe(io.StringIO("\n".join(" ".join(pair) for pair in pairs)), codes, 12)
     with (tmp_path / "codes").open() as codes:
@@ -105,7 +130,9 @@ def test_a_recipe_naming_moses_and_bpe_codes_takes_and_gives_raw_text(tmp_path):
     recipe = tmp_path / "raw.yaml"
     recipe.write_text("tokenizer:\n  bpe_codes: codes\n  moses: true\n  truecase_model: truecase\n")
     settings = SMALL_RUN | {"model.dropout": 0, "validation.every_steps": 100, "checkpoint.every_steps": 100}
-    run = dragoman.train(recipe, pairs=data, dev_pairs=data, out=tmp_path / "run", steps=250, settings=settings)
+    run = dragoman.train(
+        recipe, pairs=data, dev_pairs=data, out=tmp_path / "run", steps=250, settings=settings
+    )
     (tmp_path / "codes").unlink()
     assert dragoman.load(run).translate("The dog's room, number 4.")[0].text == "Das Hundezimmer, Nummer 4."
 
@@ -123,7 +150,9 @@ def test_bundled_recipes_train(name, tmp_path, pairs_file):
 
 def chosen(pairs, given, device="cpu"):
     lengths = np.broadcast_to(np.int32(24), (pairs,))
-    store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(source_lengths=lengths, target_lengths=lengths)
+    store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(
+        source_lengths=lengths, target_lengths=lengths
+    )
     given = {"precision": "fp32", **given}
     return to_recipe(combine(defaults.choose(given, store, 8000, torch.device(device)), given))
 

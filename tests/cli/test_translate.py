@@ -32,7 +32,9 @@ def test_blank_lines_stay_in_place(cli, trained, model, sentences):
 
 
 def test_only_line_feeds_end_a_line(cli, trained):
-    done = cli("translate", trained.path, stdin="He\rbuys\u2028a\u2029car\x85on\x0cSunday.\r\nShe sells a hat.\r\n")
+    done = cli(
+        "translate", trained.path, stdin="He\rbuys\u2028a\u2029car\x85on\x0cSunday.\r\nShe sells a hat.\r\n"
+    )
     assert done.out.count("\n") == 2
 
 
@@ -43,7 +45,10 @@ def test_a_newline_byte_from_the_model_stays_on_its_line(trained):
 
     def advance(tokens, state):
         state.length += 1
-        return torch.nn.functional.one_hot(torch.full_like(tokens, script[state.length - 1]), tokenizer.size) * 30.0
+        return (
+            torch.nn.functional.one_hot(torch.full_like(tokens, script[state.length - 1]), tokenizer.size)
+            * 30.0
+        )
 
     network.advance = advance
     assert texts(model.translate(["He buys a car."], beam=1)) == ["ja nein so"]
@@ -64,7 +69,9 @@ def test_a_sentence_is_the_same_alone_and_beside_a_long_one(model, sentences):
 
 
 def test_input_is_trimmed_and_composed(model):
-    assert model.translate(unicodedata.normalize("NFD", "  Müller buys a café. ")) == model.translate(["Müller buys a café."])
+    assert model.translate(unicodedata.normalize("NFD", "  Müller buys a café. ")) == model.translate(
+        ["Müller buys a café."]
+    )
 
 
 def test_n_best_at_the_length_limit_is_distinct_ranked_and_flagged(cli, trained, sentences):
@@ -81,12 +88,19 @@ def test_n_best_at_the_length_limit_is_distinct_ranked_and_flagged(cli, trained,
 def test_n_best_of_a_split_line_is_distinct_and_ranked(model, sentences):
     (result,) = model.translate(" ".join(sentences), n_best=3)
     assert len(set(texts(result.alternatives))) == 3
-    assert [each.score for each in result.alternatives] == sorted((each.score for each in result.alternatives), reverse=True)
+    assert [each.score for each in result.alternatives] == sorted(
+        (each.score for each in result.alternatives), reverse=True
+    )
 
 
 def test_an_ensemble_of_a_model_with_itself_is_that_model(cli, trained, sentences):
     alone, doubled = (
-        [json.loads(line) for line in cli("translate", trained.path, "--format", "jsonl", *extra, stdin="\n".join(sentences)).out.splitlines()]
+        [
+            json.loads(line)
+            for line in cli(
+                "translate", trained.path, "--format", "jsonl", *extra, stdin="\n".join(sentences)
+            ).out.splitlines()
+        ]
         for extra in ([], ["--ensemble", trained.model])
     )
     assert [pytest.approx(each, abs=1e-5) for each in alone] == doubled
@@ -136,11 +150,19 @@ def test_bad_usage_exits_2_with_a_message(cli, trained, flags, message):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("config.json", lambda old: old.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade Dragoman"),
+        (
+            "config.json",
+            lambda old: old.replace(b'"format_version": 1', b'"format_version": 2'),
+            "upgrade Dragoman",
+        ),
         ("config.json", lambda old: old[:50], "config.json:.*not valid JSON"),
         ("config.json", lambda old: b"[" * 100_000, "not valid JSON"),
         ("config.json", lambda old: old.replace(b'"dim": 48', b'"dim": 16384'), "too small for the model"),
-        ("config.json", lambda old: old.replace(b'"qk_norm": true', b'"qk_norm": false'), "key_norm.weight is left over"),
+        (
+            "config.json",
+            lambda old: old.replace(b'"qk_norm": true', b'"qk_norm": false'),
+            "key_norm.weight is left over",
+        ),
         ("model.safetensors", lambda old: old[:-9], "damaged"),
         ("model.safetensors", lambda old: old[:-4] + b"\xff" * 4, "not finite"),
         ("tokenizer.model", lambda old: old[:-9], "tokenizer.model"),

@@ -20,14 +20,22 @@ def read(tmp_path):
 
 def test_values_are_typed_by_their_key(read):
     text = "optimizer:\n  lr: 5e-4\ndata:\n  target_lang: no\nmodel.qk_norm: no\nbudget: {steps: 1e5}\nlog:\n"
-    wanted = {"optimizer.lr": 0.0005, "data.target_lang": "no", "model.qk_norm": False, "budget.steps": 100_000}
+    wanted = {
+        "optimizer.lr": 0.0005,
+        "data.target_lang": "no",
+        "model.qk_norm": False,
+        "budget.steps": 100_000,
+    }
     assert read(text) == wanted
     assert read(to_yaml(to_recipe(wanted))) == settings_of(to_recipe(wanted))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows_reads_the_same(read, encoding):
-    assert read("seed:\t7\t# Größe\r\nmodel:\r\n  dim: 64 \r\n".encode(encoding)) == {"seed": 7, "model.dim": 64}
+    assert read("seed:\t7\t# Größe\r\nmodel:\r\n  dim: 64 \r\n".encode(encoding)) == {
+        "seed": 7,
+        "model.dim": 64,
+    }
 
 
 @pytest.mark.parametrize(
@@ -79,7 +87,11 @@ def test_paths_are_found_beside_the_recipe(read, tmp_path):
 def test_the_wmt_recipes_have_the_published_settings(name, width, dropout):
     recipe = to_recipe(read_recipe(name))
     assert recipe.optimizer.lr == pytest.approx(2 * width**-0.5 * 8000**-0.5, rel=1e-3)
-    assert (recipe.schedule.name, recipe.schedule.warmup_steps, recipe.model.dropout) == ("noam", 8000, dropout)
+    assert (recipe.schedule.name, recipe.schedule.warmup_steps, recipe.model.dropout) == (
+        "noam",
+        8000,
+        dropout,
+    )
     assert recipe.optimizer.betas == (0.9, 0.997)
 
 
@@ -93,7 +105,9 @@ def test_every_key_is_documented(pytestconfig):
     assert [key for key in settings_of(Recipe()) if f"`{key}`" not in manual] == []
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "--out", "x", "--set", "a=1"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["train", "--help"], ["train", "--out", "x", "--set", "a=1"]]
+)
 def test_help_and_a_mistyped_key_do_not_wait_for_torch(arguments, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "dragoman", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)

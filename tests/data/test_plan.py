@@ -24,7 +24,9 @@ def test_each_epoch_holds_every_example_once_and_needs_no_state(lengths, tokens,
         updates = epoch(plan, number)
         assert sorted(np.concatenate(updates)) == list(range(len(lengths)))
         assert all(len(update) for update in updates)
-    assert list(Plan(lengths, lengths, config, seed=1).update(2 * plan.updates_per_epoch - 1)) == list(updates[-1])
+    assert list(Plan(lengths, lengths, config, seed=1).update(2 * plan.updates_per_epoch - 1)) == list(
+        updates[-1]
+    )
 
 
 @QUICK
@@ -57,7 +59,9 @@ def test_the_store_returns_what_went_in_and_notices_damage(tmp_path, vocabulary)
     examples = [Example([1, vocabulary - 1], [3], "a.tsv", 2), Example([4], [5, 6, 7], "b.tsv", 90)]
     TokenStore.write(tmp_path, "key", examples, vocabulary)
     store = TokenStore.reopen(tmp_path, "key")
-    assert [[side.tolist() for side in store.pair(index)] for index in (0, 1)] == [list(each[:2]) for each in examples]
+    assert [[side.tolist() for side in store.pair(index)] for index in (0, 1)] == [
+        list(each[:2]) for each in examples
+    ]
     assert store.place(1) == "b.tsv:90"
     assert TokenStore.reopen(tmp_path, "another key") is None
     del store

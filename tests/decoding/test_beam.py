@@ -37,8 +37,12 @@ def test_a_wide_beam_is_brute_force(penalty, members):
     scored.sort(reverse=True)
     for n_best in (1, 7, len(scored)):
         (found,) = search(networks, [SOURCE], [4], beam=200, n_best=n_best, length_penalty=penalty)
-        assert [each.tokens + [EOS] * (not each.truncated) for each in found] == [each for _, each in scored[:n_best]]
-        assert [each.score for each in found] == pytest.approx([score for score, _ in scored[:n_best]], abs=1e-4)
+        assert [each.tokens + [EOS] * (not each.truncated) for each in found] == [
+            each for _, each in scored[:n_best]
+        ]
+        assert [each.score for each in found] == pytest.approx(
+            [score for score, _ in scored[:n_best]], abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,7 +66,9 @@ def test_scores_equal_the_training_loss():
 @pytest.mark.parametrize("beam", [1, 4])
 def test_inputs_get_the_same_result_in_a_batch_as_alone(beam):
     network = random_network(vocabulary=8, tie_embeddings="none")
-    sources = [source for source, _ in random_pairs([(length, 1) for length in (1, 30, 4, 9, 2)], vocabulary=8)]
+    sources = [
+        source for source, _ in random_pairs([(length, 1) for length in (1, 30, 4, 9, 2)], vocabulary=8)
+    ]
     limits = [3, 25, 8, 14, 5]
     together = search([network], sources, limits, beam=beam, n_best=beam)
     for source, limit, found in zip(sources, limits, together, strict=True):

@@ -45,7 +45,9 @@ class TestEveryVariant:
 
         def last_logits(source, target):
             batch = batch_of([(source, target)])
-            return network.advance(batch.target[:, :-1], network.start(batch.source, batch.source_lengths))[0, -1]
+            return network.advance(batch.target[:, :-1], network.start(batch.source, batch.source_lengths))[
+                0, -1
+            ]
 
         usual = last_logits([2, 3, 4], [5, 6, 7])
         assert (usual - last_logits([3, 2, 4], [5, 6, 7])).abs().max() > 1e-3
@@ -116,7 +118,9 @@ def test_the_chunked_loss_equals_torchs_without_forming_all_logits(smoothing):
     logits = hidden[:real] @ layer.weight.T
     wanted = F.cross_entropy(logits, targets[:real], label_smoothing=smoothing, reduction="sum")
     torch.testing.assert_close(loss.total, wanted)
-    torch.testing.assert_close(found, torch.autograd.grad(3 * wanted, [hidden, layer.weight]), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        found, torch.autograd.grad(3 * wanted, [hidden, layer.weight]), atol=1e-4, rtol=1e-4
+    )
     assert largest.values < logits.numel() / 4
     with torch.no_grad():
         assert layer(hidden, F.pad(logits.argmax(-1), (0, 22)), real, smoothing).correct == real

@@ -24,14 +24,20 @@ def script_scores(monkeypatch, scores):
 def test_the_run_folder_holds_what_it_promises(trained):
     log = read_log(trained)
     assert log[-1]["loss"] < 0.3 * log[0]["loss"]
-    assert {"step", "loss", "perplexity", "loss_above_floor", "lr", "grad_norm", "loss_scale"} <= log[0].keys()
+    assert {"step", "loss", "perplexity", "loss_above_floor", "lr", "grad_norm", "loss_scale"} <= log[
+        0
+    ].keys()
     assert {"dev_loss", "dev_perplexity", "dev_accuracy", "dev_bleu"} <= log[-1].keys()
     assert log[-1]["dev_perplexity"] == pytest.approx(math.exp(log[-1]["dev_loss"]), rel=1e-5)
     assert trained.dev["bleu"] > 50
     assert read_log(trained, "incidents") == []
     recipe = yaml.safe_load((trained.path / "recipe.yaml").read_text())
     assert (recipe["preset"], recipe["data"]["target_lang"], recipe["model"]["dim"]) == ("tiny", "de", 48)
-    assert {path.name for path in trained.model.iterdir()} == {"config.json", "model.safetensors", "tokenizer.model"}
+    assert {path.name for path in trained.model.iterdir()} == {
+        "config.json",
+        "model.safetensors",
+        "tokenizer.model",
+    }
     assert not any(str(trained.path.parent).encode() in path.read_bytes() for path in trained.model.iterdir())
     assert dragoman.load(checkpoints(trained)[-1]).translate("He buys a car.")[0].text
 
@@ -39,13 +45,17 @@ def test_the_run_folder_holds_what_it_promises(trained):
 def test_the_frozen_recipe_repeats_the_run(train, tmp_path):
     first = train()
     second = dragoman.train(first.path / "recipe.yaml", out=tmp_path / "second")
-    assert (second.model / "model.safetensors").read_bytes() == (first.model / "model.safetensors").read_bytes()
+    assert (second.model / "model.safetensors").read_bytes() == (
+        first.model / "model.safetensors"
+    ).read_bytes()
 
 
 def test_accumulating_gives_the_same_losses(train):
     settings = {"model.dropout": 0, "optimizer.name": "adamw"}
     whole, split = (train(str(size), settings | {"batch.micro_tokens": size}, steps=8) for size in (4096, 60))
-    assert [entry["loss"] for entry in read_log(split)] == pytest.approx([entry["loss"] for entry in read_log(whole)], rel=1e-4)
+    assert [entry["loss"] for entry in read_log(split)] == pytest.approx(
+        [entry["loss"] for entry in read_log(whole)], rel=1e-4
+    )
 
 
 def test_a_better_average_becomes_the_model(train, monkeypatch):
@@ -93,7 +103,9 @@ def test_tensorboard_gets_the_same_figures(train):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run = train(settings={"log.tensorboard": True}, steps=3)
     board = events.EventAccumulator(str(run.path / "tensorboard")).Reload()
-    assert [event.value for event in board.Scalars("loss")] == pytest.approx([entry["loss"] for entry in read_log(run)])
+    assert [event.value for event in board.Scalars("loss")] == pytest.approx(
+        [entry["loss"] for entry in read_log(run)]
+    )
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])

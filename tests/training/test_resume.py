@@ -16,28 +16,16 @@ from dragoman.training.loop import Trainer
 from dragoman.training.run_folder import RunFolder
 
 
-@pytest.fixture
-def interrupt_at(monkeypatch):
-    """Send this process a signal, once, in the middle of the given update."""
-
-    def arrange(step, number=signal.SIGINT):
-        update, pending = Trainer._update, [number]
-
-        def interrupted(trainer):
-            if trainer.state.course.step + 1 == step and pending:
-                signal.raise_signal(pending.pop())
-            return update(trainer)
-
-        monkeypatch.setattr(Trainer, "_update", interrupted)
-
-    return arrange
-
-
 @pytest.mark.parametrize(
     ("settings", "number", "stop"),
-    [({}, signal.SIGINT, KeyboardInterrupt), ({"optimizer.name": "adamw", "precision": "fp16"}, signal.SIGTERM, SystemExit)],
+    [
+        ({}, signal.SIGINT, KeyboardInterrupt),
+        ({"optimizer.name": "adamw", "precision": "fp16"}, signal.SIGTERM, SystemExit),
+    ],
 )
-def test_a_signal_saves_a_checkpoint_that_resumes_exactly(train, tmp_path, interrupt_at, settings, number, stop):
+def test_a_signal_saves_a_checkpoint_that_resumes_exactly(
+    train, tmp_path, interrupt_at, settings, number, stop
+):
     unbroken = train("unbroken", settings, epochs=1.5)
     interrupt_at(13, number)
     with pytest.raises(stop):
@@ -51,12 +39,27 @@ def test_a_signal_saves_a_checkpoint_that_resumes_exactly(train, tmp_path, inter
 def test_a_process_killed_at_20_moments_ends_with_the_unbroken_weights(tmp_path, pairs_file):
     # A rate that diverges puts spikes and a rewind among the things that must be replayed exactly.
     settings = SMALL_RUN | {"checkpoint.every_steps": 2, "optimizer.lr": 30, "validation.patience": 0}
-    command = [sys.executable, "-m", "dragoman", "train", "--pairs", pairs_file, "--steps", "150", "--threads", "1"]
+    command = [
+        sys.executable,
+        "-m",
+        "dragoman",
+        "train",
+        "--pairs",
+        pairs_file,
+        "--steps",
+        "150",
+        "--threads",
+        "1",
+    ]
     command += [*as_flags(settings), "--out"]
     broken, moments = tmp_path / "broken", random.Random(5)
 
     def lines():
-        return (broken / "metrics.jsonl").read_bytes().count(b"\n") if (broken / "metrics.jsonl").exists() else -1
+        return (
+            (broken / "metrics.jsonl").read_bytes().count(b"\n")
+            if (broken / "metrics.jsonl").exists()
+            else -1
+        )
 
     with subprocess.Popen([*command, tmp_path / "unbroken"], stderr=subprocess.DEVNULL) as unbroken:
         for _ in range(20):
@@ -108,10 +111,15 @@ def test_a_second_command_on_the_folder_is_refused(tmp_path, pairs_file):
     command = [sys.executable, "-m", "dragoman", "train", "--pairs", pairs_file, "--out", tmp_path]
     with RunFolder(tmp_path).held():
         done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (2, f"Error: {tmp_path}: another command is training in this folder\n")
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"Error: {tmp_path}: another command is training in this folder\n",
+    )
 
 
-def test_a_finished_run_says_so_even_when_moved_and_its_data_saved_otherwise(train, cli, tmp_path, pairs_file):
+def test_a_finished_run_says_so_even_when_moved_and_its_data_saved_otherwise(
+    train, cli, tmp_path, pairs_file
+):
     moved = train().path.rename(tmp_path / "moved")
     copy = tmp_path / "copy.tsv.gz"
     copy.write_bytes(gzip.compress(pairs_file.read_text().replace("\n", "\r\n").encode("utf-16")))
@@ -143,7 +151,9 @@ def test_minutes_resume_with_the_time_that_was_left(train, tmp_path, interrupt_a
     # A clock that only updates advance, so that the machine's speed plays no part.
     now, update = [0.0], Trainer._update
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    monkeypatch.setattr(Trainer, "_update", lambda trainer: (now.__setitem__(0, now[0] + 1), update(trainer))[1])
+    monkeypatch.setattr(
+        Trainer, "_update", lambda trainer: (now.__setitem__(0, now[0] + 1), update(trainer))[1]
+    )
     interrupt_at(25)
     with pytest.raises(KeyboardInterrupt):
         train(minutes=1)

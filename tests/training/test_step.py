@@ -69,7 +69,9 @@ def test_the_optimisers_agree_with_torchs(name):
         optimizer.step(0.01)
         reference.step()
     # Torch's Muon iterates in bf16.
-    assert (ours.weight - theirs.weight).norm() < (0.05 if name == "muon" else 1e-4) * (ours.weight - start).norm()
+    assert (ours.weight - theirs.weight).norm() < (0.05 if name == "muon" else 1e-4) * (
+        ours.weight - start
+    ).norm()
 
 
 def test_orthogonalising_brings_singular_values_near_one():
@@ -81,12 +83,16 @@ def test_noam_is_the_published_formula():
     config, phase = ScheduleConfig(name="noam", warmup_steps=8000), Phase(budget=BudgetConfig(steps=10))
     for t in (1, 4000, 8000, 50_000):
         peak = 2 * 512**-0.5 * 8000**-0.5
-        assert peak * share_of_peak(config, phase, t - 1, 0.0) == pytest.approx(2 * 512**-0.5 * min(t**-0.5, t * 8000**-1.5))
+        assert peak * share_of_peak(config, phase, t - 1, 0.0) == pytest.approx(
+            2 * 512**-0.5 * min(t**-0.5, t * 8000**-1.5)
+        )
 
 
 def test_linear_decay_warms_up_holds_and_falls_to_zero():
     config, phase = ScheduleConfig(warmup_steps=10, decay_share=0.5), Phase(budget=BudgetConfig(epochs=2))
-    shares = [share_of_peak(config, phase, step, share_spent(phase, 50, step, 0, 0)) for step in (0, 9, 50, 75, 100)]
+    shares = [
+        share_of_peak(config, phase, step, share_spent(phase, 50, step, 0, 0)) for step in (0, 9, 50, 75, 100)
+    ]
     assert shares == pytest.approx([0.1, 1, 1, 0.5, 0])
 
 

@@ -63,7 +63,8 @@ def evaluate(
         check_direction(translator, source_lang, target_lang)
         text = ParallelText(
             source or (), target or (), pairs or (), encoding=encoding, keep_empty=True,
-            source_lang=source_lang or translator.source_lang, target_lang=target_lang or translator.target_lang,
+            source_lang=source_lang or translator.source_lang,
+            target_lang=target_lang or translator.target_lang,
         )  # fmt: skip
         test = list(text)
         for message in text.problems.messages():

@@ -98,14 +98,14 @@ def check(
     found = check_translation(given)
     print(f"Languages:    {found.source_lang or 'unknown'} to {found.target_lang or 'unknown'}")
     print(f"Training:     {found.pairs:,} pairs")
-    print(
-        f"Development:  {found.dev_pairs:,} pairs{', held out of the training files' if found.held_out else ''}"
-    )
+    origin = ", held out of the training files" if found.held_out else ""
+    print(f"Development:  {found.dev_pairs:,} pairs{origin}")
     print(f"Dropped:      {found.dropped:,}")
     print(f"Vocabulary:   {found.vocabulary:,}")
     for name, side in (("Source:", found.source), ("Target:", found.target)):
         print(
-            f"{name:14}{side.total:,} tokens; median length {side.median}, 99% within {side.percentile_99}, longest {side.longest}"
+            f"{name:14}{side.total:,} tokens; median length {side.median}, "
+            f"99% within {side.percentile_99}, longest {side.longest}"
         )
     print("\n".join(["", *(found.problems or ["No problems found."])]))
 

@@ -63,7 +63,7 @@ class TokenizerConfig(Section):
     type: Literal["bpe", "unigram", "words"] = "bpe"
     size: Annotated[Count, Field(le=1_000_000)] | None = None
     shared: bool = True
-    from_: File | None = Field(None, alias="from")
+    from_: File | None = Field(default=None, alias="from")
     target_from: File | None = None
     # With `words`: how raw text becomes like the training text, and back.
     bpe_codes: File | None = None

@@ -32,7 +32,7 @@ _GROUPS = (("budget.steps", "budget.epochs", "budget.minutes"), TRAINING_FILES, 
 
 
 def flatten(tree: Mapping[str, Any]) -> Settings:
-    settings = {}
+    settings: Settings = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             settings |= {f"{key}.{name}": inner for name, inner in value.items()}

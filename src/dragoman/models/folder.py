@@ -44,7 +44,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise InputError("not a Dragoman model: it has no format_version", folder / CONFIG)
     if version > FORMAT_VERSION:
         raise InputError(
-            f"format version {version} is newer than this Dragoman reads ({FORMAT_VERSION}); upgrade Dragoman",
+            f"format version {version} is newer than this release reads ({FORMAT_VERSION}); upgrade Dragoman",
             folder / CONFIG,
         )
     return config

@@ -53,13 +53,16 @@ class DotProduct(nn.Module):
         # The CPU's fused kernel is up to eight times slower in low precision, and slow on short sentences.
         with torch.autocast("cpu", enabled=False):
             queries, keys, values = (
-                part.to(torch.float32, memory_format=torch.contiguous_format) for part in (queries, keys, values)
+                part.to(torch.float32, memory_format=torch.contiguous_format)
+                for part in (queries, keys, values)
             )
             if self.training and keys.shape[2] <= _SHORT_KEYS:
                 return self._explicit(queries, keys, values, bias, dropout)
             return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
 
-    def _explicit(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float) -> Tensor:
+    def _explicit(
+        self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float
+    ) -> Tensor:
         logits = self._content_logits(queries, keys).float()
         weights = (logits if bias is None else logits + bias).softmax(dim=-1)
         return F.dropout(weights, dropout) @ values

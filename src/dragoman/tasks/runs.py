@@ -84,7 +84,7 @@ def _read(recipe: Recipe, run: RunFolder) -> Corpus:
 
 def _refuse(differences: list[str], run: RunFolder) -> None:
     if differences:
-        cause = f"this run cannot be resumed, because {'; '.join(differences)}. Choose another --out for a new run"
+        cause = f"this run cannot be resumed, because {'; '.join(differences)}. Choose another --out"
         raise InputError(cause, run.path)
 
 
@@ -101,12 +101,16 @@ def _announce(recipe: Recipe, task: Task, device: torch.device) -> None:
     model = recipe.model
     parameters = sum(parameter.numel() for parameter in task.model.parameters())
     unit, amount = next((unit, amount) for unit, amount in recipe.budget if amount)
-    where = f"{torch.get_num_threads()} CPU threads" if device.type == "cpu" else str(device)
+    where = _counted(torch.get_num_threads(), "CPU threads") if device.type == "cpu" else str(device)
     log.info(
-        f"Model: {recipe.preset} preset, {model.encoder_layers}+{model.decoder_layers} layers of width {model.dim}, "
-        f"{parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}."
+        f"Model: {recipe.preset} preset, {model.encoder_layers}+{model.decoder_layers} layers "
+        f"of width {model.dim}, {parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}."
     )
     log.info(
-        f"Training: {amount:g} {unit} on {where} in {recipe.precision}; {recipe.optimizer.name} at "
+        f"Training: {_counted(amount, unit)} on {where} in {recipe.precision}; {recipe.optimizer.name} at "
         f"{recipe.optimizer.lr:g}, {recipe.batch.tokens:,} tokens an update."
     )
+
+
+def _counted(amount: float, plural: str) -> str:
+    return f"{amount:,.10g} {plural.removesuffix('s') if amount == 1 else plural}"

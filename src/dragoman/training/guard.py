@@ -192,18 +192,23 @@ class Guard:
     def _stall(self, probe_loss: float) -> str | None:
         wrong = self._probe_loss(mismatched=True)
         gain = 1 - probe_loss / wrong if 0 < wrong < math.inf else 0.0
-        import sys; print("GAIN", self._number, round(gain, 3), round(probe_loss, 3), file=sys.stderr)
         return health.record_gain(self._history, gain, self._number - self._recipe.schedule.warmup_steps)
 
     def _probe_loss(self, mismatched: bool = False) -> float:
         """The loss on the same few training examples each time."""
         sizes = self._task.sizes
-        count = np.clip(self._recipe.batch.tokens // sizes[:: 1 + len(sizes) // 1000].mean(), *_PROBE_EXAMPLES)
-        ids = np.setdiff1d(np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside)
+        count = np.clip(
+            self._recipe.batch.tokens // sizes[:: 1 + len(sizes) // 1000].mean(), *_PROBE_EXAMPLES
+        )
+        ids = np.setdiff1d(
+            np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside
+        )
 
         def measure(padded_limit: int) -> float:
             batches = [self._task.batch(group) for group in group_by_size(ids, sizes, padded_limit)]
-            return diagnosis.probe_loss(self._step, [each.mismatched() if mismatched else each for each in batches])
+            return diagnosis.probe_loss(
+                self._step, [each.mismatched() if mismatched else each for each in batches]
+            )
 
         return self.within_memory(measure)
 
@@ -211,7 +216,7 @@ class Guard:
         if not self._enabled:
             self._incidents.give_up("out_of_memory", "memory ran out", _UNGUARDED_ADVICE)
         if failed_size <= 1:
-            advice = "It cannot be split further. Try a smaller --preset, or a new run with a lower data.max_length."
+            advice = "Try a smaller --preset, or a new run with a lower data.max_length."
             self._incidents.give_up(
                 "out_of_memory", "memory ran out on a single example", advice, examples=examples
             )

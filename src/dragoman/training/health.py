@@ -97,5 +97,5 @@ def record_gain(history: History, gain: float, steps_since_warmup: int) -> str |
     history.reads_source = gain >= _READING_GAIN
     first, last = _READING_STEPS
     if steps_since_warmup >= first and gain < _READING_GAIN * min(1, steps_since_warmup / last):
-        return f"the model is not learning from its input: the right one lowers its loss by only {max(0, gain):.1%}"
+        return f"the model ignores its input: the right one lowers its loss by only {max(0, gain):.1%}"
     return None

@@ -57,6 +57,7 @@ class Trainer:
         self.clock = Clock(started, state.seconds)
         self.meter = Meter(task.loss_floor)
         self._next_report = 0.0
+        self._saved_position = state.position
 
     def train(self, checkpoint: str | None) -> None:
         """Train to the end of the budget, from a checkpoint or from the model as it is."""
@@ -77,7 +78,8 @@ class Trainer:
     def _loop(self, signals: list[int], bar: ProgressBar) -> None:
         while not self.state.course.finished:
             if signals:
-                self._save(planned=False)
+                if self.state.position != self._saved_position:
+                    self._save(planned=False)
                 log.info("Saved at step %d. The same command resumes the run.", self.state.course.step)
                 stop_as(signals[0])
             if self.state.course.step and self._spent() == 1:
@@ -222,7 +224,7 @@ class Trainer:
         name = checkpoint_name(self.state)
         if planned:
             self.guard.recovery.nominate(name)
-        self.state.seconds = self.clock.seconds
+        self.state.seconds, self._saved_position = self.clock.seconds, self.state.position
         with self.clock.timing("checkpoint"):
             tensors = {WEIGHTS: tensor_bytes(self.weights), OPTIMIZER: tensor_bytes(self.optimizer.state())}
             self.run.checkpoints.write(self.state, self.task.model_files() | tensors)

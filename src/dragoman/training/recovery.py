@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 
 from dragoman.config.schema import Recipe
+from dragoman.training.health import WINDOW
 from dragoman.training.incidents import Incidents
 from dragoman.training.state import Course, RunState
 
 _RATE_DIVISOR = 2
 _UNUSUAL_RATIO = 1.5
 _HEALTHY_KEPT = 2
+_ON_TRIAL_KEPT = 3
 
 
 class Recovery:
@@ -32,10 +34,13 @@ class Recovery:
 
     def nominate(self, checkpoint: str) -> None:
         """The first checkpoint is healthy as it is. A later one has to be followed by sound training."""
-        if not self._repairs.healthy:
-            self._repairs.healthy = [checkpoint]
-        elif checkpoint not in self._repairs.healthy:
-            self._repairs.on_trial[checkpoint] = self._state.course.step
+        repairs, step = self._repairs, self._state.course.step
+        if not repairs.healthy:
+            repairs.healthy = [checkpoint]
+        elif self._recipe.guard.enabled and all(
+            step - other >= WINDOW for other in repairs.on_trial.values()
+        ):
+            repairs.on_trial = dict([*repairs.on_trial.items(), (checkpoint, step)][-_ON_TRIAL_KEPT:])
 
     def certify(self, before_step: int) -> None:
         """Training has been sound since this step, so the checkpoints before it are healthy."""
@@ -50,7 +55,7 @@ class Recovery:
         repairs = self._repairs
         if repairs.rewinds >= self._recipe.guard.max_rewinds:
             tried = f"{repairs.rewinds} rewinds, down to a peak rate of {self.peak_rate:.3g}, did not help."
-            advice = "Look at report.html, run `dragoman check` on the data, or try --precision fp32 or another --init."
+            advice = "Look at report.html, run `dragoman check` on the data, or try --precision fp32."
             self._incidents.give_up("divergence", cause, f"{tried} {advice}", where)
         # Failing twice from one checkpoint shows that the trouble is older than it.
         if len(repairs.healthy) > 1 and repairs.healthy[-1] == repairs.last_rewound_to:
@@ -64,7 +69,8 @@ class Recovery:
 
         # Small steps down would never tame a wild rate, so one above the usual drops at least to that.
         repairs.rate_limit = min(self.peak_rate / _RATE_DIVISOR, self._usual_rate)
-        action = f"rewound to step {course.step}, lowered the peak rate to {self.peak_rate:.3g} and moved past that data"
+        lowered = f"lowered the peak rate to {self.peak_rate:.3g}"
+        action = f"rewound to step {course.step}, {lowered} and moved past that data"
         self._incidents.add("divergence", cause, action, where)
         self._state.course = course
         repairs.rewinds += 1

@@ -99,7 +99,7 @@ def usual_rate(recipe: Recipe) -> float:
     if recipe.optimizer.name == "muon":
         rate = 0.012 * narrowness**0.5
     else:
-        rate = (0.004 if recipe.model.norm == "pre" else 0.002) * narrowness
+        rate = (0.004 if recipe.model.norm == "pre" else 0.0015) * narrowness
     return float(f"{rate / 4 if recipe.init else rate:.2g}")
 
 

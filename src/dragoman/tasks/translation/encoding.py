@@ -70,5 +70,5 @@ def dev_examples(corpus: Corpus, tokenizers: TokenizerPair, max_length: int) -> 
 
 
 def all_too_long(role: str, first: Pair, max_length: int) -> InputError:
-    cause = f"every {role} pair is longer than {max_length} tokens; split them into sentences, or raise data.max_length"
+    cause = f"every {role} pair is longer than {max_length} tokens; split them, or raise data.max_length"
     return InputError(cause, first.file, first.line)

@@ -55,20 +55,20 @@ def start(
     """For a new run: choose whatever the user left open."""
     languages = {"data.source_lang": corpus.source_lang, "data.target_lang": corpus.target_lang}
     initial = TranslationModel.load(find_model(given["init"])) if given.get("init") else None
+    chosen: Settings = {}
     if initial:
-        given = combine(_inherited(initial, given), given)
-        chosen, tokenizers = {}, initial.tokenizers
+        given, tokenizers = combine(_inherited(initial, given), given), initial.tokenizers
         languages = {
             key: value or getattr(initial.config, key.removeprefix("data."))
             for key, value in languages.items()
         }
     else:
         chosen, tokenizers = choose_tokenizers(given, corpus, device)
-    chosen["model.tie_embeddings"] = "all" if tokenizers.shared else "output"
-    chosen["data.max_length"] = min(
-        Recipe().data.max_length, _position_limit(given) or Recipe().data.max_length
-    )
-    max_length = given.get("data.max_length", chosen["data.max_length"])
+    max_length = given.get("data.max_length") or _default_max_length(given)
+    chosen |= {
+        "data.max_length": max_length,
+        "model.tie_embeddings": "all" if tokenizers.shared else "output",
+    }
     store = training_store(corpus, tokenizers, max_length, store_folder)
     chosen |= defaults.choose(given, store, tokenizers.target.size, device)
     recipe = to_recipe(combine(chosen, given, languages))
@@ -96,17 +96,19 @@ def _inherited(initial: TranslationModel, given: Settings) -> Settings:
     refused, _ = changes(inherited, {key: value for key, value in given.items() if key in inherited})
     refused += [f"{key} is set" for key in given if key.startswith("tokenizer.")]
     if refused:
-        raise InputError(f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}")
+        raise InputError(
+            f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
+        )
     del inherited["model.dropout"]
     return inherited
 
 
-def _position_limit(given: Settings) -> int | None:
-    tables = {"learned", "tupe", "tupe-r"} & {
-        given.get("model.positions"),
-        given.get("model.decoder_positions"),
-    }
-    return given.get("model.max_positions") if tables else None
+def _default_max_length(given: Settings) -> int:
+    """The usual limit, unless a position table of a given size is shorter."""
+    recipe = to_recipe(given)
+    schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
+    tables = [position_limit(scheme, recipe.model) for scheme in schemes]
+    return min([recipe.data.max_length, *filter(None, tables)])
 
 
 def _create(

@@ -23,7 +23,7 @@ _MOST_CHARACTERS_A_TOKEN = 64
 
 @dataclass(frozen=True)
 class Translation:
-    """`score` is the log-probability over length ** length_penalty; `truncated` means the length limit cut it.
+    """`score` is the log-probability over length ** length_penalty; `truncated` means a limit cut it.
 
     With `n_best`, `alternatives` holds that many distinct translations, best first, this one included.
     """
@@ -94,7 +94,7 @@ class Translator:
             theirs.target.fingerprint,
         ):
             raise InputError(
-                "the models of an ensemble need the same tokenizer; train them with --set tokenizer.from=MODEL"
+                "an ensemble needs the same tokenizer throughout; train with --set tokenizer.from=MODEL"
             )
         if other._model.network.device != self._model.network.device:
             raise InputError("the models of an ensemble must be on the same device")

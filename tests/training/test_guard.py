@@ -1,0 +1,256 @@
+"""The drill's faults with the guard on, on the toy corpus; and the guard's finer points."""
+
+import math
+import sys
+from itertools import pairwise
+
+import pytest
+import torch
+from fault_drill import BAD_LINE, RUN, Drill
+from helpers import SMALL_RUN, as_flags, assert_same_run, checkpoints, last_weights, read_log
+from safetensors.torch import load_file
+
+import dragoman
+from dragoman.tasks.translation.task import TranslationTask
+from dragoman.training.loop import Trainer
+from dragoman.training.step import Step
+
+LOGITS = "encoder.layers.0.self_attention.product"
+
+
+@pytest.fixture(scope="module")
+def drill(toy, tmp_path_factory):
+    return Drill(toy, tmp_path_factory.mktemp("drill"), steps=100)
+
+
+@pytest.fixture
+def run(drill, tmp_path):
+    """Like the drill's `train`, but in this process."""
+
+    def train(name, settings, **changes):
+        settings = (
+            RUN
+            | drill.data
+            | {"budget.steps": drill.steps, "validation.max_examples": 30}
+            | settings
+            | changes
+        )
+        return dragoman.train(out=tmp_path / name, settings=settings)
+
+    return train
+
+
+def incidents(run, kind=None):
+    return [each for each in read_log(run, "incidents") if kind in (None, each["kind"])]
+
+
+def kinds(run):
+    return {each["kind"] for each in incidents(run)}
+
+
+def test_a_gradient_overflow_lowers_the_scale_and_loses_no_update(drill, run):
+    settings = drill.gradient_overflow().settings | {"budget.steps": 5, "log.every_steps": 1}
+    low, exact = run("fp16", settings), run("fp32", settings, precision="fp32")
+    assert kinds(low) == {"gradient_overflow"}
+    assert read_log(low)[-1]["loss_scale"] == 2**14 / 2 ** len(incidents(low))
+    for figure in ("loss", "grad_norm"):
+        assert [each[figure] for each in read_log(low)] == pytest.approx(
+            [each[figure] for each in read_log(exact)], rel=0.05
+        )
+
+
+def test_a_forward_overflow_is_located_and_repaired_and_kills_an_unguarded_run(
+    drill, run, tmp_path, interrupt_at
+):
+    settings = drill.forward_overflow().settings | {"budget.steps": 40}
+    guarded, exact = run("fp16", settings), run("fp32", settings, precision="fp32")
+    assert [(each["step"], each["where"]) for each in incidents(guarded, "forward_overflow")] == [(1, LOGITS)]
+    assert guarded.dev["loss"] == pytest.approx(exact.dev["loss"], rel=0.05)
+    watched = read_log(guarded)[0]
+    assert (
+        watched["max_content_logit"]["encoder.layers.0"]
+        > 65_504
+        > watched["max_position_logit"]["encoder.layers.0"]
+    )
+    assert "decoder.layers.0" not in watched["max_position_logit"]
+
+    with pytest.raises(dragoman.TrainingError, match="the loss scale collapsed"):
+        run("unguarded", settings | {"guard.enabled": False})
+
+    interrupt_at(7)
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed", settings)
+    assert_same_run(run("resumed", settings), guarded)
+
+
+def test_only_the_modules_at_fault_leave_fp16_and_the_scale_stays(drill, run):
+    def grow(weights):
+        weights["encoder.layers.1.feed_forward.expand.weight"] *= 1000
+        weights["encoder.layers.1.feed_forward.output.weight"] *= 1000
+
+    guarded = run("run", {"init": drill.altered("block", grow), "precision": "fp16", "budget.steps": 3})
+    assert [each["where"] for each in incidents(guarded)] == ["encoder.layers.1.feed_forward.output"]
+    assert read_log(guarded)[-1]["loss_scale"] == 2**14
+
+
+def test_a_module_near_the_limit_moves_to_fp32_early_and_back_when_there_is_room(drill, run):
+    name = "encoder.layers.0.self_attention.query_key_value.weight"
+    settings = {"init": drill.trained, "precision": "fp16", "budget.steps": 1, "guard.watch_every_steps": 2}
+    peak = read_log(run("measure", settings))[0]["max_content_logit"]["encoder.layers.0"]
+    model = drill.altered("near", lambda weights: weights[name][:64].mul_(math.sqrt(45_000 / peak)))
+    # Weight decay is what shrinks the logits again.
+    shrinking = {
+        "optimizer.lr": 0.001,
+        "optimizer.weight_decay": 60,
+        "schedule.warmup_steps": 0,
+        "schedule.decay_share": 0,
+    }
+    guarded = run("run", settings | shrinking | {"init": model, "budget.steps": 30, "guard.max_rewinds": 0})
+    found = incidents(guarded, "forward_overflow")
+    assert [(each["where"], each["action"].split()[0]) for each in found] == [
+        (LOGITS, "moved"),
+        (LOGITS, "returned"),
+    ]
+    assert "before it overflows" in found[0]["action"]
+
+
+def test_a_bad_example_is_named_and_set_aside_once(drill, run):
+    fault = drill.bad_example()
+    guarded, healthy = run("guarded", fault.settings), run("healthy", fault.settings | fault.healthy)
+    (incident,) = incidents(guarded)
+    assert (incident["kind"], incident["examples"]) == (
+        "bad_example",
+        [f"{fault.settings['data.pairs']}:{BAD_LINE}"],
+    )
+    assert read_log(guarded)[-1]["epoch"] > 2
+    assert guarded.dev["loss"] == pytest.approx(healthy.dev["loss"], rel=0.15)
+
+
+def test_a_lone_spike_is_skipped_and_its_lines_are_named(drill, run):
+    fault = drill.spike()
+    guarded = run("run", fault.settings)
+    assert kinds(guarded) == {"spike"}
+    noisy = {f"{fault.settings['data.pairs']}:{10 * drill.steps + line}" for line in (1, 2, 3)}
+    assert all(noisy.intersection(each["examples"]) for each in incidents(guarded))
+
+
+@pytest.mark.parametrize("name", ["late_divergence", "nothing_learned", "wild_rate"])
+def test_divergence_is_rewound_and_ends_like_a_healthy_run(drill, run, name):
+    fault = getattr(drill, name)()
+    settings = fault.settings | {"precision": "fp32"}
+    guarded, healthy = run("guarded", settings), run("healthy", settings | fault.healthy)
+    assert incidents(healthy) == []
+    assert "rewound to step" in incidents(guarded, "divergence")[0]["action"]
+    assert guarded.dev["loss"] < 1.15 * healthy.dev["loss"]
+    log = read_log(guarded)
+    # The data that was seen before the rewind is not seen again.
+    assert log[-1]["epoch"] > read_log(healthy)[-1]["epoch"]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_wild_rate_is_caught_even_in_the_last_updates(train, steps):
+    assert train(lr=1e10, steps=steps).dev["loss"] < 7
+
+
+@pytest.mark.parametrize("settings", [{"guard.max_rewinds": 0}, {"guard.enabled": False}])
+def test_beyond_repair_is_exit_3_with_everything_saved_finite(cli, tmp_path, pairs_file, settings):
+    flags = ["train", "--pairs", pairs_file, "--out", tmp_path, *as_flags(SMALL_RUN | settings)]
+    assert cli(*flags, "--steps", 30).status == 0
+    best = (tmp_path / "model/model.safetensors").read_bytes()
+    done = cli(*flags, "--steps", 200, "--lr", 1e10)
+    assert done.status == 3
+    assert "intact" in done.err
+    assert (tmp_path / "model/model.safetensors").read_bytes() == best
+    for checkpoint in checkpoints(tmp_path):
+        assert all(weight.isfinite().all() for weight in load_file(checkpoint / "model.safetensors").values())
+
+
+def test_a_rewind_goes_to_the_last_healthy_checkpoint_which_rotation_kept(train):
+    settings = {"checkpoint.every_steps": 2, "validation.every_steps": 500, "guard.watch_every_steps": 10}
+    train(settings=settings, steps=80)
+    (incident,) = incidents(train(settings=settings, steps=120, lr=1e10), "divergence")
+    assert 30 <= int(incident["action"].split()[3].rstrip(",")) <= 60
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_infinity_in_micro_batch_2_of_4_changes_nothing(train, monkeypatch, guard):
+    run_step, update, snapshots = Step.run, Trainer._update, []
+
+    def poisoned(step, micro_batches, *arguments, **named):
+        if len(snapshots) == 5 and len(micro_batches) > 1:
+            assert len(micro_batches) >= 4
+            calls = iter(range(len(micro_batches)))
+            with step.task.model.output.weight.register_hook(
+                lambda gradient: gradient * (math.inf if next(calls) == 1 else 1)
+            ):
+                return run_step(step, micro_batches, *arguments, **named)
+        return run_step(step, micro_batches, *arguments, **named)
+
+    def recorded(trainer):
+        verdict = update(trainer)
+        state = trainer.task.model.state_dict() | trainer.optimizer.state()
+        snapshots.append(torch.cat([tensor.flatten() for tensor in state.values()]))
+        return verdict
+
+    monkeypatch.setattr(Step, "run", poisoned)
+    monkeypatch.setattr(Trainer, "_update", recorded)
+    train(settings={"batch.micro_tokens": 60, "guard.enabled": guard}, steps=8)
+    assert [torch.equal(before, after) for before, after in pairwise(snapshots[3:7])] == [False, True, False]
+
+
+def test_running_out_of_memory_splits_the_batch_and_loses_no_example(train, monkeypatch):
+    settings = {"model.dropout": 0, "optimizer.name": "adamw"}
+    roomy, loss = train("roomy", settings), TranslationTask.loss
+
+    def cramped(limit):
+        def within(task, batch):
+            if batch.padded_size > limit:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return loss(task, batch)
+
+        monkeypatch.setattr(TranslationTask, "loss", within)
+
+    cramped(90)
+    split = train("split", settings)
+    assert {(each["kind"], each["step"]) for each in incidents(split)} == {("out_of_memory", 1)}
+    torch.testing.assert_close(last_weights(split), last_weights(roomy), atol=1e-4, rtol=0)
+    cramped(3)
+    with pytest.raises(
+        dragoman.TrainingError, match=r"memory ran out on a single example \(.*pairs\.tsv:\d+\)"
+    ):
+        train("hopeless", settings)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on a process's memory")
+def test_a_real_memory_limit_is_survived(drill):
+    fault = drill.out_of_memory()
+    outcome = drill.train("memory", fault.settings | {"budget.steps": 1}, fault.memory)
+    assert outcome.status == 0, outcome.messages
+    assert kinds(outcome.run) == {"out_of_memory"}
+    assert "out_of_memory" in (outcome.run / "report.html").read_text()
+
+
+def test_the_guard_does_not_change_a_healthy_run(train):
+    on, off = (
+        train(str(guard), {"guard.enabled": guard, "guard.watch_every_steps": 3}, steps=30)
+        for guard in (True, False)
+    )
+    assert_same_run(on, off)
+
+
+def test_misaligned_data_gets_a_warning_not_a_rewind(drill, run, caplog):
+    shifted = [
+        (source, target) for (source, _), (_, target) in zip(drill.pairs, drill.pairs[1:], strict=False)
+    ]
+    result = run(
+        "run",
+        SMALL_RUN
+        | {
+            "data.pairs": drill.write("shifted", shifted),
+            "budget.steps": 150,
+            "validation.every_steps": 500,
+            "checkpoint.every_steps": 500,
+        },
+    )
+    assert incidents(result) == []
+    assert "Check that the data is aligned" in caplog.text
