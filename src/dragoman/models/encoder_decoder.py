@@ -98,7 +98,7 @@ def _check_shape(config: ModelConfig) -> None:
     if config.dim % config.heads:
         raise InputError(f"model.dim ({config.dim}) must be a multiple of model.heads ({config.heads})")
     if "rotary" in (config.positions, config.decoder_positions) and config.dim // config.heads % 2:
-        raise InputError(f"rotary positions need an even head width, but model.dim / model.heads is odd")
+        raise InputError("rotary positions need an even head width, but model.dim / model.heads is odd")
 
 
 def layer_parameters(config: ModelConfig) -> int:
