@@ -41,8 +41,6 @@ _SHAPE = ("dim", "heads", "ffn_dim", "encoder_layers", "decoder_layers")
 # With no budget, a larger preset is chosen only if it can finish within this time.
 _PATIENCE_SECONDS = {"cpu": 4 * 3600, "cuda": 72 * 3600}
 _BYTES_A_TOKEN = 4
-# Only attention sees padding. Up to this length that costs less than batches of one length lose in learning.
-_SHORT_SENTENCE = 48
 
 
 def tokenizer_size(text_bytes: int, alphabet: int, given: Settings, device: torch.device) -> int:
@@ -87,7 +85,6 @@ def choose(given: Settings, store: TokenStore, vocabulary: int, device: torch.de
         "optimizer.weight_decay": round(float(np.clip(0.006 * epochs, 0.02, 0.05)), 3) if muon else 0.01,
         "schedule.warmup_steps": int(np.clip(steps * (0.03 if muon else 0.1), min(10, steps // 4), 4000)),
         "batch.tokens": batch_tokens,
-        "batch.sort": "none" if np.quantile(sizes, 0.99) <= _SHORT_SENTENCE else "pool",
         "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
         "validation.every_steps": validate_every,
         "checkpoint.every_steps": validate_every * math.ceil(1000 / validate_every),
