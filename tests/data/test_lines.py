@@ -112,6 +112,23 @@ def test_wide_text_without_a_mark_is_never_misread(text, encoding):
     assert read(text.encode(encoding), encoding) == text.splitlines()
 
 
+@pytest.mark.parametrize("actual", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("lines", [["für"], ["café"], ["plain"] * 20_000 + ["für"]])
+def test_utf8_is_recognised_although_a_legacy_encoding_is_given(lines, actual):
+    data = "\n".join(lines).encode(actual)
+    assert read(data, "cp1252") == lines
+    assert list(read_lines(Trickle(lines[-1].encode(actual)), "cp1252")) == lines[-1:]
+
+
+def test_legacy_text_that_opens_like_utf8_is_never_garbled(tmp_path):
+    lines = ["Spaß“", *["plain"] * 20_000, "für"]
+    data = "\n".join(lines).encode("cp1252")
+    (tmp_path / "a").write_bytes(data)
+    assert list(read_lines(tmp_path / "a", "cp1252")) == lines
+    with pytest.raises(InputError, match=r":20002: .*one encoding"):
+        list(read_lines(Trickle(data, 6), "cp1252"))
+
+
 def test_utf8_is_not_read_as_utf16():
     with pytest.raises(InputError, match="--encoding utf-8"):
         read(b"A dog\n", "utf-16-le")

@@ -31,11 +31,7 @@ def texts(corpus):
 
 def test_aligned_files_are_cleaned_and_name_their_languages():
     corpus = ParallelText(write("a.en", " girl \n"), write("a.de.gz", "Ma\u0308dchen"))
-    assert (corpus.files, corpus.source_lang, corpus.target_lang) == (
-        [Path("a.en"), Path("a.de.gz")],
-        "en",
-        "de",
-    )
+    assert (corpus.source_lang, corpus.target_lang) == ("en", "de")
     assert list(corpus) == [Pair("girl", "Mädchen", "a.en", 1)]
 
 
@@ -87,7 +83,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_reads_as_the_clean_file(name):
     corpus = ParallelText(pairs=write(name, FORMS[name]))
-    assert (texts(corpus), corpus.problems.counts) == (PAIRS, {})
+    assert (texts(corpus), corpus.problems.messages()) == (PAIRS, [])
 
 
 @pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="pipes have no names here")
@@ -171,12 +167,96 @@ def test_a_given_language_need_not_be_a_known_one():
 def test_a_key_missing_from_the_first_row_does_not_turn_the_direction():
     text = '{"translation": {"de": "Kuh"}}\n' + '{"translation": {"en": "dog", "de": "Hund", "note": ""}}\n'
     corpus = ParallelText(pairs=write("a.jsonl", text))
-    assert (texts(corpus), corpus.problems.counts) == ([("dog", "Hund")], {"a missing field": 1})
+    assert texts(corpus) == [("dog", "Hund")]
+    assert corpus.problems.messages() == ["Dropped 1 example: a missing field (a.jsonl:1)."]
 
 
 def test_id_is_indonesian_when_it_holds_text():
     corpus = ParallelText(pairs=write("a.csv", "no,en,id\n1,dog,anjing\n"))
     assert (texts(corpus), corpus.target_lang) == ([("dog", "anjing")], "id")
+
+
+def sheet(header, row, count):
+    return write("a.csv", header + "\n" + "".join(row.replace("#", "x" * n) + "\n" for n in range(count)))
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("source,target,sl,tl", "dog#,Hund#,en,de"),
+        ("src,ref,mt,da", "dog#,Hund#,Katze#,0.5"),
+        ("id,source,de", "menu.open#,dog#,Hund#"),
+        ("id,text,de", "menu.open#,dog#,Hund#"),
+        ("id,source,target,mt", "menu.open#,dog#,Hund#,Katze#"),
+        ("id,en,de", "menu.open#,dog#,Hund#"),
+        ("id,en,no", "menu.open#,dog#,Hund#"),
+        ("source_id,source,target", "menu.open#,dog#,Hund#"),
+        ("Source (en),Target (id),mt", "dog#,Hund#,Katze#"),
+        ("from,to,en,de", "0:01,0:02,dog#,Hund#"),
+        ("text,translation,source", "dog#,Hund#,wiki#"),
+        ("source,src,tgt", "europarl,dog#,Hund#"),
+    ],
+)
+def test_stray_columns_are_passed_over(header, row, count):
+    corpus = ParallelText(pairs=sheet(header, row, count))
+    assert (texts(corpus)[0], corpus.problems.messages()) == (("dog", "Hund"), [])
+
+
+@pytest.mark.parametrize("header", ["source,target,id,de", "en,fr,id,de"])
+def test_given_languages_beat_roles_and_make_id_a_language(header):
+    files = sheet(header, "a,b,anjing,Hund", 1)
+    assert texts(ParallelText(pairs=files, source_lang="id", target_lang="de")) == [("anjing", "Hund")]
+
+
+def test_a_nearly_constant_column_is_passed_over_or_named():
+    assert texts(ParallelText(pairs=sheet("source,text,target", "wiki,dog#,Hund#", 20)))[0] == ("dog", "Hund")
+    corpus = ParallelText(pairs=sheet("source,english text here,target", "wiki,dog#,Hund#", 20))
+    assert len(list(corpus)) == 20
+    assert "'source' is read as text but hardly varies (a.csv)" in corpus.problems.messages()[0]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.tsv", "\t"), ("a.csv", "\t"), ("a.csv", ";")])
+@pytest.mark.parametrize("sentence", ["Hi, Ben, how are you?", "I speak English, French, German, and Thai."])
+def test_a_sentence_with_commas_is_not_a_header(name, delimiter, sentence):
+    files = write(name, f"{sentence}\tJa.\n{TSV}".replace("\t", delimiter))
+    assert texts(ParallelText(pairs=files)) == [(sentence, "Ja."), *PAIRS]
+
+
+@pytest.mark.parametrize("rows", ['He said;"Hallo\na;b\nc;d\nend;Ende"', '"Hello;Hallo\nend";Ende'])
+def test_rows_between_stray_quotes_get_a_warning(rows):
+    corpus = ParallelText(pairs=write("a.csv", f"en;de\n{rows}\nx;y\n"))
+    assert texts(corpus)[1:] == [("x", "y")]
+    assert "remove the stray quote (a.csv:2)" in corpus.problems.messages()[0]
+
+
+@pytest.mark.parametrize("header", ["en-GB\tde-DE", "en-GB\tTranslation"])
+def test_another_region_will_do_for_a_given_language(header):
+    files = write("a.tsv", f"{header}\n{TSV}")
+    assert texts(ParallelText(pairs=files, source_lang="en-US", target_lang="de-AT")) == PAIRS
+    assert texts(ParallelText(pairs=files, source_lang="de-AT", target_lang="en-US")) == REVERSED
+
+
+def test_the_exact_region_counts_first():
+    files = write("a.csv", "en-GB,en-US,de\ngrey,gray,grau\n")
+    assert texts(ParallelText(pairs=files, source_lang="en-US", target_lang="de")) == [("gray", "grau")]
+
+
+def test_a_suffix_of_another_language_gets_a_warning():
+    en, de, fr = (write(f"t.{code}", "a\n") for code in ("en", "de", "fr"))
+    warning = "Kept 1 example: a whole file whose name says fr where de is expected (t.fr)."
+    for corpus in (
+        ParallelText(en + en, de + fr),
+        ParallelText(en, fr, source_lang="en-US", target_lang="de"),
+    ):
+        assert list(corpus)
+        assert corpus.problems.messages() == [warning]
+
+
+@pytest.mark.parametrize("language", ["de.", ".de", "en,de", "data/de", "12"])
+def test_what_is_plainly_no_language_is_refused(language):
+    with pytest.raises(InputError, match="is not a language"):
+        ParallelText(pairs=write("a.tsv", TSV), target_lang=language)
 
 
 FRAGMENTS = [*'\t\n\r,;"{}[]:<> a1', "en", "de", "id", "source", "sep=", '{"en":', "<tmx>", "<tu>", "<seg>"]

@@ -9,7 +9,6 @@ def test_every_problem_is_counted_and_the_first_places_are_named():
         problems.add("empty source or target", "a.tsv", line)
     problems.add("also in training", Path("dev.en"), None, dropped=False)
     assert problems.dropped == 1200
-    assert problems.counts == {"empty source or target": 1200, "also in training": 1}
     assert problems.messages() == [
         "Dropped 1,200 examples: empty source or target (a.tsv:1, a.tsv:2 and 1,198 more).",
         "Kept 1 example: also in training (dev.en).",
@@ -18,4 +17,4 @@ def test_every_problem_is_counted_and_the_first_places_are_named():
 
 def test_no_problems():
     problems = Problems()
-    assert (problems.dropped, problems.counts, problems.messages()) == (0, {}, [])
+    assert (problems.dropped, problems.messages()) == (0, [])

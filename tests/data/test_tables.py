@@ -53,6 +53,21 @@ def test_a_tsv_saved_by_a_spreadsheet_is_unquoted():
     assert cells('"audio"\t"text"\n"a"\t"b"\n', "a.tsv") == [("a", "b")]
 
 
+def test_quotes_around_just_the_cells_with_commas_are_a_spreadsheets():
+    text = '"Yes, please."\t"Ja, bitte."\nI know.\t"Ich weiß, ja."\n'
+    assert cells(text, "a.tsv") == [("Yes, please.", "Ja, bitte."), ("I know.", "Ich weiß, ja.")]
+    for speech in ('"Go."\tGeh.\n', "Well, go.\tGeh.\n"):
+        assert cells(text + speech, "a.tsv")[0] == ('"Yes, please."', '"Ja, bitte."')
+
+
+def test_a_quote_that_closes_after_a_thousand_lines_is_text():
+    assert cells('a,"b\n' + "c,d\n" * 1000 + 'e,f"\n', "a.csv") == [
+        ("a", '"b'),
+        *[("c", "d")] * 1000,
+        ("e", 'f"'),
+    ]
+
+
 def test_an_extra_tab_is_a_fault_also_when_it_only_shifts_a_cell():
     rows = table("audio\ttext\tnotes\na\tb\t\na\tb\tc\t\na\tb\tc\td\na\tb\t\na\tb\n", "a.tsv")
     assert [(row.line, row.fault) for row in rows if row.fault] == [(3, "an extra tab"), (4, "an extra tab")]

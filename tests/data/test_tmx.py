@@ -86,6 +86,13 @@ def test_more_than_two_languages_need_a_choice(read):
         read(text, source_lang="en", target_lang="es")
 
 
+def test_another_region_stands_in_unless_the_memory_tells_them_apart(read):
+    other = unit(en="train", pt_PT="comboio")
+    assert read(memory(other), source_lang="en", target_lang="pt-BR") == [("train", "comboio")]
+    both = unit(en="bus", pt_PT="autocarro", pt_BR="ônibus")
+    assert read(memory(both, other), source_lang="en", target_lang="pt-BR") == [("bus", "ônibus")]
+
+
 def test_regions_are_one_language_unless_they_share_a_unit(read):
     assert len(read(memory(unit(en_US="color", de="Farbe"), unit(en_GB="grey", de="grau")))) == 2
     with pytest.raises(InputError, match="en could be en-US or en-GB"):
@@ -125,4 +132,4 @@ def test_round_trip(segments, step):
 def test_real_samples(name, target, first):
     text = ParallelText(pairs=[f"{SAMPLES}/ImportTest{name}.tmx"], source_lang="en-us", target_lang=target)
     pairs = list(text)
-    assert (pairs[0].target, text.problems.counts) == (first, {})
+    assert (pairs[0].target, text.problems.messages()) == (first, [])

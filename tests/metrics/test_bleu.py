@@ -36,11 +36,13 @@ def test_tokenised_text_draws_no_warning(caplog):
 @pytest.mark.parametrize(
     ("language", "reference", "expected"),
     [
-        ("de", "我喜欢小狗。", "13a"),
+        ("mt", "我喜欢小狗。", "zh"),
+        ("cn", "我喜欢小狗。", "zh"),
+        ("de", "Ich mag Hunde.", "13a"),
         ("zh-Hant", "", "zh"),
-        ("zho_Hans", "", "zh"),
+        ("zho_Hans", "我喜欢小狗。", "zh"),
         ("ja", "", "char"),
-        ("TH", "", "char"),
+        ("TH", "ฉันชอบสุนัข", "char"),
         ("ko", "나는 개를 좋아한다.", "13a"),
         (None, "Tom喜欢小狗。", "zh"),
         ("tgt", "我喜欢小狗。", "zh"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,16 @@ _TARGET_NAMES = (
     *("target", "tgt", "trg", "translation", "translated", "reference", "ref", "output", "to"),
     *("sentence2", "text2"),
 )
+# Names that belong together count before those, since a lone `source` often says where a row came from.
+_NAME_PAIRS = (
+    *(("source", "target"), ("src", "tgt"), ("src", "trg"), ("src", "ref"), ("original", "translation")),
+    *(("original", "translated"), ("text", "translation"), ("sentence", "translation"), ("input", "output")),
+    *(("sentence1", "sentence2"), ("text1", "text2"), ("source", "translation"), ("source", "reference")),
+    ("from", "to"),
+)
 _FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase"}
-# These are language codes, but more often head a column of row numbers or times.
-_ALSO_NUMBERING = {"id", "no", "nr", "ts"}
+# These are language codes, but more often head keys, row numbers or times. The rarest language is first.
+_ALSO_NUMBERING = ("nr", "ts", "id", "no")
 _CHOOSE = "choose with --source-lang and --target-lang"
 _NAME_THE_COLUMNS = "a header that names two columns source and target, or by language such as en and de"
 
@@ -27,6 +35,10 @@ class Direction:
     """The source and target languages: given by the user, or learnt from the first file that names them."""
 
     def __init__(self, source: str | None, target: str | None):
+        for language in filter(None, (source, target)):
+            # Lenient, because a language that is not on our list may go by any name.
+            if not re.fullmatch(r'[^\W\d_][^.,;:/\\=*?!"<>|]*', language):
+                raise InputError(f"{language!r} is not a language; give a code or name such as de or pt-BR")
         self.source, self.target = source, target
         self.given = (source is not None, target is not None)
 
@@ -37,22 +49,23 @@ class Direction:
         """For a file that names the language of one side only: whether that side belongs on the other."""
         named = source or target or ""
         same_side, other_side = (self.source, self.target) if source else (self.target, self.source)
-        if same_side and languages.compatible(named, same_side):
-            return False
-        if other_side and languages.compatible(named, other_side):
-            return True
+        for tag in (named, languages.primary(named)):
+            for side, reverse in ((same_side, False), (other_side, True)):
+                if side and languages.compatible(tag, side):
+                    return reverse
         if same_side:
             raise InputError(f"has a column in {named} where {same_side} is needed", file)
         self.learn(source, target)
         return False
 
+    def wants(self, language: str | None) -> bool:
+        return language is not None and any(found for _, found in self._candidates([language]))
+
     def _candidates(self, present: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
-        for wanted, given in zip((self.source, self.target), self.given, strict=True):
-            found = matching(wanted, present) if wanted else []
-            if wanted and not found and not given:
-                # The user asked for no region, so en-GB will do after en-US.
-                found = matching(languages.primary(wanted), present)
-            yield wanted, found
+        for wanted in (self.source, self.target):
+            # en-GB will do for en-US, also if given: what one pass learns is given to the next.
+            tags = (wanted, languages.primary(wanted)) if wanted else ()
+            yield wanted, next(filter(None, (matching(tag, present) for tag in tags)), [])
 
     def choose_if_present(self, present: Sequence[str], file: str) -> tuple[str, str] | None:
         """Like `choose`, for a part of a file that may lack one of the languages."""
@@ -122,11 +135,10 @@ def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
     meanings = {name: _meaning(name, direction) for name in nested or table.columns}
     # In this form every code is a language, also one that is not on our list.
     meanings |= {name: _Meaning(None, languages.standard(name.partition(".")[2])) for name in nested}
-    for name, (_, language) in list(meanings.items()):
-        if language in _ALSO_NUMBERING and not nested and _share(table, name, r"\d|^\s*$") > 0.5:
-            del meanings[name]
+    if not nested:
+        meanings = _without_strays(meanings, table, direction)
 
-    source, target = (_by_role(meanings, names) for names in (_SOURCE_NAMES, _TARGET_NAMES))
+    source, target = _by_role(meanings)
     by_language: dict[str, list[str]] = {}
     for name in sorted(meanings, key=lambda name: (name != source, name == target)):
         if language := meanings[name].language:
@@ -153,8 +165,55 @@ def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
     return sources[0], targets[0]
 
 
-def _by_role(meanings: dict[str, _Meaning], roles: Sequence[str]) -> str | None:
-    return next((name for role in roles for name in meanings if meanings[name].role == role), None)
+def _without_strays(meanings: dict[str, _Meaning], table: Table, direction: Direction) -> dict[str, _Meaning]:
+    """Leave out columns that only look like a side: keys, labels, and `mt` or `sl` beside both roles."""
+    keys = [
+        name
+        for code in _ALSO_NUMBERING
+        for name in meanings
+        if meanings[name].language == code and code in re.findall(r"[^\W_]+", name)
+    ]
+    numbers = [name for name in keys if _share(table, name, r"\d|^\s*$") > 0.5]
+    kept = {name: meaning for name, meaning in meanings.items() if any(meaning) and name not in numbers}
+    labels = [name for name in kept if is_nearly_constant(table, name)]
+    for doubtful in (labels, *([name] for name in keys)):
+        rest = {n: m for n, m in kept.items() if n not in doubtful or direction.wants(m.language)}
+        # `mt` cannot stand in for `Target (id)`, but `target` can for `target_id`.
+        needed = {_side(kept[name]) for name in doubtful if name in keys and name in kept and kept[name].role}
+        sides = set(map(_side, rest.values()))
+        if len(sides) > 1 and needed <= sides:
+            kept = rest
+
+    # `from` and `to` are as often the times of a subtitle.
+    roles = {_side(meaning) for meaning in kept.values() if meaning.role not in (None, "from", "to")}
+    present = {languages.primary(meaning.language) for meaning in kept.values() if meaning.language}
+    wanted = {languages.primary(tag) for tag in (direction.source, direction.target) if tag}
+    if len(roles) == 2 and not (wanted and wanted <= present):
+        return {name: meaning for name, meaning in kept.items() if meaning.role}
+    return kept
+
+
+def _side(meaning: _Meaning) -> str | None:
+    if meaning.role:
+        return "source" if meaning.role in _SOURCE_NAMES else "target"
+    return meaning.language
+
+
+def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
+    first = {meaning.role: name for name, meaning in reversed(meanings.items())}
+    for source, target in _NAME_PAIRS:
+        if source in first and target in first:
+            return first[source], first[target]
+    return (
+        next((first[role] for role in _SOURCE_NAMES if role in first), None),
+        next((first[role] for role in _TARGET_NAMES if role in first), None),
+    )
+
+
+def is_nearly_constant(table: Table, column: str) -> bool:
+    """Whether a column's first cells repeat a few values, as labels do and sentences do not."""
+    counts = Counter(filter(None, (row.cells.get(column) for row in table.sample)))
+    return counts.total() >= 10 and sum(count for _, count in counts.most_common(3)) >= 0.9 * counts.total()
 
 
 def _share(table: Table, column: str, pattern: str) -> float:

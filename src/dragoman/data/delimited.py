@@ -38,6 +38,9 @@ def _quotes_its_cells(rows: list[list[str]]) -> bool:
     if any('"' in cell.strip('"') and not _QUOTED.fullmatch(cell) for cell in cells):
         return False
     quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
+    # Excel quotes every cell with a comma and no other. Speech does not keep to that for long.
+    if len(quoted) > 2 and quoted == [cell for cell in cells if "," in cell]:
+        return True
     return any('""' in cell for cell in quoted) or (len(rows) > 1 and len(quoted) == len(cells) > 0)
 
 

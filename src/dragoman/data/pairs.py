@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dragoman.data import languages
-from dragoman.data.columns import Direction, choose_columns, is_header, matching, may_be_unknown_header
+from dragoman.data.columns import (
+    Direction,
+    choose_columns,
+    is_header,
+    is_nearly_constant,
+    matching,
+    may_be_unknown_header,
+)
 from dragoman.data.lines import BOM, clean, expand, read_lines, split_lines, uncompressed_name
 from dragoman.data.problems import Problems
 from dragoman.data.rawtext import read_text
@@ -63,7 +70,6 @@ class ParallelText:
                 f"each source file needs one target file, but the sources are {_listed(sources)} "
                 f"and the targets are {_listed(targets)}"
             )
-        self.files = sources + targets + self._pair_files
         self.problems = Problems() if problems is None else problems
         self._aligned_files = list(zip(sources, targets, strict=True))
         self._encoding = encoding
@@ -82,6 +88,8 @@ class ParallelText:
 
     def __iter__(self) -> Iterator[Pair]:
         for source, target in self._aligned_files:
+            self._check_suffix(source, self.source_lang)
+            self._check_suffix(target, self.target_lang)
             yield from self._usable(self._aligned(str(source), str(target)), str(source))
         for file in map(str, self._pair_files):
             yield from self._usable(self._pair_file(file), file)
@@ -95,6 +103,13 @@ class ParallelText:
                 f"the source {source} and the target {target} look swapped, "
                 f"since the direction is {self.source_lang} to {self.target_lang}"
             )
+
+    def _check_suffix(self, file: Path, wanted: str | None) -> None:
+        # Only a warning, since a suffix such as .mt need not mean a language.
+        found = languages.language_of_file(file)
+        if found and wanted and languages.primary(found) != languages.primary(wanted):
+            kind = f"a whole file whose name says {found} where {wanted} is expected"
+            self.problems.add(kind, file, None, dropped=False)
 
     def _usable(self, rows: Iterable[Pair | _Unusable], file: str) -> Iterator[Pair]:
         """Pass on the pairs of one file and count the rest. Refuse a file that seems to be misread."""
@@ -164,7 +179,14 @@ class ParallelText:
             if may_be_unknown_header(table, columns):
                 kind = "a first row that may be a header; if it is, name its columns source and target"
                 self.problems.add(kind, table.file, table.sample[0].line, dropped=False)
-        return (self._from_row(row, *columns, table.file) for row in table)
+            constant = [name for name in columns if is_nearly_constant(table, name)]
+            if len(constant) == 1:
+                kind = f"a whole file whose column {constant[0]!r} is read as text but hardly varies"
+                self.problems.add(kind, table.file, None, dropped=False)
+        for row in table:
+            if row.doubt:
+                self.problems.add(row.doubt, table.file, row.line, dropped=False)
+            yield self._from_row(row, *columns, table.file)
 
     def _memory(self, memory: Tmx) -> Iterator[Pair | _Unusable]:
         units = iter(memory)
@@ -174,11 +196,14 @@ class ParallelText:
             self._direction.choose(_languages_of(sample, memory.source_lang), memory.file)
         seen: dict[str, None] = {}
         found = False
+        # Where units hold both pt-BR and pt-PT, the one that was not asked for is no stand-in for the other.
+        wanted = {languages.standard(tag) for tag in (self.source_lang, self.target_lang) if tag}
+        rivals = {tag for unit in sample if wanted <= unit.cells.keys() for tag in unit.cells} - wanted
 
         @lru_cache(maxsize=256)
         def sides(tags: tuple[str, ...]) -> tuple[str, str] | None:
             seen.update(dict.fromkeys(tags[: max(0, 100 - len(seen))]))
-            return self._direction.choose_if_present(tags, memory.file)
+            return self._direction.choose_if_present([tag for tag in tags if tag not in rivals], memory.file)
 
         for unit in chain(sample, units):
             if chosen := sides(tuple(unit.cells)):

@@ -26,10 +26,6 @@ class Problems:
     def dropped(self) -> int:
         return sum(count for (_, dropped), count in self._counts.items() if dropped)
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return {kind: self._counts[kind, True] + self._counts[kind, False] for kind, _ in self._counts}
-
     def messages(self) -> list[str]:
         """One sentence for each kind, in the order they were first met."""
         messages = []

@@ -20,6 +20,7 @@ from dragoman.errors import InputError
 _BLOCK_BYTES = 2**16
 # What a decompressor may have read but not yet used.
 _READ_AHEAD_BYTES = 2**13
+_UTF8_EVIDENCE_BYTES = 2**20
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -52,9 +53,10 @@ def read_text(source: str | Path | BinaryIO, encoding: str | None, name: str) ->
     encoding = None if encoding is None else _codec_name(encoding)
     try:
         with ExitStack() as stack:
+            is_file = isinstance(source, str | Path) and Path(source).is_file()
             if isinstance(source, str | Path):
                 source = stack.enter_context(_open(Path(source), name))
-            yield from _decode(_unpack(_Bytes(source), name), encoding, name)
+            yield from _decode(_unpack(_Bytes(source), name), encoding, name, is_file)
     except FileNotFoundError:
         raise InputError("no such file", name) from None
     except EOFError:
@@ -197,25 +199,46 @@ def _declared_encoding(head: bytes, name: str) -> str | None:
     return None if encoding.startswith(("utf-16", "utf-32")) else encoding
 
 
-def _decode(blocks: Iterator[bytes], given: str | None, name: str) -> Iterator[str]:
+def _decode(blocks: Iterator[bytes], given: str | None, name: str, is_file: bool) -> Iterator[str]:
     head = next(blocks, b"")
     if not head:
         return
     encoding = _choose_encoding(head, given, name)
     decoder = codecs.getincrementaldecoder(encoding)()
     line_feeds = returns = 0
+    may_be_utf8 = not encoding.startswith("utf-")
+    advice = (
+        "repair the line, or name the file's encoding with --encoding "
+        "(Western text from Windows is often cp1252)"
+    )
     for block in chain([head], blocks, [b""]):
+        # One --encoding serves all files, so some may be UTF-8. Up to here, ASCII read the same in both.
+        if may_be_utf8 and not block.isascii():
+            may_be_utf8 = False
+            block, is_utf8 = _try_utf8(block, blocks, is_file)
+            if is_utf8:
+                advice = f"the lines before are UTF-8, not {encoding}, so convert the file to one encoding"
+                encoding, decoder = "utf-8", codecs.getincrementaldecoder("utf-8")()
         text, valid = _decode_block(decoder, block)
         line_feeds += text.count("\n")
         returns += 0 if line_feeds else text.count("\r")
         yield text
         if not valid:
-            raise InputError(
-                f"has bytes that are not valid {encoding.upper()}; repair the line, or name the file's "
-                "encoding with --encoding (Western text from Windows is often cp1252)",
-                name,
-                (line_feeds or returns) + 1,
-            )
+            cause = f"has bytes that are not valid {encoding.upper()}; {advice}"
+            raise InputError(cause, name, (line_feeds or returns) + 1)
+
+
+def _try_utf8(block: bytes, blocks: Iterator[bytes], is_file: bool) -> tuple[bytes, bool]:
+    """The block with some that follow, and whether they are UTF-8, as other text hardly ever is for long."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    held = bytearray(block)
+    while _decode_block(decoder, block)[1]:
+        # Whoever writes to a pipe may be waiting for the answer to a line.
+        if not block or len(held) > _UTF8_EVIDENCE_BYTES or (not is_file and block.endswith(b"\n")):
+            return bytes(held), True
+        block = next(blocks, b"")
+        held += block
+    return bytes(held), False
 
 
 def _decode_block(decoder: codecs.IncrementalDecoder, block: bytes) -> tuple[str, bool]:

@@ -26,11 +26,15 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
-    """Cells by column name, as written. A row that cannot be read has no cells, and a `fault` to say why."""
+    """Cells by column name, as written. A row that cannot be read has no cells, and a `fault` to say why.
+
+    A row that may have been misread has its cells, and a `doubt`.
+    """
 
     line: int
     cells: dict[str, str]
     fault: str | None = None
+    doubt: str | None = None
 
 
 class Table:
@@ -106,14 +110,21 @@ class Table:
                 yield Row(number, {}, too_many)
             # Files joined with `cat` repeat their header.
             elif not _repeats(cells, names):
-                yield Row(number, dict(zip(self.columns, cells, strict=False)))
+                yield Row(
+                    number, dict(zip(self.columns, cells, strict=False)), doubt=_doubt(cells, delimiter)
+                )
 
     def _choose_delimiter(self, start: list[Line], suffix: str) -> str:
         samples = {delimiter: _records(start, delimiter) for delimiter in _DELIMITERS}
-        for delimiter, sample in samples.items():
-            if self._find_header(sample):
-                return delimiter
         shares = {delimiter: _share_of_even_rows(sample) for delimiter, sample in samples.items()}
+        if suffix != ".csv" and shares["\t"] > 0.5:
+            return "\t"
+        for index, (delimiter, sample) in enumerate(samples.items()):
+            if header := self._find_header(sample):
+                # "Hi, Ben" names two languages, but not in a row that a rarer delimiter splits like the rest.
+                text = dict(start)[header[0]]
+                if not any(shares[rarer] >= 0.9 and rarer in text for rarer in _DELIMITERS[:index]):
+                    return delimiter
         best = max(shares, key=shares.__getitem__)
         if suffix == ".csv":
             return best
@@ -182,6 +193,18 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
     return len(cells) == len(names) and all(
         cell.strip().lower() == name for cell, name in zip(cells, names, strict=True)
     )
+
+
+def _doubt(cells: list[str], delimiter: str) -> str | None:
+    """Two stray quotes make one valid cell of the rows between them. Only the shape of its lines tells."""
+    text = delimiter.join(cells)
+    if "\n" not in text:
+        return None
+    lines = [line for line in text.split("\n") if line.strip()]
+    whole = sum(line.count(delimiter) == len(cells) - 1 for line in lines)
+    if whole > max(1, len(lines) / 2):
+        return "a quoted cell whose lines look like whole rows; if they are, remove the stray quote"
+    return None
 
 
 def _is_json(start: list[Line], suffix: str) -> bool:

@@ -12,28 +12,22 @@ from dragoman.errors import InputError
 _BUILT_IN = ("13a", "intl", "zh", "char", "none")
 _SACREBLEU_EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
 
-_CHINESE = {"zh", "zho", "chi", "cmn", "yue", "wuu", "lzh", "chinese"}
-# Japanese, Thai, Lao, Khmer, Burmese, Tibetan and Dzongkha, which put no spaces between words.
-_UNSPACED = {"ja", "jpn", "jp", "japanese", "th", "tha", "thai", "lo", "lao", "km", "khm"}
-_UNSPACED |= {"my", "mya", "bur", "bo", "bod", "tib", "dz", "dzo"}
+# sacreBLEU goes by these codes too, and they hold for references that are mostly in Latin letters.
+_BY_LANGUAGE = {"zh": "zh", "ja": "char"}
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+# Kana, Thai, Lao, Tibetan, Burmese and Khmer, which put no spaces between words.
 _OTHER_UNSPACED_SCRIPTS = re.compile("[\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff]")
 _SAMPLE_LINES = 1000
 
 
 def bleu_tokenizer_for(language: str | None, references: Sequence[str]) -> str:
-    """The name of the sacreBLEU tokenizer that suits the target language.
+    """The name of the sacreBLEU tokenizer that suits the target language, or else the references' script.
 
     Japanese gets `char` even where MeCab is installed, so that a score does not depend on the machine.
     """
     code = re.split("[-_]", language or "")[0].lower()
-    if code in _CHINESE:
-        return "zh"
-    if code in _UNSPACED:
-        return "char"
-    # A suffix such as .tgt or .ref can pass for a language, so only a two-letter code settles the matter.
-    if len(code) == 2:
-        return "13a"
+    if code in _BY_LANGUAGE:
+        return _BY_LANGUAGE[code]
     sample = "".join(references[:: max(1, len(references) // _SAMPLE_LINES)])
     han, other = len(_HAN.findall(sample)), len(_OTHER_UNSPACED_SCRIPTS.findall(sample))
     if han + other <= 0.3 * sum(map(str.isalpha, sample)):
