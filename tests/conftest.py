@@ -20,7 +20,8 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def quick_reports(monkeypatch):
     """Drawing the charts takes longer than most runs here. Tests that run a process still draw them."""
-    monkeypatch.setattr("dragoman.training.loop.write_report", lambda run: run)
+    for module in ("training.loop", "tasks.runs"):
+        monkeypatch.setattr(f"dragoman.{module}.write_report", lambda run: run)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dragoman.config.settings import Settings, checked, combine, flatten, read_recipe
 from dragoman.messages import show_messages
+from dragoman.storage import user_path
 
 if TYPE_CHECKING:
     from dragoman.tasks.translation.translator import Translator
@@ -96,7 +97,7 @@ def train(
     from dragoman.training.device import choose_device
 
     show_messages()
-    run = runs.train(given, Path(out).expanduser(), choose_device(device, threads), started)
+    run = runs.train(given, user_path(out), choose_device(device, threads), started)
     best = run.best_notes()
     return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}))
 

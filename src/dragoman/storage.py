@@ -1,4 +1,4 @@
-"""Writes that survive a crash, and reading back the JSON that they hold."""
+"""Files: writes that survive a crash, and reads of bounded size."""
 
 from __future__ import annotations
 
@@ -16,12 +16,19 @@ from dragoman.errors import InputError
 _UNFINISHED = ".unfinished"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`. Unlike pathlib's way, this leaves a name such as `~notes.tsv` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file under another name. It takes the place of `path` only once it is whole and on disk."""
     draft = _draft_of(path)
     try:
         with draft.open("wb") as file:
+            if path.is_file():
+                shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -70,7 +77,7 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
-def read_json(path: Path, limit: int = limits.SETTINGS_FILE_BYTES) -> dict[str, Any]:
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -78,6 +85,11 @@ def read_json(path: Path, limit: int = limits.SETTINGS_FILE_BYTES) -> dict[str, 
         raise InputError(f"cannot be read: {error.strerror}", path) from None
     if len(content) > limit:
         raise InputError(f"larger than the limit of {limit:,} bytes", path)
+    return content
+
+
+def read_json(path: Path, limit: int = limits.SETTINGS_FILE_BYTES) -> dict[str, Any]:
+    content = read_bytes(path, limit)
     try:
         value = json.loads(content)
     except json.JSONDecodeError as error:

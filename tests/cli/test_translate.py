@@ -8,7 +8,6 @@ import torch
 from helpers import write_pairs
 
 import dragoman
-from dragoman.tasks.translation.search import one_line
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +51,6 @@ def test_a_newline_byte_from_the_model_stays_on_its_line(trained):
 
     network.advance = advance
     assert texts(model.translate(["He buys a car."], beam=1)) == ["ja nein so"]
-    assert one_line("a\r\n") == "a"
 
 
 def test_a_5000_word_line_is_translated_sentence_by_sentence(model, toy):
@@ -61,6 +59,21 @@ def test_a_5000_word_line_is_translated_sentence_by_sentence(model, toy):
     before, long, after = model.translate([sentences[0], " ".join(sentences), sentences[1]], beam=1)
     alone = texts(model.translate(sentences, beam=1))
     assert [before.text, long.text, after.text] == [alone[0], " ".join(alone), alone[1]]
+
+
+def test_two_short_sentences_are_split_unless_training_had_such_lines(model, train, tmp_path, toy, sentences):
+    assert model.translate(" ".join(sentences[:2]))[0].text == " ".join(texts(model.translate(sentences[:2])))
+    doubled = [(f"{source} {source}", f"{target} {target}") for source, target in toy[:50]]
+    other = dragoman.load(train(pairs=write_pairs(tmp_path / "doubled.tsv", doubled), steps=1))
+    assert len(other._sources("He buys a car. She sells a hat.", [other._model])) == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"n_best": 2.5}, {"ensemble": ["path"]}, {"beam": "wide"}, {"batch_size": 0}]
+)
+def test_bad_arguments_raise_input_errors(model, options):
+    with pytest.raises(dragoman.InputError):
+        model.translate(["He buys a car."], **options)
 
 
 def test_a_sentence_is_the_same_alone_and_beside_a_long_one(model, sentences):
@@ -121,12 +134,14 @@ def test_temperature_flattens_the_scores(model, sentences):
 def test_the_output_file_is_replaced_only_by_a_whole_result(cli, trained, model, tmp_path, sentences):
     file = tmp_path / "text"
     file.write_text("\n".join(sentences))
+    file.chmod(0o600)
     failed = cli("translate", trained.path, "-o", file, stdin=b"fine\nGr\xf6\xdfe\n")
     assert failed.status == 2
     assert "standard input:2" in failed.err
     assert "--encoding" in failed.err
     assert cli("translate", trained.path, file, "-o", file).status == 0
     assert file.read_text().splitlines() == texts(model.translate(sentences))
+    assert file.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -138,6 +153,7 @@ def test_the_output_file_is_replaced_only_by_a_whole_result(cli, trained, model,
         (["--device", "tpu"], "not available"),
         (["--target-lang", "fr"], "translates en to de"),
         (["missing.txt"], "missing.txt"),
+        (["A sentence, not a file. " * 20], "not a file"),
         (["-o", "no/such/folder/out"], "cannot be written"),
     ],
 )

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,7 @@ from dragoman import InputError
 from dragoman.api import gather_settings
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import parse_assignments, read_recipe, settings_of, to_recipe, to_yaml
+from dragoman.data.lines import expand
 
 
 @pytest.fixture
@@ -93,6 +95,16 @@ def test_the_wmt_recipes_have_the_published_settings(name, width, dropout):
         dropout,
     )
     assert recipe.optimizer.betas == (0.9, 0.997)
+
+
+def test_odd_folder_and_file_names_are_not_patterns(tmp_path, monkeypatch):
+    (tmp_path / "data [v2]").mkdir()
+    monkeypatch.chdir(tmp_path / "data [v2]")
+    Path("~notes.tsv").touch()
+    for name in ("~notes.tsv", "*.tsv"):
+        assert expand(gather_settings(None, None, pairs=name)["data.pairs"]) == [
+            Path("~notes.tsv").absolute()
+        ]
 
 
 def test_a_missing_recipe_lists_the_bundled_ones():

@@ -7,12 +7,22 @@ from itertools import pairwise
 import pytest
 import torch
 from fault_drill import BAD_LINE, RUN, Drill
-from helpers import SMALL_RUN, as_flags, assert_same_run, checkpoints, last_weights, read_log
+from helpers import (
+    SMALL_RUN,
+    as_flags,
+    assert_same_run,
+    batch_of,
+    checkpoints,
+    last_weights,
+    random_network,
+    read_log,
+)
 from safetensors.torch import load_file
 
 import dragoman
 from dragoman.tasks.translation.task import TranslationTask
 from dragoman.training.loop import Trainer
+from dragoman.training.precision import run_in_fp32
 from dragoman.training.step import Step
 
 LOGITS = "encoder.layers.0.self_attention.product"
@@ -187,10 +197,9 @@ def test_infinity_in_micro_batch_2_of_4_changes_nothing(train, monkeypatch, guar
         return run_step(step, micro_batches, *arguments, **named)
 
     def recorded(trainer):
-        verdict = update(trainer)
+        update(trainer)
         state = trainer.task.model.state_dict() | trainer.optimizer.state()
         snapshots.append(torch.cat([tensor.flatten() for tensor in state.values()]))
-        return verdict
 
     monkeypatch.setattr(Step, "run", poisoned)
     monkeypatch.setattr(Trainer, "_update", recorded)
@@ -230,6 +239,43 @@ def test_a_real_memory_limit_is_survived(drill):
     assert "out_of_memory" in (outcome.run / "report.html").read_text()
 
 
+def test_a_new_rate_replaces_the_one_that_a_rewind_set(train):
+    train(lr=1e10)
+    assert max(entry["lr"] for entry in read_log(train(lr=0.017, steps=40))[-20:]) == 0.017
+
+
+def test_a_gradient_that_no_scale_can_save_is_redone_in_fp32_and_the_scale_is_kept(train, monkeypatch):
+    loss = TranslationTask.loss
+
+    def overflowing(task, batch):
+        result = loss(task, batch)
+        if torch.is_autocast_enabled("cpu") and result.total.requires_grad:
+            result.total.register_hook(lambda gradient: gradient * math.inf)
+        return result
+
+    monkeypatch.setattr(TranslationTask, "loss", overflowing)
+    low, exact = (train(precision, {"precision": precision}, steps=2) for precision in ("fp16", "fp32"))
+    assert incidents(low)[-1]["action"] == "redid the batch in fp32"
+    assert read_log(low)[-1]["loss_scale"] == 2**14
+    torch.testing.assert_close(last_weights(low), last_weights(exact))
+
+
+@pytest.mark.parametrize("attention", ["fused", "plain"])
+def test_any_module_can_run_in_fp32_among_the_others(attention):
+    network, batch = random_network(attention=attention, positions="tupe-r"), batch_of([([2, 3], [4, 5])])
+    exact = network(batch).total.item()
+    for path, _ in network.named_modules():
+        run_in_fp32(network, [path], torch.device("cpu"))
+        with torch.autocast("cpu", torch.float16):
+            assert network(batch).total.item() == pytest.approx(exact, rel=0.01), path
+
+
+def test_fine_tuning_on_a_mix_with_new_text_is_not_taken_for_divergence(drill, run):
+    new = [(f"QQ {number} {'zork ' * 9}", f"XY {number} {'plugh ' * 9}") for number in range(60)]
+    result = run("run", {"init": drill.trained, "data.pairs": drill.write("mixed", drill.pairs[:400] + new)})
+    assert incidents(result) == []
+
+
 def test_the_guard_does_not_change_a_healthy_run(train):
     on, off = (
         train(str(guard), {"guard.enabled": guard, "guard.watch_every_steps": 3}, steps=30)
@@ -248,6 +294,7 @@ def test_misaligned_data_gets_a_warning_not_a_rewind(drill, run, caplog):
         | {
             "data.pairs": drill.write("shifted", shifted),
             "budget.steps": 150,
+            "batch.tokens": 500,
             "validation.every_steps": 500,
             "checkpoint.every_steps": 500,
         },

@@ -93,6 +93,16 @@ def test_init_starts_from_the_models_weights_and_keeps_its_architecture(trained,
             dragoman.train(pairs=pairs_file, init=trained, out=tmp_path / "other", settings={key: value})
 
 
+def test_init_keeps_the_models_direction_and_is_recognised_by_content(trained, train, tmp_path, toy):
+    turned = tmp_path / "turned.tsv"
+    turned.write_text("de\ten\n" + "".join(f"{target}\t{source}\n" for source, target in toy[:50]), "utf-8")
+    run = dragoman.train(pairs=turned, init=trained.model, out=tmp_path / "tuned", steps=1)
+    assert dragoman.load(run).target_lang == "de"
+    assert dragoman.train(run.path / "recipe.yaml", out=tmp_path / "again").dev == run.dev
+    with pytest.raises(dragoman.InputError, match="init was"):
+        dragoman.train(pairs=turned, init=train(steps=1).model, out=run)
+
+
 def test_training_leaves_the_callers_random_state_alone(train):
     before = torch.get_rng_state()
     dragoman.load(train(steps=2))

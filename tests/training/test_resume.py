@@ -130,6 +130,21 @@ def test_a_finished_run_says_so_even_when_moved_and_its_data_saved_otherwise(
     assert read_log(moved) == before
 
 
+def test_a_finished_run_whose_model_was_deleted_gets_it_back(train):
+    run = train()
+    shutil.rmtree(run.model)
+    assert train().dev["loss"] <= read_log(run)[19]["dev_loss"] + 1e-5
+
+
+def test_a_smaller_budget_decays_sooner_without_warming_up_again(train, interrupt_at):
+    interrupt_at(12)
+    with pytest.raises(KeyboardInterrupt):
+        train(steps=100)
+    rates = [entry["lr"] for entry in read_log(train(steps=24))][11:]
+    assert len(rates) == 13
+    assert rates == sorted(rates, reverse=True)
+
+
 def test_other_data_or_architecture_is_refused_by_name(train, tmp_path, toy):
     train()
     with pytest.raises(InputError, match=r"model\.dim was 32 and is now 64"):
@@ -152,7 +167,9 @@ def test_minutes_resume_with_the_time_that_was_left(train, tmp_path, interrupt_a
     now, update = [0.0], Trainer._update
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     monkeypatch.setattr(
-        Trainer, "_update", lambda trainer: (now.__setitem__(0, now[0] + 1), update(trainer))[1]
+        Trainer,
+        "_update",
+        lambda trainer: (now.__setitem__(0, now[0] + (1 if now[0] else 8)), update(trainer))[1],
     )
     interrupt_at(25)
     with pytest.raises(KeyboardInterrupt):
@@ -160,7 +177,8 @@ def test_minutes_resume_with_the_time_that_was_left(train, tmp_path, interrupt_a
     now[0] += 5000
     log = read_log(train(minutes=1))
     assert [entry["step"] for entry in log] == list(range(1, len(log) + 1))
-    assert 50 <= len(log) == log[-1]["seconds"] <= 60
+    # The first update took 8 seconds, and was not taken to be the usual pace.
+    assert 50 <= len(log) + 7 == log[-1]["seconds"] <= 60
     assert log[-1]["lr"] < 0.1 * max(entry["lr"] for entry in log)
 
 

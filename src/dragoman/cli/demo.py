@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def demo(
     out: Annotated[
-        Path | None, o.option("Keep the run and its data here. Default: discard them.", None, "RUN")
+        Path | None, o.option("Keep the run and its data here. Default: discard them.", "RUN")
     ] = None,
     device: o.Device = None,
     threads: o.Threads = None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dragoman.cli import options as o
-from dragoman.cli.translate import check_direction, input_lines, load_with_search, translate_lines
+from dragoman.cli.translate import input_lines, load_with_search, translate_lines
 from dragoman.errors import InputError
 
 _LABELS = {"bleu": "BLEU", "chrf": "chrF"}
@@ -23,18 +23,14 @@ def evaluate(
     source: o.Source = None,
     target: o.Target = None,
     pairs: o.Pairs = None,
-    hypotheses: Annotated[
-        str | None, o.option("Score this output instead of a model's.", "Data", "FILE")
-    ] = None,
-    references: Annotated[str | None, o.option("What it should be, line for line.", "Data", "FILE")] = None,
+    hypotheses: Annotated[str | None, o.option("Score this output instead of a model's.", "FILE")] = None,
+    references: Annotated[list[str] | None, o.option("What it should be, line for line.", "FILE")] = None,
     source_lang: o.SourceLang = None,
     target_lang: o.TargetLang = None,
     encoding: o.Encoding = None,
-    metric: Annotated[list[str] | None, o.option("bleu or chrf. Default: both.", "Scoring", "NAME")] = None,
-    bleu_tokenizer: Annotated[
-        str | None, o.option("sacreBLEU's. Default: by language.", "Scoring", "NAME")
-    ] = None,
-    as_json: Annotated[bool, o.option("Print one JSON object.", "Scoring", None, "--json")] = False,
+    metric: Annotated[list[str] | None, o.option("bleu or chrf. Default: both.", "NAME")] = None,
+    bleu_tokenizer: Annotated[str | None, o.option("sacreBLEU's. Default: by language.", "NAME")] = None,
+    as_json: Annotated[bool, o.option("Print one JSON object.", None, "--json")] = False,
     beam: o.Beam = None,
     length_penalty: o.LengthPenalty = None,
     max_length: o.MaxLength = None,
@@ -53,14 +49,16 @@ def evaluate(
     score(["a"], ["a"], metric or (), None, bleu_tokenizer)
     has_data = bool(source or target or pairs)
     if hypotheses and references and not (model or has_data):
-        outputs, wanted = _aligned_lines(hypotheses, references, encoding)
-        language = target_lang or language_of_file(references) or language_of_file(hypotheses)
+        if len(references) > 1:
+            raise InputError("--references takes one file; for several references, use sacreBLEU itself")
+        outputs, wanted = _aligned_lines(hypotheses, references[0], encoding)
+        language = target_lang or language_of_file(references[0]) or language_of_file(hypotheses)
     elif model and has_data and not (hypotheses or references):
         translator, search = load_with_search(
             model, ensemble, device, threads, beam=beam, length_penalty=length_penalty,
             max_length=max_length, temperature=temperature, batch_size=batch_size,
         )  # fmt: skip
-        check_direction(translator, source_lang, target_lang)
+        translator._model.check_direction(source_lang, target_lang)
         text = ParallelText(
             source or (), target or (), pairs or (), encoding=encoding, keep_empty=True,
             source_lang=source_lang or translator.source_lang,

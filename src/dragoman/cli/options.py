@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 
-def option(text: str, panel: str | None = None, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
+def option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
 Recipe = Annotated[
@@ -17,32 +17,26 @@ Recipe = Annotated[
     ),
 ]
 Assignments = Annotated[
-    list[str] | None, option("Set any recipe key. Can be repeated.", None, "KEY=VALUE", "--set")
+    list[str] | None, option("Set any recipe key. Can be repeated.", "KEY=VALUE", "--set")
 ]
 
-Source = Annotated[
-    list[str] | None, option("Source text, a sentence a line. Can be repeated.", "Data", "FILE")
-]
-Target = Annotated[list[str] | None, option("Its translation, line for line.", "Data", "FILE")]
-Pairs = Annotated[list[str] | None, option("Pairs in TSV, CSV, JSON Lines or TMX.", "Data", "FILE_OR_GLOB")]
-DevSource = Annotated[
-    list[str] | None, option("Development source. Default: hold some pairs out.", "Data", "FILE")
-]
-DevTarget = Annotated[list[str] | None, option("Development target.", "Data", "FILE")]
-DevPairs = Annotated[list[str] | None, option("Development pairs.", "Data", "FILE_OR_GLOB")]
-SourceLang = Annotated[str | None, option("Default: from file suffixes or column names.", "Data", "CODE")]
-TargetLang = Annotated[str | None, option("Default: from file suffixes or column names.", "Data", "CODE")]
-Encoding = Annotated[str | None, option("Of input files that are not UTF-8, such as cp1252.", "Data", "NAME")]
+Source = Annotated[list[str] | None, option("Source text, a sentence a line. Can be repeated.", "FILE")]
+Target = Annotated[list[str] | None, option("Its translation, line for line.", "FILE")]
+Pairs = Annotated[list[str] | None, option("Pairs in TSV, CSV, JSON Lines or TMX.", "FILE_OR_GLOB")]
+DevSource = Annotated[list[str] | None, option("Development source. Default: hold some pairs out.", "FILE")]
+DevTarget = Annotated[list[str] | None, option("Development target.", "FILE")]
+DevPairs = Annotated[list[str] | None, option("Development pairs.", "FILE_OR_GLOB")]
+SourceLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
+TargetLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
+Encoding = Annotated[str | None, option("Of input files that are not UTF-8, such as cp1252.", "NAME")]
 
-Beam = Annotated[int | None, option("Beam width; 1 is greedy. Default: the model's.", "Search", "N")]
-NBest = Annotated[int | None, option("Give the N best translations. Implies JSON Lines.", "Search", "N")]
-LengthPenalty = Annotated[float | None, option("Divide scores by length to this power.", "Search", "X")]
-MaxLength = Annotated[int | None, option("Most tokens a sentence. Default: by its source.", "Search", "N")]
-Temperature = Annotated[float | None, option("Divide the logits by this.", "Search", "X")]
-Ensemble = Annotated[list[Path] | None, option("Also use this model. Can be repeated.", "Search", "MODEL")]
-BatchSize = Annotated[int | None, option("Most sentences at a time. Default: by length.", "Search", "N")]
+Beam = Annotated[int | None, option("Beam width; 1 is greedy. Default: the model's.", "N")]
+NBest = Annotated[int | None, option("Give the N best translations. Implies JSON Lines.", "N")]
+LengthPenalty = Annotated[float | None, option("Divide scores by length to this power.", "X")]
+MaxLength = Annotated[int | None, option("Most tokens a sentence. Default: by its source.", "N")]
+Temperature = Annotated[float | None, option("Divide the logits by this.", "X")]
+Ensemble = Annotated[list[Path] | None, option("Also use this model. Can be repeated.", "MODEL")]
+BatchSize = Annotated[int | None, option("Most sentences at a time. Default: by length.", "N")]
 
-Device = Annotated[
-    str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "Machine", "NAME")
-]
-Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "Machine", "N")]
+Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
+Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "N")]

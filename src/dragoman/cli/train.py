@@ -10,7 +10,7 @@ from dragoman.cli import options as o
 
 
 def train(
-    out: Annotated[Path, o.option("The run's folder. The same command again resumes it.", None, "RUN")],
+    out: Annotated[Path, o.option("The run's folder. The same command again resumes it.", "RUN")],
     recipe: o.Recipe = None,
     source: o.Source = None,
     target: o.Target = None,
@@ -21,20 +21,14 @@ def train(
     source_lang: o.SourceLang = None,
     target_lang: o.TargetLang = None,
     encoding: o.Encoding = None,
-    minutes: Annotated[
-        float | None, o.option("Finish within this time, all included.", "Budget", "M")
-    ] = None,
-    epochs: Annotated[
-        float | None, o.option("Passes over the data. Default: by its size.", "Budget", "N")
-    ] = None,
-    steps: Annotated[int | None, o.option("Updates.", "Budget", "N")] = None,
-    preset: Annotated[
-        str | None, o.option("tiny, small, base or big. Default: chosen.", None, "NAME")
-    ] = None,
-    init: Annotated[Path | None, o.option("Start from this model.", None, "MODEL")] = None,
-    lr: Annotated[float | None, o.option("The peak learning rate.", None, "X")] = None,
-    seed: Annotated[int | None, o.option("Default: 1.", None, "N")] = None,
-    precision: Annotated[str | None, o.option("auto, fp32, bf16 or fp16.", "Machine", "NAME")] = None,
+    minutes: Annotated[float | None, o.option("Finish within this time, all included.", "M")] = None,
+    epochs: Annotated[float | None, o.option("Passes over the data. Default: by its size.", "N")] = None,
+    steps: Annotated[int | None, o.option("Updates.", "N")] = None,
+    preset: Annotated[str | None, o.option("tiny, small, base or big. Default: chosen.", "NAME")] = None,
+    init: Annotated[Path | None, o.option("Start from this model.", "MODEL")] = None,
+    lr: Annotated[float | None, o.option("The peak learning rate.", "X")] = None,
+    seed: Annotated[int | None, o.option("Default: 1.", "N")] = None,
+    precision: Annotated[str | None, o.option("auto, fp32, bf16 or fp16.", "NAME")] = None,
     assignments: o.Assignments = None,
     device: o.Device = None,
     threads: o.Threads = None,

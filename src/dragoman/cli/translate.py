@@ -3,6 +3,7 @@
 import enum
 import json
 import logging
+import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -38,12 +39,8 @@ def translate(
     file: Annotated[
         str, typer.Argument(metavar="[FILE]", help="Default: standard input.", show_default=False)
     ] = "-",
-    output: Annotated[
-        Path | None, o.option("Default: standard output.", None, "FILE", "--output", "-o")
-    ] = None,
-    output_format: Annotated[
-        Format | None, o.option("JSON Lines add scores.", None, None, "--format")
-    ] = None,
+    output: Annotated[Path | None, o.option("Default: standard output.", "FILE", "--output", "-o")] = None,
+    output_format: Annotated[Format | None, o.option("JSON Lines add scores.", None, "--format")] = None,
     beam: o.Beam = None,
     n_best: o.NBest = None,
     length_penalty: o.LengthPenalty = None,
@@ -60,7 +57,7 @@ def translate(
     """Translate text: one line out for each line in."""
     if n_best is not None and output_format is Format.TEXT:
         raise InputError("--n-best writes JSON Lines, so it cannot go with --format text")
-    if Path(file).is_file():
+    if os.path.isfile(file):  # noqa: PTH113
         # A bad byte on the last line should not cost the work on all the others.
         deque(input_lines(file, encoding), maxlen=0)
     lines = input_lines(file, encoding)
@@ -68,7 +65,7 @@ def translate(
         model, ensemble, device, threads, beam=beam, n_best=n_best, length_penalty=length_penalty,
         max_length=max_length, temperature=temperature, batch_size=batch_size,
     )  # fmt: skip
-    check_direction(translator, source_lang, target_lang)
+    translator._model.check_direction(source_lang, target_lang)
     line_by_line = batch_size == 1 or (file == "-" and sys.stdin.isatty())
     with _writing(output) as sink:
         for translation in translate_lines(translator, lines, search, 1 if line_by_line else _BLOCK_LINES):
@@ -95,18 +92,6 @@ def load_with_search(
     search["ensemble"] = [dragoman.load(member, device=device) for member in ensemble or []]
     translator.translate([], **search)
     return translator, search
-
-
-def check_direction(translator: "Translator", source_lang: str | None, target_lang: str | None) -> None:
-    from dragoman.data.languages import primary
-
-    sides = (("source", source_lang, translator.source_lang), ("target", target_lang, translator.target_lang))
-    for side, asked, known in sides:
-        if asked and known and primary(asked) != primary(known):
-            direction = (
-                f"{translator.source_lang or 'its source'} to {translator.target_lang or 'its target'}"
-            )
-            raise InputError(f"this model translates {direction}, so its {side} language cannot be {asked}")
 
 
 def translate_lines(
@@ -147,7 +132,9 @@ def _writing(output: Path | None) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         return
     try:
-        is_stream = output.is_relative_to("/dev") or (output.exists() and not output.is_file())
+        is_stream = str(output).startswith(("/dev/std", "/dev/fd/")) or (
+            output.exists() and not output.is_file()
+        )
         with output.open("wb") if is_stream else replacing(output.resolve()) as sink:
             yield sink
     except OSError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,22 @@ def changes(frozen: Settings, given: Settings) -> tuple[list[str], list[str]]:
     refused: list[str] = []
     accepted: list[str] = []
     for key, value in given.items():
-        if key not in TRAINING_FILES + DEV_FILES and _comparable(key, value) != _comparable(key, frozen[key]):
-            fixed = key.startswith(_FIXED) and key not in _FREE
-            before = "not set" if frozen[key] is None else frozen[key]
-            (refused if fixed else accepted).append(f"{key} was {before} and is now {value}")
+        if key in TRAINING_FILES + DEV_FILES or _is_same(key, frozen[key], value):
+            continue
+        fixed = key.startswith(_FIXED) and key not in _FREE
+        before = "not set" if frozen[key] is None else frozen[key]
+        (refused if fixed else accepted).append(f"{key} was {before} and is now {value}")
     return refused, accepted
 
 
-def _comparable(key: str, value: Any) -> Any:
-    # Files may have moved along with the run.
-    return Path(value).name if key in PATH_KEYS and value else value
+def _is_same(key: str, before: Any, now: Any) -> bool:
+    if key not in PATH_KEYS or not (before and now):
+        return before == now
+    # Files may have moved with the run. They are needed only at its start, so one that is gone does no harm.
+    old, new = _content(Path(before)), _content(Path(now))
+    return old is None or new is None or filecmp.cmp(old, new, shallow=False)
+
+
+def _content(path: Path) -> Path | None:
+    candidates = (path / "model/model.safetensors", path / "model.safetensors", path)
+    return next((candidate for candidate in candidates if candidate.is_file()), None)

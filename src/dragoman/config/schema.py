@@ -9,7 +9,7 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from dragoman import limits
 
@@ -21,8 +21,13 @@ def _as_number(value: Any) -> Any:
     return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
 
 
-def _as_path(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _as_path(value: Any) -> str:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ValueError("the name of a file is needed")
+    if re.search("[\ud800-\udfff]", path):
+        raise ValueError("this name is not UTF-8; rename the file")
+    return path
 
 
 def _as_list(value: Any) -> Any:
@@ -35,7 +40,7 @@ Count = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Decay = Annotated[Number, Field(ge=0, lt=1)]
-File = Annotated[str, BeforeValidator(_as_path), Field(min_length=1, pattern=r"^[^\x00]*$")]
+File = Annotated[str, PlainValidator(_as_path)]
 Files = Annotated[tuple[File, ...], BeforeValidator(_as_list)]
 PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r"]
 Preset = Literal["tiny", "small", "base", "big"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import glob
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 from dragoman.config.schema import Recipe
 from dragoman.config.yaml_reader import read_document, read_value
 from dragoman.errors import InputError
+from dragoman.storage import user_path
 
 Settings = dict[str, Any]
 
@@ -86,9 +88,9 @@ def checked(settings: Mapping[str, Any], file: Path | None = None, lines: Mappin
 
 def read_recipe(name_or_path: str | Path) -> Settings:
     """What a recipe file, or a bundled recipe, sets."""
-    path = Path(name_or_path).expanduser()
+    path = user_path(name_or_path)
     bundled = {recipe.stem: recipe for recipe in sorted(_BUNDLED.glob("*.yaml"))}
-    if not path.exists() or path.is_dir():
+    if not os.path.exists(path) or path.is_dir():  # noqa: PTH110
         if str(name_or_path) not in bundled:
             raise InputError(f"no such recipe file; the bundled recipes are {', '.join(bundled)}", path)
         path = bundled[str(name_or_path)]
@@ -130,6 +132,11 @@ def _map_paths(value: Any, change: Callable[[str], str]) -> Any:
 
 def _locate(pattern: str, folder: Path) -> str:
     """A path in a recipe is looked for beside the recipe, then in the working folder."""
-    path = Path(pattern).expanduser()
-    found = (folder / path).exists() or glob.glob(str(path), root_dir=folder)  # noqa: PTH207
-    return str((folder / path if found else path).absolute())
+    path = user_path(pattern)
+    for base in (folder.absolute(), Path.cwd()):
+        if os.path.exists(base / path):  # noqa: PTH110
+            return str(base / path)
+        # Brackets in the folder's own name are not part of the pattern.
+        if glob.glob(escaped := str(Path(glob.escape(str(base))) / path)):  # noqa: PTH207
+            return escaped
+    return str(path.absolute())

@@ -11,6 +11,7 @@ import yaml
 
 from dragoman import limits
 from dragoman.errors import InputError
+from dragoman.storage import read_bytes
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -44,13 +45,7 @@ def read_value(text: str, origin: str) -> Any:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limits.SETTINGS_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", path) from None
-    if len(content) > limits.SETTINGS_FILE_BYTES:
-        raise InputError(f"larger than the limit of {limits.SETTINGS_FILE_BYTES:,} bytes for a recipe", path)
+    content = read_bytes(path, limits.SETTINGS_FILE_BYTES)
     try:
         return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -61,8 +61,5 @@ class Batch:
         return self.rows(0, len(self) // 2), self.rows(len(self) // 2, len(self))
 
     def mismatched(self) -> Batch:
-        """Each target with another example's source. A model that reads its source finds this harder."""
-        shift = max(1, len(self) // 2)
-        return replace(
-            self, source=self.source.roll(shift, 0), source_lengths=self.source_lengths.roll(shift)
-        )
+        """Each target with its neighbour's source. A model that reads its source finds this harder."""
+        return replace(self, source=self.source.roll(1, 0), source_lengths=self.source_lengths.roll(1))

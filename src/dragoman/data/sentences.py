@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 # Latin, then Devanagari, Arabic, Urdu, Armenian, Ethiopic, Burmese and Khmer.
 _STOPS = ".!?…" + "।॥؟۔։።፧။។"
@@ -20,6 +21,7 @@ _SENTENCE_END = re.compile(
 _QUOTE = re.compile('"|&quot;')
 _LONE_QUOTE = re.compile(r' (?:"|&quot;)(?= |$)')
 _NEXT_CHARACTER = re.compile(r"\s*+(.?)")
+_WORD_CHARACTER = re.compile(r"\w")
 _FIRST_LETTER = re.compile(r"[^\W\d_]")
 # Matched against the few characters before a full stop.
 _ABBREVIATION = re.compile(
@@ -43,12 +45,18 @@ def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:
     if fits(text):
         return [text]
     pieces = []
-    start = 0
-    for end in [*_sentence_ends(text), len(text)]:
-        if sentence := text[start:end].strip():
-            pieces += [sentence] if fits(sentence) else _cut(sentence, fits, _CUTS)
-        start = end
+    for sentence in split_sentences(text):
+        pieces += [sentence] if fits(sentence) else _cut(sentence, fits, _CUTS)
     return pieces or [text]
+
+
+def split_sentences(text: str) -> list[str]:
+    """A stretch with no letter or digit, such as a closing emoji, stays with the sentence before it."""
+    ends = [*_sentence_ends(text), len(text)]
+    cuts = [start for start, end in pairwise(ends) if _WORD_CHARACTER.search(text, start, end)]
+    return [
+        sentence for start, end in pairwise([0, *cuts, len(text)]) if (sentence := text[start:end].strip())
+    ]
 
 
 def _sentence_ends(text: str) -> Iterator[int]:

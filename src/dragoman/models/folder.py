@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from dragoman.errors import InputError
-from dragoman.storage import json_bytes, read_json
+from dragoman.storage import json_bytes, read_json, user_path
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -22,7 +22,7 @@ WEIGHTS = "model.safetensors"
 
 def find_model(path: str | Path) -> Path:
     """The model folder at `path`, which may also be a run."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     for candidate in (folder / "model", folder):
         if (candidate / CONFIG).is_file():
             return candidate
@@ -79,7 +79,7 @@ def read_notes(path: Path) -> dict[str, Any]:
 def load_tensors(into: Mapping[str, Tensor], path: Path) -> None:
     """Fill `into` from a file that holds exactly its names and shapes, and only finite values."""
     stored = read_tensors(path)
-    for name in sorted(stored.keys() ^ into.keys()):
+    if name := min(stored.keys() ^ into.keys(), default=None):
         raise InputError(
             f"{name} is {'left over' if name in stored else 'missing'}; it does not fit {CONFIG}", path
         )

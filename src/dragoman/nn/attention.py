@@ -46,6 +46,9 @@ class DotProduct(nn.Module):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
         """`bias` holds the position terms, and minus infinity where a key may not be seen."""
         dropout = self.dropout if self.training else 0.0
+        if not torch.is_autocast_enabled(queries.device.type):
+            # Stored keys keep their precision when the guard moves the layer around them to fp32.
+            keys, values = keys.to(queries.dtype), values.to(queries.dtype)
         if not self.fused:
             return self._explicit(queries, keys, values, bias, dropout)
         if queries.device.type != "cpu":

@@ -10,12 +10,13 @@ import torch
 
 from dragoman.config.resuming import changes
 from dragoman.config.schema import Recipe
-from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.config.settings import TRAINING_FILES, Settings, combine, to_recipe
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
-from dragoman.tasks.translation import setup
+from dragoman.tasks.translation import defaults, setup
 from dragoman.tasks.translation.corpus import Corpus
 from dragoman.training.loop import Trainer
+from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
 from dragoman.training.schedule import total_steps
 from dragoman.training.state import Course, Phase, RunState
@@ -37,8 +38,9 @@ def train(given: Settings, out: Path, device: torch.device, started: float) -> R
 
 
 def _start(given: Settings, run: RunFolder, device: torch.device, started: float) -> None:
+    given, initial = setup.with_initial_model(combine(defaults.before_reading(given), given))
     with closing(_read(to_recipe(given), run)) as corpus:
-        recipe, task = setup.start(given, corpus, run.token_store, device)
+        recipe, task = setup.start(given, initial, corpus, run.token_store, device)
     run.freeze(recipe)
     _announce(recipe, task, device)
     state = RunState(
@@ -53,6 +55,9 @@ def _resume(
     given: Settings, run: RunFolder, checkpoint: str, state: RunState, device: torch.device, started: float
 ) -> None:
     frozen = run.frozen_settings()
+    if given.keys() & TRAINING_FILES:
+        # The encoding belongs to the files, which may have been converted since.
+        frozen["data.encoding"] = given.get("data.encoding")
     refused, accepted = changes(frozen, given)
     _refuse(refused, run)
     recipe = to_recipe(combine(frozen, given))
@@ -65,12 +70,13 @@ def _resume(
             ],
             run,
         )
-        if state.course.finished and not _is_larger(recipe, state):
+        if state.course.finished and run.best_notes() and not _is_larger(recipe, state):
             log.info(
                 "This run has already finished, at step %d. A larger budget extends it.", state.course.step
             )
             if unused := [change for change in accepted if not change.startswith("budget.")]:
                 log.warning("Not applied, as nothing is left to train: %s.", "; ".join(unused))
+            write_report(run.path)
             return
         task = setup.resume(recipe, corpus, run.token_store, run.checkpoints.folder / checkpoint)
     run.freeze(recipe)

@@ -51,17 +51,18 @@ def failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> lis
     return sorted(found)
 
 
-def probe_loss(step: Step, batches: Sequence[Batch]) -> float:
+def probe_loss(step: Step, examples: Batch, padded_limit: int) -> float:
     """The loss for a token, in fp32 and without dropout or smoothing; infinity if it is not finite.
 
     A few examples that fail on their own are left out: they say nothing about the weights.
     """
     total, tokens, failed = 0.0, 0, 0
-    waiting = list(batches)
+    waiting = [examples]
     with step.evaluating():
-        while waiting and 4 * failed <= sum(map(len, batches)):
+        while waiting and 4 * failed <= len(examples):
             batch = waiting.pop()
-            nll = step.forward(MicroBatch(batch, 0), fp32=True).nll.item()
+            fits = batch.padded_size <= padded_limit or len(batch) == 1
+            nll = step.forward(MicroBatch(batch, 0), fp32=True).nll.item() if fits else math.nan
             if math.isfinite(nll):
                 total, tokens = total + nll, tokens + batch.target_tokens
             elif len(batch) > 1:

@@ -16,10 +16,9 @@ import numpy as np
 import torch
 
 from dragoman.config.schema import Recipe
-from dragoman.data.plan import group_by_size
 from dragoman.training import diagnosis, health
 from dragoman.training.headroom import Headroom
-from dragoman.training.incidents import Incidents
+from dragoman.training.incidents import Incidents, Kind
 from dragoman.training.recovery import Recovery
 from dragoman.training.state import History, RunState
 from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
@@ -33,6 +32,8 @@ _UNGUARDED_ADVICE = "With guard.enabled left on, training looks for the cause an
 _BAD_SHARE_OF_UPDATE, _BAD_SHARE_OF_DATA = 0.25, 0.05
 _PROBE_EXAMPLES = (16, 48)
 _STEPS_TO_NEXT_PROBE = 10
+# An update of fewer tokens teaches less, so it counts for less towards the time to start learning.
+_FULL_UPDATE = 500
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,15 @@ log = logging.getLogger(__name__)
 class Verdict(enum.Enum):
     APPLY = enum.auto()
     REDO = enum.auto()
+    REDO_IN_FP32 = enum.auto()
     SKIP = enum.auto()
-    REWIND = enum.auto()
+
+
+class Divergence(Exception):
+    """The weights have gone wrong, and only a rewind can help."""
+
+    def __init__(self, cause: str, where: str = ""):
+        self.cause, self.where = cause, where
 
 
 class Guard:
@@ -52,7 +60,6 @@ class Guard:
         self.watch = Watch(step.task.model)
         self.headroom = Headroom(step, state, incidents)
         self.recovery = Recovery(recipe, state, step.task.usual_rate, incidents)
-        self.divergence = ("", "")  # the cause and the module behind the last REWIND
 
     @property
     def padded_limit(self) -> int:
@@ -63,6 +70,7 @@ class Guard:
         return self.watch.measuring() if self._watch_is_due else nullcontext()
 
     def judge(self, update: Sequence[MicroBatch], figures: Figures) -> Verdict:
+        """What to do with an update whose gradient is on the parameters. May raise `Divergence`."""
         if not figures.finite:
             return self._diagnose(update) if self._enabled else self._skip_blindly()
         self._repairs.failures_in_a_row = 0
@@ -71,26 +79,27 @@ class Guard:
             return Verdict.APPLY
         if self._watch_is_due:
             self.headroom.review(self.watch.peaks, self.watch.running_low)
-        if spike := health.record(self._history, figures):
-            return self._skip(spike, update)
+        spike = health.record(self._history, figures, self._task.chance_loss)
+        if spike and self._is_lone_spike(spike):
+            examples = sorted(example for micro in update for example in micro.batch.ids.tolist())
+            self._incidents.add("spike", spike, "skipped the update", examples=examples)
+            return Verdict.SKIP
         # A high probe is repeated soon, to see whether it lasts.
         if self._watch_is_due or (self._history.probe_rise > 1 and self._number % _STEPS_TO_NEXT_PROBE == 0):
-            return self._judge_probe()
+            self._judge_probe()
         return Verdict.APPLY
 
-    def judge_result(self) -> Verdict:
+    def judge_result(self) -> None:
         """No later update will show whether the last ones did harm, so look at the weights themselves."""
-        first_loss = self._history.first_loss
-        if not self._enabled or first_loss is None:
-            return Verdict.APPLY
+        if not self._enabled:
+            return
         loss = self._probe_loss()
-        if loss > health.highest_early_loss(first_loss):
-            return self._diverged(f"the loss ended at {loss:.4g}, having started at {first_loss:.3g}")
+        if cause := health.ended_badly(self._history, loss):
+            raise Divergence(cause)
         if not self._history.reads_source and (stall := self._stall(loss)):
             if self.recovery.rate_is_unusual:
-                return self._diverged(stall)
+                raise Divergence(stall)
             log.warning("At the end %s. Check that the data is aligned, or train for longer.", stall)
-        return Verdict.APPLY
 
     def out_of_memory(self, update: Sequence[MicroBatch]) -> Verdict:
         largest = max(
@@ -136,7 +145,12 @@ class Guard:
             repaired = self.headroom.repair_overflow(path)
         else:
             repaired = self.headroom.lower_scale(then="redid the batch")
-        return Verdict.REDO if repaired else self._skip("the update is finite only in fp32", update)
+        if repaired:
+            return Verdict.REDO
+        self.headroom.restore_scale()
+        kind: Kind = "forward_overflow" if path else "gradient_overflow"
+        self._incidents.add(kind, "the update is finite only in fp32", "redid the batch in fp32", path or "")
+        return Verdict.REDO_IN_FP32
 
     def _set_examples_aside(self, update: Sequence[MicroBatch]) -> Verdict:
         where = diagnosis.first_failing_module(self._step, update, fp32=True) or ""
@@ -146,20 +160,26 @@ class Guard:
             self._step, update, min(math.ceil(_BAD_SHARE_OF_UPDATE * examples), allowance)
         )
         if found is None:
-            return self._diverged("the loss or gradient of many examples is not finite, even in fp32", where)
+            raise Divergence("the loss or gradient of many examples is not finite, even in fp32", where)
         if not found:
-            return self._skip("the gradient is not finite, though no single example is at fault", update)
+            cause = "the gradient is not finite, though no single example is at fault"
+            if health.note_trouble(self._history, self._number):
+                raise Divergence(cause, where)
+            self._incidents.add("spike", cause, "skipped the update", where)
+            return Verdict.SKIP
         self._history.set_aside += found
         cause = "an example's loss or gradient is not finite, even in fp32"
         self._incidents.add("bad_example", cause, "set it aside and redid the batch", where, found)
         return Verdict.REDO
 
-    def _skip(self, cause: str, update: Sequence[MicroBatch]) -> Verdict:
-        if health.note_trouble(self._history, self._number):
-            return self._diverged(f"{cause}, after several other spikes")
-        examples = sorted(example for micro in update for example in micro.batch.ids.tolist())
-        self._incidents.add("spike", cause, "skipped the update", examples=examples)
-        return Verdict.SKIP
+    def _is_lone_spike(self, spike: str) -> bool:
+        """Many spikes mean that the weights have gone wrong or else that the data is like that."""
+        if not health.note_trouble(self._history, self._number):
+            return True
+        health.record_probe(self._history, self._probe_loss())
+        if self._history.probe_rise > 1:
+            raise Divergence(f"{spike}, after several other spikes")
+        return False
 
     def _skip_blindly(self) -> Verdict:
         """Plain dynamic loss scaling, as other trainers have it."""
@@ -173,26 +193,24 @@ class Guard:
             self._incidents.give_up("gradient_overflow", "the gradient is never finite", _UNGUARDED_ADVICE)
         return Verdict.SKIP
 
-    def _diverged(self, cause: str, where: str = "") -> Verdict:
-        self.divergence = (cause, where)
-        return Verdict.REWIND
-
-    def _judge_probe(self) -> Verdict:
+    def _judge_probe(self) -> None:
         history, loss = self._history, self._probe_loss()
         if rise := health.record_probe(history, loss):
-            return self._diverged(rise)
+            raise Divergence(rise)
         # Only a rate above the usual one is suspected of keeping the model from learning.
         suspected = self.recovery.rate_is_unusual and not history.reads_source
         if suspected and (stall := self._stall(loss)):
-            return self._diverged(stall)
+            raise Divergence(stall)
         if health.is_sound(history, self._number) and not suspected:
             self.recovery.certify(self._number - health.WINDOW)
-        return Verdict.APPLY
 
     def _stall(self, probe_loss: float) -> str | None:
         wrong = self._probe_loss(mismatched=True)
         gain = 1 - probe_loss / wrong if 0 < wrong < math.inf else 0.0
-        return health.record_gain(self._history, gain, self._number - self._recipe.schedule.warmup_steps)
+        steps = (self._number - self._recipe.schedule.warmup_steps) * min(
+            1, self._recipe.batch.tokens / _FULL_UPDATE
+        )
+        return health.record_gain(self._history, gain, steps)
 
     def _probe_loss(self, mismatched: bool = False) -> float:
         """The loss on the same few training examples each time."""
@@ -204,13 +222,10 @@ class Guard:
             np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside
         )
 
-        def measure(padded_limit: int) -> float:
-            batches = [self._task.batch(group) for group in group_by_size(ids, sizes, padded_limit)]
-            return diagnosis.probe_loss(
-                self._step, [each.mismatched() if mismatched else each for each in batches]
-            )
-
-        return self.within_memory(measure)
+        # Neighbours have similar lengths, so a mismatched source differs only in what it says.
+        batch = self._task.batch(ids[np.argsort(sizes[ids], kind="stable")])
+        batch = batch.mismatched() if mismatched else batch
+        return self.within_memory(lambda limit: diagnosis.probe_loss(self._step, batch, limit))
 
     def _shrink(self, failed_size: int, action: str, examples: list[int]) -> None:
         if not self._enabled:

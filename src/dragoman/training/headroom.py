@@ -23,6 +23,7 @@ _WATCHES_WITH_ROOM = 2
 class Headroom:
     def __init__(self, step: Step, state: RunState, incidents: Incidents):
         self._step, self._repairs, self._incidents = step, state.repairs, incidents
+        self._scale_that_worked: float | None = None
         self.fp16 = step.dtype == torch.float16
         if not self.fp16:
             self._repairs.loss_scale = None
@@ -38,12 +39,18 @@ class Headroom:
         """Returns False if there is no scale to lower."""
         if not self.fp16 or self.loss_scale <= _LOWEST_SCALE:
             return False
+        self._scale_that_worked = self._scale_that_worked or self.loss_scale
         self._repairs.loss_scale, self._repairs.steps_at_scale = self.loss_scale / 2, 0
         action = f"lowered the loss scale to {self.loss_scale:g} and {then}"
         self._incidents.add("gradient_overflow", "the gradient overflowed", action)
         return True
 
+    def restore_scale(self) -> None:
+        """Undo lowering that did not help, or gradients would underflow for thousands of updates."""
+        self._repairs.loss_scale = self._scale_that_worked or self._repairs.loss_scale
+
     def count_finite_step(self) -> None:
+        self._scale_that_worked = None
         if self.fp16:
             self._repairs.steps_at_scale += 1
             if self._repairs.steps_at_scale >= _STEPS_TO_DOUBLE_SCALE:

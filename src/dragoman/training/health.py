@@ -19,14 +19,15 @@ _TROUBLES_IN_WINDOW = 5
 _DEVIATIONS = 6
 _LOSS_SPIKE_RATIO = 1.3
 _NORM_SPIKE_RATIO = 5.0
-# Before there is a past to compare with, only a loss this many times the first one is a spike.
+# Before there is a past to compare with, only a loss this many times that of guessing is a spike.
 _EARLY_SPIKE_RATIO = 2.0
 # A rise over the lowest probe so far: this share of it, and at least this many nats.
 _RISE_SHARE = 0.25
 _RISE_NATS = 0.7
+_HIGHEST_PROBE = 1e30  # JSON cannot hold infinity
 # A model reads its source once the right one lowers its loss by this share. After the warm-up it has to
 # make its way there, from the first of these step counts on, and arrive by the second.
-_READING_GAIN = 0.1
+_READING_GAIN = 0.05
 _READING_STEPS = (100, 200)
 
 
@@ -34,20 +35,14 @@ def _ceiling(values: Sequence[float], least: float) -> float:
     return max(least, float(np.mean(values) + _DEVIATIONS * np.std(values)))
 
 
-def highest_early_loss(first_loss: float) -> float:
-    return _EARLY_SPIKE_RATIO * max(first_loss, 2 * _RISE_NATS)
-
-
-def record(history: History, figures: Figures) -> str | None:
+def record(history: History, figures: Figures, chance_loss: float) -> str | None:
     """Add an update to the history, and describe it if it is a spike."""
     losses, log_norms = history.losses, history.log_norms
-    if history.first_loss is None:
-        history.first_loss = figures.loss
     if len(losses) >= WINDOW:
         highest_loss = _ceiling(losses, max(_LOSS_SPIKE_RATIO * statistics.fmean(losses), _RISE_NATS))
         highest_log_norm = _ceiling(log_norms, statistics.fmean(log_norms) + math.log(_NORM_SPIKE_RATIO))
     else:
-        highest_loss = highest_early_loss(history.first_loss)
+        highest_loss = _EARLY_SPIKE_RATIO * max(chance_loss, losses[0] if losses else figures.loss)
         highest_log_norm = math.inf
     log_norm = math.log(figures.grad_norm + 1e-12)
 
@@ -77,14 +72,22 @@ def record_probe(history: History, loss: float) -> str | None:
 
     Training losses are no use for this: they move by a nat or more with the length of a batch's sentences.
     """
-    if history.lowest_probe is None or loss < history.lowest_probe:
-        history.lowest_probe = min(loss, highest_early_loss(history.first_loss or 0.0))
-    lowest, was_high = history.lowest_probe, history.probe_rise > 1
-    rise = (loss - lowest) / max(_RISE_SHARE * lowest, _RISE_NATS)
-    history.probe_rise = min(rise, 1e6)
+    loss = min(loss, _HIGHEST_PROBE)
+    if history.first_probe is None:
+        history.first_probe = loss
+    lowest = history.lowest_probe = loss if history.lowest_probe is None else min(loss, history.lowest_probe)
+    was_high = history.probe_rise > 1
+    rise = history.probe_rise = (loss - lowest) / max(_RISE_SHARE * lowest, _RISE_NATS)
     if was_high and rise > 1:
         return f"the loss on a fixed set of examples rose from {lowest:.3g} and stayed near {loss:.3g}"
     return None
+
+
+def ended_badly(history: History, loss: float) -> str | None:
+    first = history.first_probe
+    if first is None or loss <= _EARLY_SPIKE_RATIO * max(first, 2 * _RISE_NATS):
+        return None
+    return f"the loss on a fixed set of examples ended at {loss:.4g}, having started at {first:.3g}"
 
 
 def is_sound(history: History, step: int) -> bool:
@@ -92,7 +95,7 @@ def is_sound(history: History, step: int) -> bool:
     return history.probe_rise < 1 / 3 and all(earlier <= step - WINDOW for earlier in history.troubled_steps)
 
 
-def record_gain(history: History, gain: float, steps_since_warmup: int) -> str | None:
+def record_gain(history: History, gain: float, steps_since_warmup: float) -> str | None:
     """Add the share of the loss that the right source saves, and describe it if it is overdue."""
     history.reads_source = gain >= _READING_GAIN
     first, last = _READING_STEPS

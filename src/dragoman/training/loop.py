@@ -18,7 +18,7 @@ from dragoman.storage import json_bytes, write_file
 from dragoman.training import schedule, selection
 from dragoman.training.checkpoints import OPTIMIZER, checkpoint_name
 from dragoman.training.clock import Clock
-from dragoman.training.guard import Guard, Verdict
+from dragoman.training.guard import Divergence, Guard, Verdict
 from dragoman.training.incidents import Incidents
 from dragoman.training.interrupts import deferred_signals, stop_as
 from dragoman.training.logs import SAMPLES, Logs
@@ -28,11 +28,12 @@ from dragoman.training.precision import DTYPES, has_fast_bf16
 from dragoman.training.progress import ProgressBar, describe, duration
 from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
-from dragoman.training.state import Course, Phase, RunState
-from dragoman.training.step import MicroBatch, Step, is_out_of_memory
+from dragoman.training.state import Course, RunState
+from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
 from dragoman.training.task import Task
 
 _SECONDS_BETWEEN_REPORTS = 300
+_SECONDS_BETWEEN_CHECKPOINTS = 900
 
 log = logging.getLogger(__name__)
 
@@ -68,57 +69,65 @@ class Trainer:
                 self.state.course.phase.first_second = self.clock.seconds
                 self._save()
             try:
-                self._loop(signals, bar)
+                while not self.state.course.finished:
+                    self._advance(signals, bar)
             except TrainingError:
                 with suppress(OSError):
                     write_report(self.run.path)
                 raise
         write_report(self.run.path)
 
-    def _loop(self, signals: list[int], bar: ProgressBar) -> None:
-        while not self.state.course.finished:
-            if signals:
-                if self.state.position != self._saved_position:
-                    self._save(planned=False)
-                log.info("Saved at step %d. The same command resumes the run.", self.state.course.step)
-                stop_as(signals[0])
-            if self.state.course.step and self._spent() == 1:
+    def _advance(self, signals: list[int], bar: ProgressBar) -> None:
+        course = self.state.course
+        if signals:
+            if self.state.position != self._saved_position:
+                self._save(planned=False)
+            log.info("Saved at step %d. The same command resumes the run.", course.step)
+            stop_as(signals[0])
+        if self._spent() == 1 and not course.step and self.state.repairs.rewinds:
+            raise TrainingError(
+                "Training diverged, and no time is left to start again. Give it more --minutes."
+            )
+        try:
+            if self._spent() == 1 and course.step:
                 self._finish(self._validate())
                 return
             with self.clock.timing("update"):
-                verdict = self._update()
-            if verdict is Verdict.REWIND:
-                self._rewind()
-                continue
-            bar.show(self._spent(), f"step {self.state.course.step}, {self.meter.status()}")
+                self._update()
+            bar.show(self._spent(), f"step {course.step}, {self.meter.status()}")
             self._after_update()
+        except Divergence as divergence:
+            self._rewind(divergence)
 
-    def _update(self) -> Verdict:
-        state, course = self.state, self.state.course
-        share = schedule.share_of_peak(self.recipe.schedule, course.phase, course.step, self._spent())
-        rate = self.guard.recovery.peak_rate * share
-        verdict, figures = Verdict.REDO, None
-        while verdict is Verdict.REDO:
-            update = self._micro_batches()
-            if not update:
-                verdict, figures = Verdict.SKIP, None
-                break
+    def _update(self) -> None:
+        rate = self.guard.recovery.peak_rate * self._share_of_peak(self.state.course)
+        try:
+            figures, verdict = self._judged_gradient()
+        finally:
+            # Data on which training diverged is passed over too.
+            self.state.position += 1
+        if figures and verdict is Verdict.APPLY:
+            self.step.clip(figures, self.recipe.optimizer.clip_norm)
+            self.optimizer.step(rate)
+        self.state.course.step += 1
+        self.meter.add(figures, rate)
+
+    def _judged_gradient(self) -> tuple[Figures | None, Verdict]:
+        """Run the update, and run it again after each repair."""
+        verdict = Verdict.REDO
+        while update := self._micro_batches():
             try:
                 with self.guard.watching():
-                    figures = self.step.run(update, self.guard.headroom.loss_scale)
+                    scale, fp32 = self.guard.headroom.loss_scale, verdict is Verdict.REDO_IN_FP32
+                    figures = self.step.run(update, 1.0 if fp32 else scale, fp32=fp32)
                 verdict = self.guard.judge(update, figures)
+                if verdict in (Verdict.APPLY, Verdict.SKIP):
+                    return figures, verdict
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 verdict = self.guard.out_of_memory(update)
-        state.position += 1
-        if verdict is Verdict.APPLY and figures:
-            self.step.clip(figures, self.recipe.optimizer.clip_norm)
-            self.optimizer.step(rate)
-        if verdict is not Verdict.REWIND:
-            course.step += 1
-            self.meter.add(figures, rate)
-        return verdict
+        return None, Verdict.SKIP
 
     def _micro_batches(self) -> list[MicroBatch]:
         ids = self.task.plan.update(self.state.position)
@@ -152,14 +161,20 @@ class Trainer:
                 self._log({})
             if course.step % recipe.checkpoint.every_steps == 0:
                 self._save()
+            elif self.clock.seconds > self.state.seconds + _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save(planned=False)
 
-    def _spent(self, validations_first: int = 0) -> float:
-        course = self.state.course
+    def _spent(self, course: Course | None = None, validations_first: int = 0) -> float:
+        course = course or self.state.course
         validations = validations_first + 1 + bool(self._to_average())
-        reserve = self.clock.reserve(validations, self.task.validation_updates)
-        return schedule.share_spent(
-            course.phase, self.task.plan.updates_per_epoch, course.step, self.clock.seconds, reserve
+        reserve = self.clock.reserve(
+            validations, self.task.validation_updates, course.phase.budget.minutes or 0
         )
+        updates_per_epoch = self.task.plan.updates_per_epoch
+        return schedule.share_spent(course.phase, updates_per_epoch, course.step, self.clock.seconds, reserve)
+
+    def _share_of_peak(self, course: Course) -> float:
+        return schedule.share_of_peak(self.recipe.schedule, course.phase, course.step, self._spent(course))
 
     def _validate(self, averaged: int = 0) -> dict[str, float]:
         """Score the weights in the model, keep them if they are the best so far, and return a log entry."""
@@ -173,10 +188,10 @@ class Trainer:
         )
         if best:
             notes = {"step": course.step, "averaged": averaged, "dev": figures}
-            self.run.write_model({**self.task.model_files(), WEIGHTS: tensor_bytes(self.weights, notes)})
             write_file(
                 self.run.path / SAMPLES, json_bytes({"step": course.step, "samples": validation.samples})
             )
+            self.run.write_model({**self.task.model_files(), WEIGHTS: tensor_bytes(self.weights, notes)})
         subject = f"Average of {averaged} checkpoints" if averaged else f"Step {course.step}"
         log.info("%s: dev %s%s", subject, describe(figures), " (best)" if best else "")
         if not averaged:
@@ -190,11 +205,9 @@ class Trainer:
         return earlier[max(0, len(earlier) + 1 - self.recipe.checkpoint.average) :]
 
     def _finish(self, entry: dict[str, float]) -> None:
-        if self.guard.judge_result() is Verdict.REWIND:
-            self._rewind()
-            return
+        self.guard.judge_result()
         if names := [name for name in self._to_average() if self.run.checkpoints.whole_state(name)]:
-            last = {name: weight.clone() for name, weight in self.weights.items()}
+            last = {name: weight.to("cpu", copy=True) for name, weight in self.weights.items()}
             selection.average_in(self.weights, [self.run.checkpoints.folder / name for name in names])
             entry |= self._validate(averaged=len(names) + 1)
             for name, weight in last.items():
@@ -204,9 +217,11 @@ class Trainer:
             raise TrainingError(
                 "The development loss was never finite, so there is no model. Try a lower --lr."
             )
+        if self.recipe.budget.minutes and self.state.course.step < self.recipe.schedule.warmup_steps:
+            log.warning("Time ran out during the warm-up, so the model has learned next to nothing.")
         self.state.course.finished = True
         self._save()
-        log.info("Trained for %d steps in %s.", self.state.course.step, duration(self.clock.seconds))
+        log.info("Finished at step %d, after %s.", self.state.course.step, duration(self.clock.seconds))
 
     def _log(self, dev_entry: dict[str, float]) -> None:
         entry: dict[str, Any] = {"step": self.state.course.step, **self.meter.take()}
@@ -239,16 +254,23 @@ class Trainer:
         folder, course = self.run.checkpoints.folder / name, stored.course
         load_tensors(self.weights, folder / WEIGHTS)
         load_tensors(self.optimizer.state(), folder / OPTIMIZER)
-        if course.phase.budget != self.recipe.budget:
-            course.phase = Phase(
-                budget=self.recipe.budget, first_step=course.step, first_second=self.clock.seconds
-            )
-            course.stale_validations = 0
         course.finished = False
+        if course.phase.budget != self.recipe.budget:
+            self._adopt_budget(course)
         return course
 
-    def _rewind(self) -> None:
-        self.guard.recovery.rewind(*self.guard.divergence, self._restore)
+    def _adopt_budget(self, course: Course) -> None:
+        """If the new budget would make the rate jump, it starts a phase of its own, which warms up again."""
+        before = self._share_of_peak(course)
+        course.phase.budget = self.recipe.budget
+        if self._share_of_peak(course) > before:
+            course.phase.first_step, course.phase.first_second = course.step, self.clock.seconds
+            # Weights at a high rate cannot be expected to match those from the end of a decay.
+            course.best_figures = {}
+        course.stale_validations = 0
+
+    def _rewind(self, divergence: Divergence) -> None:
+        self.guard.recovery.rewind(divergence.cause, divergence.where, self._restore)
         course = self.state.course
         # The checkpoints that it would have averaged may be gone by now.
         course.validated = []
@@ -256,10 +278,6 @@ class Trainer:
             course.phase.first_second = self.clock.seconds
         self.meter = Meter(self.task.loss_floor)
         self._save(planned=False)
-        if not course.step and self._spent() == 1:
-            raise TrainingError(
-                "Training diverged, and no time is left to start again. Give it more --minutes."
-            )
 
     def _weights_are_finite(self) -> bool:
         return math.isfinite(torch.nn.utils.get_total_norm(self.weights.values(), math.inf))

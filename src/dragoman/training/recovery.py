@@ -11,7 +11,8 @@ from dragoman.training.incidents import Incidents
 from dragoman.training.state import Course, RunState
 
 _RATE_DIVISOR = 2
-_UNUSUAL_RATIO = 1.5
+# Muon learns well over a wide range of rates; AdamW can stall at twice its best.
+_UNUSUAL_RATIO = {"muon": 4.0, "adamw": 1.5}
 _HEALTHY_KEPT = 2
 _ON_TRIAL_KEPT = 3
 
@@ -19,7 +20,17 @@ _ON_TRIAL_KEPT = 3
 class Recovery:
     def __init__(self, recipe: Recipe, state: RunState, usual_rate: float, incidents: Incidents):
         self._recipe, self._state, self._usual_rate, self._incidents = recipe, state, usual_rate, incidents
-        self._repairs = state.repairs
+        self._repairs = repairs = state.repairs
+        # A user who changes these is trying something new, and gets a fresh set of attempts.
+        asked = {
+            "lr": str(recipe.optimizer.lr),
+            "precision": recipe.precision,
+            "budget": recipe.budget.model_dump_json(exclude_none=True),
+        }
+        if asked != repairs.asked:
+            if any(asked[key] != repairs.asked.get(key) for key in ("lr", "precision")):
+                repairs.rate_limit = None
+            repairs.asked, repairs.attempts = asked, 0
 
     @property
     def peak_rate(self) -> float:
@@ -27,7 +38,7 @@ class Recovery:
 
     @property
     def rate_is_unusual(self) -> bool:
-        return self.peak_rate > _UNUSUAL_RATIO * self._usual_rate
+        return self.peak_rate > _UNUSUAL_RATIO[self._recipe.optimizer.name] * self._usual_rate
 
     def needed_checkpoints(self) -> list[str]:
         return [*self._repairs.healthy, *self._repairs.on_trial]
@@ -53,8 +64,8 @@ class Recovery:
     def rewind(self, cause: str, where: str, restore: Callable[[str], Course | None]) -> None:
         """Go back to a healthy checkpoint with a lower rate. `restore` returns None for a damaged one."""
         repairs = self._repairs
-        if repairs.rewinds >= self._recipe.guard.max_rewinds:
-            tried = f"{repairs.rewinds} rewinds, down to a peak rate of {self.peak_rate:.3g}, did not help."
+        if repairs.attempts >= self._recipe.guard.max_rewinds:
+            tried = f"{repairs.attempts} rewinds, down to a peak rate of {self.peak_rate:.3g}, did not help."
             advice = "Look at report.html, run `dragoman check` on the data, or try --precision fp32."
             self._incidents.give_up("divergence", cause, f"{tried} {advice}", where)
         # Failing twice from one checkpoint shows that the trouble is older than it.
@@ -74,4 +85,5 @@ class Recovery:
         self._incidents.add("divergence", cause, action, where)
         self._state.course = course
         repairs.rewinds += 1
+        repairs.attempts += 1
         repairs.last_rewound_to, repairs.on_trial = repairs.healthy[-1], {}

@@ -16,6 +16,7 @@ from dragoman.models.folder import WEIGHTS, read_notes
 from dragoman.storage import remove_drafts, write_file, write_folder
 from dragoman.training.checkpoints import Checkpoints
 from dragoman.training.logs import INCIDENTS, METRICS, SAMPLES
+from dragoman.training.step import is_out_of_memory
 
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
 
@@ -46,9 +47,14 @@ class RunFolder:
             yield
         except OSError as error:
             raise TrainingError(
-                f"Could not write to {self.path}: {error.strerror or error}. Earlier checkpoints are intact. "
-                "Once there is room to write, the same command resumes the run."
+                f"{error.filename or self.path}: {error.strerror or error}. Earlier checkpoints are intact. "
+                "Once that is mended, the same command resumes the run."
             ) from error
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, TrainingError) or not is_out_of_memory(error):
+                raise
+            advice = "Earlier checkpoints are intact. Free some memory and resume, or try a smaller --preset."
+            raise TrainingError(f"The model and its optimiser do not fit in memory. {advice}") from error
         finally:
             lock.release()
 

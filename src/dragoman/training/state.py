@@ -22,9 +22,9 @@ class Phase(Record):
 class History(Record):
     """The recent past of the present weights, against which the guard judges each update."""
 
-    first_loss: float | None = None
     losses: list[float] = []
     log_norms: list[float] = []
+    first_probe: float | None = None
     lowest_probe: float | None = None
     probe_rise: float = 0.0  # of the last probe over the lowest; above 1 is high
     troubled_steps: list[int] = []
@@ -55,6 +55,8 @@ class Repairs(Record):
     padded_limit: int | None = None
     rate_limit: float | None = None
     rewinds: int = 0
+    attempts: int = 0  # rewinds since the user last changed what is in `asked`
+    asked: dict[str, str] = {}
     healthy: list[str] = []  # checkpoints to rewind to, oldest first
     on_trial: dict[str, int] = {}  # checkpoints, with their steps, that are healthy if training stays well
     last_rewound_to: str | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -94,13 +95,5 @@ class Step:
 
 def is_out_of_memory(error: BaseException) -> bool:
     # Only CUDA has an exception of its own; other allocators say it in words.
-    words = (
-        "out of memory",
-        "can't allocate memory",
-        "not enough memory",
-        "bad_alloc",
-        "could not create a primitive",
-    )
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        word in str(error) for word in words
-    )
+    words = "out of memory|can't allocate memory|not enough memory|bad_alloc|could not create a primitive$"
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(re.search(words, str(error)))

@@ -36,6 +36,10 @@ class Task(Protocol):
         """The least loss for a token that label smoothing allows."""
 
     @property
+    def chance_loss(self) -> float:
+        """The loss for a token of a model that guesses."""
+
+    @property
     def usual_rate(self) -> float:
         """The peak rate that this model and optimiser would get by default."""
 

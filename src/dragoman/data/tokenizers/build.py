@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
@@ -13,13 +12,14 @@ from dragoman.config.schema import TokenizerConfig
 from dragoman.data.languages import primary
 from dragoman.data.tokenizers.base import Tokenizer
 from dragoman.data.tokenizers.bpe_codes import BpeCodes
-from dragoman.data.tokenizers.files import read_bytes, read_table
+from dragoman.data.tokenizers.files import read_table
 from dragoman.data.tokenizers.moses import Moses
 from dragoman.data.tokenizers.pair import TokenizerPair
 from dragoman.data.tokenizers.subwords import SentencePieceTokenizer, looks_like_sentencepiece
 from dragoman.data.tokenizers.truecase import Truecaser
 from dragoman.data.tokenizers.vocabulary import Vocabulary
 from dragoman.errors import InputError
+from dragoman.storage import read_bytes, read_json
 
 _DEFAULT_PIECES = 8000
 _RAW_TEXT_KEYS = ("moses", "lowercase", "truecase_model", "bpe_codes")
@@ -67,14 +67,12 @@ def _read_pair(path: Path) -> TokenizerPair:
     if not path.is_dir():
         tokenizer = read_tokenizer(path)
         return TokenizerPair(tokenizer, tokenizer)
-    file = next((f for f in (path / "config.json", path / "model" / "config.json") if f.is_file()), None)
+    file = next((f for f in (path / "model" / "config.json", path / "config.json") if f.is_file()), None)
     if file is None:
         raise InputError("not a model or a run: there is no config.json in it, or in its model/", path)
-    content = read_bytes(file, limits.SETTINGS_FILE_BYTES)
-    try:
-        description = json.loads(content)["tokenizer"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError("not the config.json of a Dragoman model: it describes no tokenizer", file) from None
+    description = read_json(file).get("tokenizer")
+    if not isinstance(description, dict):
+        raise InputError("not the config.json of a Dragoman model: it describes no tokenizer", file)
     return TokenizerPair.load(file.parent, description)
 
 

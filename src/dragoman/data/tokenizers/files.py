@@ -14,17 +14,7 @@ from dragoman.data.tokenizers.base import Tokenizer
 from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.data.tokenizers.vocabulary import Vocabulary
 from dragoman.errors import InputError
-
-
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", path) from None
-    if len(content) > limit:
-        raise InputError(f"larger than the limit of {limit:,} bytes", path)
-    return content
+from dragoman.storage import read_bytes
 
 
 def read_table(path: Path) -> list[str]:

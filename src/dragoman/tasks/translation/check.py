@@ -17,7 +17,7 @@ from dragoman.data.store import Example
 from dragoman.data.tokenizers import TokenizerPair
 from dragoman.tasks.translation.corpus import Corpus
 from dragoman.tasks.translation.encoding import all_too_long, dev_examples, encode
-from dragoman.tasks.translation.setup import choose_tokenizers
+from dragoman.tasks.translation.setup import choose_tokenizers, with_initial_model
 
 _PLACES_NAMED = 20
 _LOPSIDED_RATIO, _LOPSIDED_TOKENS = 3, 12
@@ -56,10 +56,11 @@ class Findings:
 
 def check(given: Settings) -> Findings:
     """Read and tokenise the data as training would, and look harder for faults."""
+    given, initial = with_initial_model(given)
     recipe, problems = to_recipe(given), Problems(_PLACES_NAMED)
-    max_length = recipe.data.max_length
     with closing(Corpus(recipe.data, recipe.validation.max_examples, None, problems)) as corpus:
-        _, tokenizers = choose_tokenizers(given, corpus, torch.device("cpu"))
+        chosen, tokenizers = choose_tokenizers(given, initial, corpus, torch.device("cpu"))
+        max_length = chosen["data.max_length"]
         sources, targets = array("I"), array("I")
         for pair, example in encode(corpus.training_pairs(), tokenizers, max_length, problems):
             sources.append(len(example.source))

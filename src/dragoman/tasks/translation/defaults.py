@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dragoman.config.schema import Preset, Recipe
+from dragoman.config.schema import ModelConfig, Preset, Recipe, ValidationConfig
 from dragoman.config.settings import Settings, combine, to_recipe
 from dragoman.data.store import TokenStore
 from dragoman.models.encoder_decoder import layer_parameters
@@ -41,6 +41,17 @@ _SHAPE = ("dim", "heads", "ffn_dim", "encoder_layers", "decoder_layers")
 # With no budget, a larger preset is chosen only if it can finish within this time.
 _PATIENCE_SECONDS = {"cpu": 4 * 3600, "cuda": 72 * 3600}
 _BYTES_A_TOKEN = 4
+
+
+def before_reading(given: Settings) -> Settings:
+    """In a short time budget, a large development set would leave little for training."""
+    minutes = given.get("budget.minutes", math.inf)
+    return {"validation.max_examples": int(np.clip(150 * minutes, 50, ValidationConfig().max_examples))}
+
+
+def preset_of(model: ModelConfig) -> Preset:
+    """The preset nearest in width, whose optimiser suits this model too."""
+    return min(_PRESETS, key=lambda preset: abs(math.log(_PRESETS[preset].dim / model.dim)))
 
 
 def tokenizer_size(text_bytes: int, alphabet: int, given: Settings, device: torch.device) -> int:
@@ -87,7 +98,7 @@ def choose(given: Settings, store: TokenStore, vocabulary: int, device: torch.de
         "batch.tokens": batch_tokens,
         "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
         "validation.every_steps": validate_every,
-        "checkpoint.every_steps": validate_every * math.ceil(1000 / validate_every),
+        "checkpoint.every_steps": min(1000, validate_every),
         "log.every_steps": 10 if steps < 500 else 50,
         "search.max_length_ratio": round(max(2.0, float(np.quantile(ratios, 0.999))), 1),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,8 @@ import torch
 from pydantic import ValidationError
 
 from dragoman.config.schema import Count, ModelConfig, SearchConfig, Section
+from dragoman.data.languages import primary
+from dragoman.data.lines import clean
 from dragoman.data.tokenizers import TokenizerPair
 from dragoman.errors import InputError
 from dragoman.models.encoder_decoder import EncoderDecoder, layer_parameters
@@ -25,8 +28,9 @@ class TranslationConfig(Section):
     model: ModelConfig
     tokenizer: dict[str, Any]
     search: SearchConfig
-    # Longer lines are translated in pieces, since the model has seen none like them.
-    max_source_tokens: Count
+    # A longer sentence, or line of several, is translated in pieces: the model has seen none like it.
+    max_sentence_tokens: Count
+    max_passage_tokens: Count
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,27 @@ class TranslationModel:
         model.network.eval()
         return model
 
+    def check_direction(self, source_lang: str | None, target_lang: str | None) -> None:
+        ours = (self.config.source_lang, self.config.target_lang)
+        for side, asked, known in zip(("source", "target"), (source_lang, target_lang), ours, strict=True):
+            if asked and known and primary(asked) != primary(known):
+                direction = f"{ours[0] or 'its source'} to {ours[1] or 'its target'}"
+                raise InputError(
+                    f"the model translates {direction}, so the {side} language cannot be {asked}"
+                )
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """Raw text on one line."""
+        return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
+
     def files(self) -> dict[str, bytes]:
         """The folder's files, but for the weights."""
         return {**self.tokenizers.files(), CONFIG: config_bytes(self.config.model_dump(mode="json"))}
+
+
+def single_line(text: str) -> str:
+    """With byte fallback a model can emit a line break."""
+    return clean(text.replace("\r", " ").replace("\n", " "))
 
 
 def read_description(folder: Path) -> tuple[TranslationConfig, TokenizerPair]:

@@ -18,7 +18,7 @@ def score(
     bleu_tokenizer: str | None = None,
 ) -> dict[str, float | str]:
     """The metrics asked for, or all. The signature is BLEU's, or else chrF's."""
-    for metric in set(metrics) - set(METRICS):
+    if metric := min(set(metrics) - set(METRICS), default=None):
         raise InputError(f"the metric {metric!r} is unknown; choose from {', '.join(METRICS)}")
     results = {}
     if "bleu" in (metrics or METRICS):

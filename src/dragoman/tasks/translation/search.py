@@ -9,7 +9,6 @@ import numpy as np
 from dragoman import limits
 from dragoman.config.schema import SearchConfig
 from dragoman.data.batch import Tokens, pad
-from dragoman.data.lines import clean
 from dragoman.data.plan import group_by_size
 from dragoman.decoding.beam import BeamSearch, Hypothesis
 from dragoman.decoding.scorers import DecoderScorer
@@ -18,11 +17,6 @@ from dragoman.tasks.translation.model import TranslationModel
 
 # Source tokens times the beam in one batch, which bounds the memory of the search.
 _BEAM_TOKENS = {"cpu": 8192, "cuda": 65_536}
-
-
-def one_line(text: str) -> str:
-    """With byte fallback a model can emit a line break."""
-    return clean(text.replace("\r", " ").replace("\n", " "))
 
 
 def search(
@@ -45,7 +39,7 @@ def search(
         length_penalty=config.length_penalty,
         min_length=1,
         banned_ids=list(target.banned_ids),
-        key=tuple if n_best == 1 else lambda tokens: one_line(tokenizers.postprocess(target.decode(tokens))),
+        key=tuple if n_best == 1 else models[0].text_of,
     )
     longest = min(model.network.decoder.position_limit or limits.OUTPUT_TOKENS for model in models)
     sizes = np.array([len(source) + 1 for source in sources])

@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dragoman.config.resuming import changes
-from dragoman.config.schema import Recipe
+from dragoman.config.schema import Recipe, TokenizerConfig
 from dragoman.config.settings import Settings, combine, flatten, to_recipe
+from dragoman.data.sentences import split_sentences
 from dragoman.data.store import TokenStore
 from dragoman.data.tokenizers import TokenizerPair, looks_bpe_split
 from dragoman.errors import InputError
@@ -23,25 +25,45 @@ from dragoman.tasks.translation.task import TranslationTask
 
 _SAMPLE_BYTES = 2**20
 # Ordinary sentences are never cut up, even for a model that saw only short ones.
-_FEWEST_SOURCE_TOKENS = 64
+_FEWEST_SENTENCE_TOKENS = 64
+_PASSAGE_QUANTILE = 0.995
 
 log = logging.getLogger(__name__)
 
 
+def with_initial_model(given: Settings) -> tuple[Settings, TranslationModel | None]:
+    """Load the model to start from, if any, and add its architecture and languages to the settings."""
+    if not given.get("init"):
+        return given, None
+    initial = TranslationModel.load(find_model(given["init"]))
+    inherited = flatten({"model": initial.config.model.model_dump(mode="json")})
+    inherited["preset"] = defaults.preset_of(initial.config.model)
+    # Its tokenizer comes along too, so the keys for making one must stay as they are.
+    fixed = inherited | flatten({"tokenizer": TokenizerConfig().model_dump(mode="json")})
+    refused, _ = changes(fixed, {key: value for key, value in given.items() if key in fixed})
+    if refused:
+        raise InputError(
+            f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
+        )
+    del inherited["model.dropout"]
+    languages = {
+        "data.source_lang": initial.config.source_lang,
+        "data.target_lang": initial.config.target_lang,
+    }
+    return combine(inherited, languages, given), initial
+
+
 def choose_tokenizers(
-    given: Settings, corpus: Corpus, device: torch.device
+    given: Settings, initial: TranslationModel | None, corpus: Corpus, device: torch.device
 ) -> tuple[Settings, TokenizerPair]:
-    """The tokenizers, and the settings that were chosen for them."""
+    """The settings that were chosen for tokenising, and the tokenizers."""
+    chosen: Settings = {"data.max_length": given.get("data.max_length") or _default_max_length(given)}
+    if initial:
+        return chosen, initial.tokenizers
     config = to_recipe(given).tokenizer
     sample = [text for pair in sample_of(corpus, _SAMPLE_BYTES) for text in pair[:2]]
-    chosen: Settings = {}
-    if (
-        looks_bpe_split(sample)
-        or config.bpe_codes
-        or config.moses
-        or config.truecase_model
-        or config.lowercase
-    ):
+    has_raw_text_steps = config.bpe_codes or config.moses or config.truecase_model or config.lowercase
+    if has_raw_text_steps or looks_bpe_split(sample):
         chosen["tokenizer.type"] = "words"
     if given.get("tokenizer.type", chosen.get("tokenizer.type")) != "words" and not config.from_:
         alphabet = len(set("".join(sample)))
@@ -50,31 +72,22 @@ def choose_tokenizers(
 
 
 def start(
-    given: Settings, corpus: Corpus, store_folder: Path, device: torch.device
+    given: Settings,
+    initial: TranslationModel | None,
+    corpus: Corpus,
+    store_folder: Path,
+    device: torch.device,
 ) -> tuple[Recipe, TranslationTask]:
     """For a new run: choose whatever the user left open."""
-    languages = {"data.source_lang": corpus.source_lang, "data.target_lang": corpus.target_lang}
-    initial = TranslationModel.load(find_model(given["init"])) if given.get("init") else None
-    chosen: Settings = {}
-    if initial:
-        given, tokenizers = combine(_inherited(initial, given), given), initial.tokenizers
-        languages = {
-            key: value or getattr(initial.config, key.removeprefix("data."))
-            for key, value in languages.items()
-        }
-    else:
-        chosen, tokenizers = choose_tokenizers(given, corpus, device)
-    max_length = given.get("data.max_length") or _default_max_length(given)
-    chosen |= {
-        "data.max_length": max_length,
-        "model.tie_embeddings": "all" if tokenizers.shared else "output",
-    }
-    store = training_store(corpus, tokenizers, max_length, store_folder)
+    chosen, tokenizers = choose_tokenizers(given, initial, corpus, device)
+    store = training_store(corpus, tokenizers, chosen["data.max_length"], store_folder)
+    chosen["model.tie_embeddings"] = "all" if tokenizers.shared else "output"
     chosen |= defaults.choose(given, store, tokenizers.target.size, device)
+    languages = {"data.source_lang": corpus.source_lang, "data.target_lang": corpus.target_lang}
     recipe = to_recipe(combine(chosen, given, languages))
 
     torch.manual_seed(recipe.seed)
-    model = _create(recipe, tokenizers, store, initial.config.max_source_tokens if initial else 0)
+    model = _create(recipe, tokenizers, *_familiar_lengths(recipe, tokenizers, corpus, store, initial))
     if initial:
         for name, weight in weights_of(model.network).items():
             weight.copy_(initial.network.get_parameter(name).detach())
@@ -87,20 +100,8 @@ def resume(recipe: Recipe, corpus: Corpus, store_folder: Path, checkpoint: Path)
     """For a run that has started. The trainer loads the weights."""
     config, tokenizers = read_description(checkpoint)
     store = training_store(corpus, tokenizers, recipe.data.max_length, store_folder)
-    return _task(recipe, _create(recipe, tokenizers, store, config.max_source_tokens), corpus, store)
-
-
-def _inherited(initial: TranslationModel, given: Settings) -> Settings:
-    """The architecture of the model to start from, which the user's settings must not contradict."""
-    inherited = flatten({"model": initial.config.model.model_dump(mode="json")})
-    refused, _ = changes(inherited, {key: value for key, value in given.items() if key in inherited})
-    refused += [f"{key} is set" for key in given if key.startswith("tokenizer.")]
-    if refused:
-        raise InputError(
-            f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
-        )
-    del inherited["model.dropout"]
-    return inherited
+    model = _create(recipe, tokenizers, config.max_sentence_tokens, config.max_passage_tokens)
+    return _task(recipe, model, corpus, store)
 
 
 def _default_max_length(given: Settings) -> int:
@@ -111,17 +112,35 @@ def _default_max_length(given: Settings) -> int:
     return min([recipe.data.max_length, *filter(None, tables)])
 
 
-def _create(
-    recipe: Recipe, tokenizers: TokenizerPair, store: TokenStore, earlier_longest: int
-) -> TranslationModel:
-    longest = max(_FEWEST_SOURCE_TOKENS, int(store.source_lengths.max()) + 1, earlier_longest)
+def _familiar_lengths(
+    recipe: Recipe,
+    tokenizers: TokenizerPair,
+    corpus: Corpus,
+    store: TokenStore,
+    initial: TranslationModel | None,
+) -> tuple[int, int]:
+    """The most tokens that the model will have seen in one sentence, and in several together."""
+    sentence = max(_FEWEST_SENTENCE_TOKENS, int(store.source_lengths.max()) + 1)
+    sources = [pair.source for pair in sample_of(corpus, _SAMPLE_BYTES)]
+    passages = tokenizers.source.encode([text if len(split_sentences(text)) > 1 else "" for text in sources])
+    # A few odd lines do not teach a model to translate several sentences at once.
+    passage = int(np.quantile([len(tokens) for tokens in passages], _PASSAGE_QUANTILE, method="lower")) + 1
+    if initial:
+        sentence = max(sentence, initial.config.max_sentence_tokens)
+        passage = max(passage, initial.config.max_passage_tokens)
+    sentence = min(sentence, position_limit(recipe.model.positions, recipe.model) or sentence)
+    return sentence, min(passage, sentence)
+
+
+def _create(recipe: Recipe, tokenizers: TokenizerPair, sentence: int, passage: int) -> TranslationModel:
     config = TranslationConfig(
         source_lang=recipe.data.source_lang,
         target_lang=recipe.data.target_lang,
         model=recipe.model,
         tokenizer=tokenizers.description(),
         search=recipe.search,
-        max_source_tokens=min(longest, position_limit(recipe.model.positions, recipe.model) or longest),
+        max_sentence_tokens=sentence,
+        max_passage_tokens=passage,
     )
     return TranslationModel.create(config, tokenizers)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,8 +16,8 @@ from dragoman.data.store import Example, TokenStore
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
 from dragoman.models.output import Loss, smoothing_floor
 from dragoman.tasks.translation.defaults import usual_rate
-from dragoman.tasks.translation.model import TranslationModel
-from dragoman.tasks.translation.search import one_line, search
+from dragoman.tasks.translation.model import TranslationModel, single_line
+from dragoman.tasks.translation.search import search
 from dragoman.training.meter import perplexity
 from dragoman.training.task import Validation
 
@@ -37,6 +38,7 @@ class TranslationTask:
         self.sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
         self.plan = Plan(self.sizes, store.target_lengths + 1, recipe.batch, recipe.seed)
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
+        self.chance_loss = math.log(model.tokenizers.target.size)
         self.usual_rate = usual_rate(recipe)
         dev_tokens = sum(len(target) + 1 for _, target in self._dev)
         self.validation_updates = _VALIDATION_COST * dev_tokens / recipe.batch.tokens
@@ -67,7 +69,9 @@ class TranslationTask:
         model = self._translation
         greedy = model.config.search.model_copy(update={"beam": 1})
         found = search([model], [source for source, _ in self._dev], greedy, beam_tokens=padded_limit)
-        outputs = [one_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found]
+        outputs = [
+            single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found
+        ]
         references = [model.tokenizers.plain_reference(pair.target) for pair in self._dev_pairs]
         score, _ = bleu(outputs, references, bleu_tokenizer_for(model.config.target_lang, references))
         samples = [

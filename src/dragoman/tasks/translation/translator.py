@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
+from numbers import Integral
 
 from dragoman import limits
 from dragoman.config.schema import SearchConfig
-from dragoman.config.settings import to_recipe
+from dragoman.config.settings import flatten, to_recipe
 from dragoman.data.languages import written_without_spaces
 from dragoman.data.lines import clean
-from dragoman.data.sentences import split_to_fit
+from dragoman.data.sentences import split_sentences, split_to_fit
 from dragoman.decoding.beam import Hypothesis
 from dragoman.errors import InputError
 from dragoman.tasks.translation.model import TranslationModel
-from dragoman.tasks.translation.search import one_line, search
+from dragoman.tasks.translation.search import search
 
 # No token is this long in practice, so longer text is known not to fit without tokenising it.
 _MOST_CHARACTERS_A_TOKEN = 64
+_MOST_SENTENCES = 10**9
 
 
 @dataclass(frozen=True)
@@ -62,83 +65,86 @@ class Translator:
     ) -> list[Translation]:
         """One translation for each text, in order. Settings left out are the model's own.
 
-        A text longer than any seen in training is translated sentence by sentence.
+        A text of several sentences is translated one at a time, unless training had texts like it.
         """
         config = self._search_config(
             beam=beam, length_penalty=length_penalty, max_length=max_length, temperature=temperature
         )
-        if n_best is not None and not 1 <= n_best <= limits.BEAM:
-            raise InputError(f"n-best must be between 1 and {limits.BEAM:,}, not {n_best}")
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        models = [self._model, *map(self._member, ensemble)]
-        longest = min(model.config.max_source_tokens for model in models)
+        _check_count("n-best", n_best, limits.BEAM)
+        _check_count("the batch size", batch_size, _MOST_SENTENCES)
+        if not isinstance(ensemble, Sequence) or not all(isinstance(other, Translator) for other in ensemble):
+            raise InputError("an ensemble is a list of models from dragoman.load")
+        models = [self._model, *(self._member(other._model) for other in ensemble)]
         lines = [
-            self._sources(text, longest) for text in _checked([texts] if isinstance(texts, str) else texts)
+            self._sources(text, models) for text in _checked([texts] if isinstance(texts, str) else texts)
         ]
-        found = iter(
-            search(models, [source for line in lines for source in line], config, n_best or 1, batch_size)
-        )
+        sources = [source for line in lines for source in line]
+        found = iter(search(models, sources, config, n_best or 1, batch_size))
         return [self._joined(list(islice(found, len(line))), n_best) for line in lines]
 
     def _search_config(self, **options: float | None) -> SearchConfig:
-        settings = self._model.config.search.model_dump() | {
-            key: value for key, value in options.items() if value is not None
-        }
-        return to_recipe({f"search.{key}": value for key, value in settings.items()}).search
+        given = {key: value for key, value in options.items() if value is not None}
+        return to_recipe(flatten({"search": self._model.config.search.model_dump() | given})).search
 
-    def _member(self, other: Translator) -> TranslationModel:
-        ours, theirs = self._model.tokenizers, other._model.tokenizers
-        if (ours.source.fingerprint, ours.target.fingerprint) != (
-            theirs.source.fingerprint,
-            theirs.target.fingerprint,
+    def _member(self, other: TranslationModel) -> TranslationModel:
+        ours, theirs = self._model.tokenizers, other.tokenizers
+        if (
+            ours.source.fingerprint != theirs.source.fingerprint
+            or ours.target.fingerprint != theirs.target.fingerprint
         ):
             raise InputError(
                 "an ensemble needs the same tokenizer throughout; train with --set tokenizer.from=MODEL"
             )
-        if other._model.network.device != self._model.network.device:
+        other.check_direction(self.source_lang, self.target_lang)
+        if other.network.device != self._model.network.device:
             raise InputError("the models of an ensemble must be on the same device")
-        return other._model
+        return other
 
-    def _sources(self, text: str, longest: int) -> list[list[int]]:
+    def _sources(self, text: str, models: list[TranslationModel]) -> list[list[int]]:
         """The tokens of each piece of a text; none for an empty one."""
         tokenizers = self._model.tokenizers
 
+        @cache
         def encode(piece: str) -> list[int]:
             return tokenizers.source.encode([tokenizers.preprocess(piece)])[0]
 
-        def fits(piece: str) -> bool:
-            return len(piece) <= longest * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < longest
+        def fits(limit: int, piece: str) -> bool:
+            return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
 
-        return [encode(piece) for piece in split_to_fit(text, fits)] if text else []
+        passage = min(model.config.max_passage_tokens for model in models)
+        sentence = min(model.config.max_sentence_tokens for model in models)
+        parts = [text] if text and fits(passage, text) else split_sentences(text)
+        return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
 
     def _joined(self, pieces: list[list[Hypothesis]], n_best: int | None) -> Translation:
         """The best ways to join one hypothesis of each piece. Their scores are averaged."""
-        tokenizers = self._model.tokenizers
         space = "" if written_without_spaces(self.target_lang) else " "
         best = [Translation("", 0.0, False)]
         for hypotheses in pieces:
-            texts = [
-                one_line(tokenizers.postprocess(tokenizers.target.decode(each.tokens))) for each in hypotheses
-            ]
-            pairings = [
-                (start, text, each) for start in best for text, each in zip(texts, hypotheses, strict=True)
-            ]
-            pairings.sort(key=lambda pairing: -(pairing[0].score + pairing[2].score / len(pieces)))
-            joined: dict[str, Translation] = {}
-            for start, text, each in pairings:
-                whole = space.join(filter(None, [start.text, text]))
-                joined.setdefault(
-                    whole,
-                    Translation(
-                        whole, start.score + each.score / len(pieces), start.truncated or each.truncated
-                    ),
-                )
-                if len(joined) == (n_best or 1):
-                    break
             # A model that gives no token a finite score has no hypothesis.
-            best = list(joined.values()) or [Translation(start.text, start.score, True) for start in best]
+            endings = [
+                (self._model.text_of(each.tokens), each) for each in hypotheses or [Hypothesis([], 0.0, True)]
+            ]
+            joined = [
+                Translation(
+                    space.join(filter(None, [start.text, text])),
+                    start.score + each.score / len(pieces),
+                    start.truncated or each.truncated,
+                )
+                for rank, start in enumerate(best)
+                # A pairing has at least (rank + 1) * (its ending's rank + 1) - 1 better ones.
+                for text, each in endings[: (n_best or 1) // (rank + 1)]
+            ]
+            distinct: dict[str, Translation] = {}
+            for translation in sorted(joined, key=lambda translation: -translation.score):
+                distinct.setdefault(translation.text, translation)
+            best = list(distinct.values())[: n_best or 1]
         return Translation(best[0].text, best[0].score, best[0].truncated, tuple(best) if n_best else ())
+
+
+def _check_count(name: str, value: int | None, most: int) -> None:
+    if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
 
 
 def _checked(texts: Iterable[str]) -> Iterable[str]:
