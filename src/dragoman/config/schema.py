@@ -164,7 +164,7 @@ class GuardConfig(Section):
 
 class SearchConfig(Section):
     beam: Annotated[Count, Field(le=limits.BEAM)] = 5
-    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
+    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.3
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] | None = None
     max_length_ratio: Positive = 2.0
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0

@@ -34,3 +34,4 @@ checkpoint:
   average: 5
 search:
   beam: 5
+  length_penalty: 1

@@ -87,13 +87,13 @@ def choose(given: Settings, store: TokenStore, vocabulary: int, device: torch.de
     muon = recipe.optimizer.name == "muon"
     sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
     ratios = (store.target_lengths + 1 - LENGTH_SLACK) / (store.source_lengths + 1)
-    validate_every = int(np.clip(round(steps / 8, -1), 50, 5000))
+    validate_every = int(np.clip(round(steps / 6, -1), 50, 5000))
     return chosen | {
         "precision": given.get("precision") or fastest_precision(device),
         "model.dropout": _dropout(epochs, layer_parameters(recipe.model), tokens),
         "model.max_positions": max(128, 2 * int(sizes.max())),
         "optimizer.lr": usual_rate(recipe),
-        "optimizer.weight_decay": round(float(np.clip(0.006 * epochs, 0.02, 0.05)), 3) if muon else 0.01,
+        "optimizer.weight_decay": 0.1 if muon else 0.01,
         "schedule.warmup_steps": int(np.clip(steps * (0.03 if muon else 0.1), min(10, steps // 4), 4000)),
         "batch.tokens": batch_tokens,
         "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
