@@ -11,5 +11,13 @@ YAML_DEPTH = 16
 YAML_ITEMS = 10_000
 JSON_DEPTH = 32
 XML_DEPTH = 64
+# A manifest that is one JSON value, unlike JSON Lines, is held in memory whole.
+JSON_DOCUMENT_CHARACTERS = 500_000_000
+LOWEST_SAMPLE_RATE = 1_000
+HIGHEST_SAMPLE_RATE = 768_000
+AUDIO_CHANNELS = 256
+WAV_FILE_BYTES = 2**32 + 8
+# Full scale is 1, but some float files keep the scale of integers. Far more would overflow a spectrum.
+AUDIO_AMPLITUDE = 2**31
 BEAM = 10_000
 OUTPUT_TOKENS = 16_384

@@ -69,19 +69,29 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def expand(patterns: Sequence[str]) -> list[Path]:
-    """The files that names and globs stand for: patterns in the order given, the matches of each sorted."""
+def one_line(text: str) -> str:
+    """A line break in a cell or segment becomes a space, since a sentence is one line everywhere else."""
+    return " ".join(filter(None, map(str.strip, text.split("\n")))) if "\n" in text else text
+
+
+def expand(patterns: Sequence[str], *, folders: bool = False) -> list[Path]:
+    """The files that names and globs stand for: patterns in the order given, the matches of each sorted.
+
+    With `folders` those count too, except under `**`, which also matches what is in them.
+    """
     files: list[Path] = []
     for pattern in patterns:
         if not pattern:
             raise InputError("a file name is empty")
         name = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
-        if os.path.isdir(name):
+        if os.path.isdir(name) and not folders:
             raise InputError("this is a folder; name the files in it, or give a glob", pattern)
         if os.path.exists(name):
             files.append(Path(name))
             continue
-        matches = [path for path in map(Path, glob.glob(name, recursive=True)) if not path.is_dir()]
+        matches = [Path(match) for match in glob.glob(name, recursive=True)]
+        if not folders or "**" in name:
+            matches = [path for path in matches if not path.is_dir()]
         if not matches:
             raise InputError("no such file" if glob.escape(name) == name else "no file matches", pattern)
         files += sorted(matches, key=_stem_first)

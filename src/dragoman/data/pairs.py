@@ -18,9 +18,9 @@ from dragoman.data.columns import (
     matching,
     may_be_unknown_header,
 )
-from dragoman.data.lines import BOM, clean, expand, read_lines, split_lines, uncompressed_name
-from dragoman.data.problems import Problems
-from dragoman.data.rawtext import read_text
+from dragoman.data.lines import BOM, clean, expand, one_line, read_lines, split_lines, uncompressed_name
+from dragoman.data.problems import Problems, Unusable
+from dragoman.data.rawtext import peek, read_text
 from dragoman.data.tables import Row, Table
 from dragoman.data.tmx import Tmx
 from dragoman.errors import InputError
@@ -29,19 +29,12 @@ _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
 _GAPS = (_EMPTY, _UNTRANSLATED)
-_HOPELESS_ROWS = 1000
 _SAMPLE_UNITS = 200
 
 
 class Pair(NamedTuple):
     source: str
     target: str
-    file: str
-    line: int
-
-
-class _Unusable(NamedTuple):
-    kind: str
     file: str
     line: int
 
@@ -111,35 +104,16 @@ class ParallelText:
             kind = f"a whole file whose name says {found} where {wanted} is expected"
             self.problems.add(kind, file, None, dropped=False)
 
-    def _usable(self, rows: Iterable[Pair | _Unusable], file: str) -> Iterator[Pair]:
-        """Pass on the pairs of one file and count the rest. Refuse a file that seems to be misread."""
-        good = odd = 0
-        first_bad = None
-        for row in rows:
-            if isinstance(row, Pair):
-                good += 1
-                yield row
-                continue
-            self.problems.add(*row)
-            is_odd = row.kind not in _GAPS
-            if first_bad is None or (is_odd and not odd):
-                first_bad = row
-            odd += is_odd
-            if odd == _HOPELESS_ROWS and not good:
-                break
-        if first_bad and (odd > good or not good):
-            extent = f"most rows ({odd:,} of {odd + good:,}) are unusable" if good else "no row is usable"
-            raise InputError(f"{first_bad.kind}; {extent}", first_bad.file, first_bad.line)
-        if not good:
-            raise InputError("has no sentence pairs", file)
+    def _usable(self, rows: Iterable[Pair | Unusable], file: str) -> Iterator[Pair]:
+        return self.problems.screen(rows, InputError("has no sentence pairs", file), _GAPS)
 
-    def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | _Unusable:
+    def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | Unusable:
         source, target = clean(source), clean(target)
         if (source and target) or self._keep_empty:
             return Pair(source, target, file, line)
-        return _Unusable(_EMPTY, target_file if source else file, line)
+        return Unusable(_EMPTY, target_file if source else file, line)
 
-    def _aligned(self, source_file: str, target_file: str) -> Iterator[Pair | _Unusable]:
+    def _aligned(self, source_file: str, target_file: str) -> Iterator[Pair | Unusable]:
         lines = zip_longest(read_lines(source_file, self._encoding), read_lines(target_file, self._encoding))
         sources = targets = 0
         unmatched = False
@@ -156,23 +130,19 @@ class ParallelText:
                 f"and {target_file} has {targets}"
             )
 
-    def _pair_file(self, file: str) -> Iterator[Pair | _Unusable]:
-        pieces = read_text(file, self._encoding, file)
-        start = ""
-        while len(start) < 100 and (piece := next(pieces, None)) is not None:
-            start += piece
-        text = chain([start], pieces)
+    def _pair_file(self, file: str) -> Iterator[Pair | Unusable]:
+        start, text = peek(read_text(file, self._encoding, file), 100)
         is_xml = re.match(r"\s*<(\?xml|!DOCTYPE|tmx\b)", start.lstrip(BOM))
         if is_xml or uncompressed_name(file).suffix.lower() == ".tmx":
             return self._memory(Tmx(text, file))
         return self._table(Table(split_lines(text, file), file, partial(is_header, self._direction)))
 
-    def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | _Unusable:
+    def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
         if source not in row.cells or target not in row.cells:
-            return _Unusable(row.fault or "a missing field", file, row.line)
-        return self._pair(_one_line(row.cells[source]), _one_line(row.cells[target]), file, row.line, file)
+            return Unusable(row.fault or "a missing field", file, row.line)
+        return self._pair(one_line(row.cells[source]), one_line(row.cells[target]), file, row.line, file)
 
-    def _table(self, table: Table) -> Iterator[Pair | _Unusable]:
+    def _table(self, table: Table) -> Iterator[Pair | Unusable]:
         columns = ("", "")  # With no readable row to choose by, the faults of the rows say what is wrong.
         if any(row.cells for row in table.sample):
             columns = choose_columns(table, self._direction)
@@ -188,7 +158,7 @@ class ParallelText:
                 self.problems.add(row.doubt, table.file, row.line, dropped=False)
             yield self._from_row(row, *columns, table.file)
 
-    def _memory(self, memory: Tmx) -> Iterator[Pair | _Unusable]:
+    def _memory(self, memory: Tmx) -> Iterator[Pair | Unusable]:
         units = iter(memory)
         sample = list(islice(units, _SAMPLE_UNITS))
         must_choose = not all(self._direction.given)
@@ -210,7 +180,7 @@ class ParallelText:
                 found = True
                 yield self._from_row(unit, *chosen, memory.file)
             else:
-                yield _Unusable(unit.fault or _UNTRANSLATED, memory.file, unit.line)
+                yield Unusable(unit.fault or _UNTRANSLATED, memory.file, unit.line)
         if seen and not found:
             self._direction.choose(list(seen), memory.file)
 
@@ -224,11 +194,6 @@ def _languages_of(units: list[Row], source: str | None) -> list[str]:
             tags = list(dict.fromkeys(language if tag in variants else tag for tag in tags))
     sources = matching(source, tags) if source else []
     return sorted(tags, key=lambda tag: tag not in sources)
-
-
-def _one_line(text: str) -> str:
-    """A line break in a cell or segment becomes a space, since a sentence is one line everywhere else."""
-    return " ".join(filter(None, map(str.strip, text.split("\n")))) if "\n" in text else text
 
 
 def _listed(files: list[Path]) -> str:

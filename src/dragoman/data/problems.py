@@ -4,8 +4,21 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
-from dragoman.errors import place
+from dragoman.errors import InputError, place
+
+_HOPELESS_ROWS = 1000
+_Example = TypeVar("_Example")
+
+
+class Unusable(NamedTuple):
+    """What a reader yields in place of an example."""
+
+    kind: str
+    file: str
+    line: int | None
 
 
 class Problems:
@@ -21,6 +34,33 @@ class Problems:
         self._counts[kind, dropped] += 1
         if self._counts[kind, dropped] <= self._places_kept:
             self._places[kind, dropped].append(place(file, line))
+
+    def screen(
+        self, rows: Iterable[_Example | Unusable], if_empty: InputError, gaps: Collection[str] = ()
+    ) -> Iterator[_Example]:
+        """Pass on the examples of one file and count the rest. Refuse a file that seems to be misread.
+
+        `gaps` are the kinds of problem that are normal, and so are no sign of that.
+        """
+        good = odd = 0
+        first_bad = None
+        for row in rows:
+            if not isinstance(row, Unusable):
+                good += 1
+                yield row
+                continue
+            self.add(*row)
+            is_odd = row.kind not in gaps
+            if first_bad is None or (is_odd and not odd):
+                first_bad = row
+            odd += is_odd
+            if odd == _HOPELESS_ROWS and not good:
+                break
+        if first_bad and (odd > good or not good):
+            extent = f"most rows ({odd:,} of {odd + good:,}) are unusable" if good else "no row is usable"
+            raise InputError(f"{first_bad.kind}; {extent}", first_bad.file, first_bad.line)
+        if not good:
+            raise if_empty
 
     @property
     def dropped(self) -> int:

@@ -66,6 +66,14 @@ def read_text(source: str | Path | BinaryIO, encoding: str | None, name: str) ->
         raise InputError(f"cannot be read: {cause}", name) from None
 
 
+def peek(pieces: Iterator[str], characters: int) -> tuple[str, Iterator[str]]:
+    """The start of a text, at least this long if the text is, and all its pieces again."""
+    start = ""
+    while len(start) < characters and (piece := next(pieces, None)) is not None:
+        start += piece
+    return start, chain([start], pieces)
+
+
 def _open(path: Path, name: str) -> BinaryIO:
     if path.is_dir():
         raise InputError("this is a folder, and a file is needed", name)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate, chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dragoman import limits
 from dragoman.data.delimited import Line, Record, split_records
@@ -28,13 +28,15 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 class Row(NamedTuple):
     """Cells by column name, as written. A row that cannot be read has no cells, and a `fault` to say why.
 
-    A row that may have been misread has its cells, and a `doubt`.
+    A row that may have been misread has its cells, and a `doubt`. A row of JSON also has its `fields`,
+    the object itself with numbers as text, for the lists and nulls that cells cannot show.
     """
 
     line: int
     cells: dict[str, str]
     fault: str | None = None
     doubt: str | None = None
+    fields: dict[str, Any] | None = None
 
 
 class Table:
@@ -76,9 +78,7 @@ class Table:
                     self.file,
                     number,
                 )
-            if _nests_too_deeply(text):
-                raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", self.file, number)
-            yield _json_row(number, text)
+            yield json_row(text, self.file, number)
 
     def _delimited_rows(self, start: list[Line], rest: Iterator[Line], suffix: str) -> Iterator[Row]:
         if start and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t ]*', start[0][1], re.IGNORECASE)):
@@ -220,7 +220,9 @@ def _nests_too_deeply(text: str) -> bool:
     return any(depth > limits.JSON_DEPTH for depth in accumulate(1 if b in "[{" else -1 for b in brackets))
 
 
-def _json_row(number: int, text: str) -> Row:
+def json_row(text: str, file: str, number: int) -> Row:
+    if _nests_too_deeply(text):
+        raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", file, number)
     try:
         value = _JSON.decode(text.strip())
     except ValueError:
@@ -230,7 +232,7 @@ def _json_row(number: int, text: str) -> Row:
     cells = dict(_flatten(value))
     if "\\u" in text and any(_SURROGATE.search(name + cell) for name, cell in cells.items()):
         return Row(number, {}, "half of a surrogate pair in a \\u escape")
-    return Row(number, cells)
+    return Row(number, cells, fields=value)
 
 
 def _flatten(fields: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,0 +1,1 @@
+"""Reading audio and speech manifests, and preparing audio for training."""
