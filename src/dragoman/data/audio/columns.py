@@ -12,7 +12,7 @@ from dragoman.data.audio.paths import located, toolkit_bases
 from dragoman.data.audio.utterance import BAD_TIMES, DerivedId, Entries, Utterance, is_span, seconds
 from dragoman.data.lines import clean, one_line
 from dragoman.data.problems import Unusable
-from dragoman.data.tables import Row
+from dragoman.data.tables import Row, column_name
 from dragoman.errors import InputError
 
 # Names without their spaces and punctuation. Where a table has several for one role, the earlier counts.
@@ -66,11 +66,25 @@ class Columns:
         utterances = located(utterances, bases)
         return _in_seconds(utterances) if self._counts_samples else utterances
 
+    def _cells(self, row: Row) -> dict[str, str]:
+        """The cells by role."""
+        if row.fields is None:
+            return {role: row.cells[name].strip() for role, name in self._roles.items() if name in row.cells}
+        # A JSON object may have keys that the first ones lacked, and values that are not text.
+        odd = {
+            column_name(key): value for key, value in row.fields.items() if not isinstance(value, str | dict)
+        }
+        cells = {role: row.cells[name].strip() for role, name in _roles(tuple(row.cells)).items()}
+        for role, name in _roles(tuple(odd)).items():
+            if role == "text" and odd[name] is None and not cells.get("text"):
+                cells.pop("text", None)
+            elif role in ("start", "end", "duration") and odd[name] is not None:
+                cells[role] = "not a number"
+        return cells
+
     def _utterance(self, row: Row) -> Utterance | str:
         """The utterance, or why there is none."""
-        # A JSON object may have keys that the first ones lacked.
-        roles = self._roles if row.fields is None else _roles(tuple(row.cells))
-        cells = {role: row.cells[name].strip() for role, name in roles.items() if name in row.cells}
+        cells = self._cells(row)
         path = cells.get("audio")
         if not path:
             return "no audio file is named"
@@ -79,11 +93,10 @@ class Columns:
         start, end = _samples(cells) if self._counts_samples else _times(cells)
         if not is_span(start, end):
             return _BAD_SAMPLES if self._counts_samples else BAD_TIMES
-        is_null = row.fields is not None and row.fields.get(roles.get("text", ""), "") is None
         return Utterance(
             clean(one_line(cells.get("id", ""))) or DerivedId(clean(PureWindowsPath(path).stem)),
             Clip(path, start, end),
-            clean(one_line(cells["text"])) if "text" in cells and not is_null else None,
+            clean(one_line(cells["text"])) if "text" in cells else None,
             self._file,
             row.line,
             clean(cells.get("speaker", "")) or None,

@@ -38,13 +38,13 @@ class FfmpegDecoder:
                 self._file, "r", container_options=_ONE_FILE_ONLY, metadata_errors="replace"
             )
         except (av.FFmpegError, OSError):
-            raise InputError(self._why_unreadable()) from None
+            raise self._refusal() from None
         try:
             if not self._container.streams.audio:
                 raise InputError("has no audio track")
             self._stream = self._container.streams.audio[0]
             if self._stream.codec_context is None:
-                raise InputError(self._why_unreadable())
+                raise self._refusal()
             self._frames = self._decode()
             self._first = next(self._frames, None)
         except InputError:
@@ -55,11 +55,13 @@ class FfmpegDecoder:
         self.rate: int = described.sample_rate
         self.channels = len(described.layout.channels)
 
-    def _why_unreadable(self) -> str:
+    def _refusal(self, failure: av.FFmpegError | None = None) -> InputError:
         self._file.seek(0)
         if re.match(rb"NIST_1A.*shorten", self._file.read(1024), re.DOTALL):
-            return "this SPHERE file is compressed with shorten; convert it with sph2pipe -f wav"
-        return "not audio in a known format, or it is damaged (playlists are not followed)"
+            return InputError("this shorten-compressed SPHERE file cannot be read; convert it with sph2pipe")
+        if failure:
+            return InputError(f"the audio is damaged: {failure.strerror}")
+        return InputError("not audio in a known format, or it is damaged (playlists are not followed)")
 
     def blocks(self, first: int, size: int) -> Iterator[NDArray[np.float32]]:
         position, frames = self._seek_before(first)
@@ -105,7 +107,7 @@ class FfmpegDecoder:
         try:
             for packet in self._container.demux(self._stream):
                 if failure and packet.size:
-                    raise InputError(f"the audio is damaged: {failure.strerror}")
+                    raise self._refusal(failure)
                 try:
                     frames = packet.decode()
                 except av.FFmpegError as error:
@@ -116,7 +118,7 @@ class FfmpegDecoder:
             failure = error
             decoded = decoded and not self._file.read(1)
         if failure and not decoded:
-            raise InputError(f"the audio is damaged: {failure.strerror}")
+            raise self._refusal(failure)
 
     def _arrays(self, frames: Iterable[av.AudioFrame]) -> Iterator[NDArray[np.float32]]:
         layout = self._first.layout if self._first else None

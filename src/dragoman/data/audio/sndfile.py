@@ -5,7 +5,10 @@ from __future__ import annotations
 import io
 import os
 import re
+import sys
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,10 +20,12 @@ from dragoman.errors import InputError
 
 # A lossy codec needs the frames before a point to decode it rightly.
 _LEAD_IN_SECONDS = 1
+_SKIP_FRAMES = 2**14
 _HEADER_BYTES = 2**13
 _END_TAG_BYTES = 2**10
 # An MP3's length is estimated from its first frame, whose bit rate can be 40 times that of the rest.
 _MP3_SIZE_FACTOR = 64
+_STDERR_LOCK = threading.Lock()
 
 
 class _Sound(soundfile.SoundFile):
@@ -64,13 +69,17 @@ class SndfileDecoder:
             raise InputError(f"the audio is damaged: {error.error_string}") from None
 
     def _declared_blocks(self, first: int, size: int) -> Iterator[NDArray[np.float32]]:
-        position = self._seek_before(first) if first < self._sound.frames else first
-        while position < self._sound.frames:
-            block = self._read(min(first - position, self.rate) if position < first else size, position)
-            if not len(block):
-                return
-            if position >= first:
-                yield block
+        if first >= self._sound.frames:
+            return
+        position = 0
+        if first:
+            # The MP3 decoder complains of the first frames after a seek, which are thrown away anyway.
+            with _muted_stderr() if self._sound.format == "MP3" else nullcontext():
+                position = self._seek_before(first)
+                while len(skipped := self._read(min(first - position, _SKIP_FRAMES), position)):
+                    position += len(skipped)
+        while position >= first and len(block := self._read(size, position)):
+            yield block
             position += len(block)
 
     def _seek_before(self, frame: int) -> int:
@@ -86,7 +95,7 @@ class SndfileDecoder:
     def _read(self, frames: int, position: int) -> NDArray[np.float32]:
         block = np.empty((min(frames, self._sound.frames - position), self.channels), np.float32)
         try:
-            return self._sound.read(out=block)
+            return self._sound.read(out=block) if len(block) else block
         except soundfile.LibsndfileError as error:
             # An error with nothing left to read is a file cut short, which counts as far as it goes.
             if self._file.tell() < self._size:
@@ -145,3 +154,16 @@ def open_sndfile(file: BinaryIO) -> SndfileDecoder | None:
         return SndfileDecoder(file)
     except soundfile.LibsndfileError:
         return None
+
+
+@contextmanager
+def _muted_stderr() -> Iterator[None]:
+    if sys.__stderr__ is None:  # Descriptor 2 may then be any file.
+        yield
+        return
+    with _STDERR_LOCK, open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as saved:  # noqa: PTH123
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
