@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save_file
 
 from dragoman.data.pairs import ParallelText
 from dragoman.models.folder import WEIGHTS, read_notes
-from dragoman.tasks.translation.model import read_description
+from dragoman.tasks.translation.model import TranslationModel
 
 # Very small, because fp16 products are slow on a CPU.
 MODEL = {
@@ -101,8 +101,8 @@ class Drill:
         assert outcome.status == 0, outcome.messages
         return outcome.run / "model"
 
-    def altered(self, name, change):
-        folder = shutil.copytree(self.trained, self.folder / f"{name}-model")
+    def altered(self, name, change, model=None):
+        folder = shutil.copytree(model or self.trained, self.folder / f"{name}-model")
         weights = load_file(folder / WEIGHTS)
         change(weights)
         save_file(weights, folder / WEIGHTS)
@@ -128,7 +128,7 @@ class Drill:
 
     def bad_example(self):
         """One line holds a character whose embedding is damaged"""
-        token = read_description(self.trained)[1].source.encode(["\a"])[0][-1]
+        token = TranslationModel.read_description(self.trained)[1].source.encode(["\a"])[0][-1]
         model = self.altered("example", lambda weights: weights["source_embedding.weight"][token].fill_(3e38))
         pairs = self.pairs[: 5 * self.steps]
         clean = self.write("few", pairs)
@@ -138,7 +138,7 @@ class Drill:
     def spike(self):
         """One batch of the corpus is line noise"""
         noise = random.Random(0)
-        garbage = [(source, "".join(noise.choices("~^{}|`", k=240))) for source, _ in self.pairs[:3]]
+        garbage = [(source, "".join(noise.choices("~^{}|`", k=120))) for source, _ in self.pairs[:3]]
         pairs = self.pairs[: 10 * self.steps]
         settings = {"init": self.trained, "data.pairs": self.write("noisy", pairs + garbage)}
         return Fault(settings, {"data.pairs": self.write("quiet", pairs)})

@@ -37,4 +37,5 @@ if __name__ == "__main__":
     Trainer._update = timed("updates", Trainer._update)
     with suppress(SystemExit):
         main(["train", *sys.argv[1:]])
-    print(f"The guard took {seconds['guard']:.2f} s of {seconds['updates']:.1f} s: {seconds['guard'] / seconds['updates']:.1%}")
+    guard, updates = seconds["guard"], seconds["updates"]
+    print(f"The guard took {guard:.2f} s of {updates:.1f} s: {guard / updates:.1%}")

@@ -1,4 +1,4 @@
-"""Train and run translation models. Only the names exported here are public."""
+"""Train and run translation and speech recognition models. Only the names exported here are public."""
 
 from __future__ import annotations
 
@@ -9,14 +9,32 @@ from dragoman.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from dragoman.api import Run, load, train
+    from dragoman.tasks.language.model import LanguageModel
+    from dragoman.tasks.speech.recognizer import Recognizer, Transcript
+    from dragoman.tasks.speech.words import Word
     from dragoman.tasks.translation.translator import Translation, Translator
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Run", "TrainingError", "Translation", "Translator", "load", "train"]
+__all__ = [
+    "InputError",
+    "LanguageModel",
+    "Recognizer",
+    "Run",
+    "TrainingError",
+    "Transcript",
+    "Translation",
+    "Translator",
+    "Word",
+    "load",
+    "train",
+]
 
 _HOMES = {
     **dict.fromkeys(["Run", "load", "train"], "dragoman.api"),
     **dict.fromkeys(["Translation", "Translator"], "dragoman.tasks.translation.translator"),
+    **dict.fromkeys(["Recognizer", "Transcript"], "dragoman.tasks.speech.recognizer"),
+    "Word": "dragoman.tasks.speech.words",
+    "LanguageModel": "dragoman.tasks.language.model",
 }
 
 

@@ -7,14 +7,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dragoman.config.settings import Settings, checked, combine, flatten, read_recipe
 from dragoman.messages import show_messages
 from dragoman.storage import user_path
-
-if TYPE_CHECKING:
-    from dragoman.tasks.translation.translator import Translator
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File] | None
@@ -35,7 +32,9 @@ class Run:
     path: Path
     model: Path  # the best model's folder
     step: int  # at which the best model was taken
-    dev: Mapping[str, float]  # its development `bleu`, `loss`, `perplexity` and `accuracy`
+    dev: Mapping[
+        str, float
+    ]  # its development figures: `loss`, `perplexity`, `accuracy`; `bleu`, or `wer` and `cer`
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -48,9 +47,13 @@ def train(
     source: Files = None,
     target: Files = None,
     pairs: Files = None,
+    audio: Files = None,
+    text: Files = None,
     dev_source: Files = None,
     dev_target: Files = None,
     dev_pairs: Files = None,
+    dev_audio: Files = None,
+    dev_text: Files = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     encoding: str | None = None,
@@ -78,9 +81,13 @@ def train(
         source=source,
         target=target,
         pairs=pairs,
+        audio=audio,
+        text=text,
         dev_source=dev_source,
         dev_target=dev_target,
         dev_pairs=dev_pairs,
+        dev_audio=dev_audio,
+        dev_text=dev_text,
         source_lang=source_lang,
         target_lang=target_lang,
         encoding=encoding,
@@ -102,17 +109,18 @@ def train(
     return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}))
 
 
-def load(model: File, *, device: str | None = None, threads: int | None = None) -> Translator:
-    """Open a model folder, or the best model of a run."""
+def load(model: File, *, device: str | None = None, threads: int | None = None) -> Any:
+    """Open a model folder, or the best model of a run: a `Translator`, `Recognizer` or `LanguageModel`."""
     from dragoman.models.folder import find_model
-    from dragoman.tasks.translation.model import TranslationModel
-    from dragoman.tasks.translation.translator import Translator
+    from dragoman.tasks.setup import setup_of
+    from dragoman.tasks.stored import task_of_model
     from dragoman.training.device import choose_device
 
-    chosen = choose_device(device, threads)
-    loaded = TranslationModel.load(find_model(Path(model)))
+    chosen, folder = choose_device(device, threads), find_model(Path(model))
+    setup = setup_of(task_of_model(folder))
+    loaded = setup.MODEL.load(folder)
     loaded.network.to(chosen)
-    return Translator(loaded)
+    return setup.for_users(loaded)
 
 
 def gather_settings(recipe: File | None, settings: Mapping[str, Any] | None, **options: Any) -> Settings:

@@ -10,7 +10,8 @@ import dragoman
 from dragoman.cli.demo import run_demo
 from dragoman.config.settings import combine, read_recipe, to_recipe
 from dragoman.data.store import TokenStore
-from dragoman.tasks.translation import defaults
+from dragoman.tasks.text import defaults
+from dragoman.tasks.translation.setup import PRESETS
 
 
 def write_sides(folder, pairs, stem="train"):
@@ -154,7 +155,7 @@ def chosen(pairs, given, device="cpu"):
         source_lengths=lengths, target_lengths=lengths
     )
     given = {"precision": "fp32", **given}
-    return to_recipe(combine(defaults.choose(given, store, 8000, torch.device(device)), given))
+    return to_recipe(combine(defaults.choose(given, PRESETS, store, 8000, torch.device(device)), given))
 
 
 def test_defaults_follow_the_data_the_budget_and_the_device():

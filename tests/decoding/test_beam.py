@@ -13,13 +13,14 @@ SOURCE = [2, 4, 3]
 
 def search(networks, sources, limits, **settings):
     scorers = [DecoderScorer(network, 1 / len(networks)) for network in networks]
-    return BeamSearch(scorers, BOS, EOS, banned_ids=[BOS], **settings)(*pad(sources, None, EOS), limits)
+    states = [network.start(network.encode(*pad(sources, None, EOS))) for network in networks]
+    return BeamSearch(scorers, BOS, EOS, banned_ids=[BOS], **settings)(states, limits)
 
 
 @torch.no_grad()
 def forced(network, tokens):
     """The log-probability of exactly these tokens, from one full pass."""
-    state = network.start(*pad([SOURCE], None, EOS))
+    state = network.start(network.encode(*pad([SOURCE], None, EOS)))
     log_probabilities = network.advance(torch.tensor([[BOS, *tokens[:-1]]]), state)[0].log_softmax(-1)
     return log_probabilities[range(len(tokens)), tokens].sum().item()
 
@@ -81,10 +82,11 @@ def test_finished_inputs_are_dropped_and_source_keys_are_stored_once():
     shapes = []
 
     class Recording(DecoderScorer):
-        def score(self, state, tokens):
+        def score(self, state, tokens, candidates):
             shapes.append((len(tokens), len(state.source.layers[0].keys)))
             return super().score(state, tokens)
 
-    beam = BeamSearch([Recording(random_network())], BOS, EOS, beam=3, min_length=9)
-    beam(*pad([SOURCE, SOURCE], None, EOS), [2, 4])
+    network = random_network()
+    state = network.start(network.encode(*pad([SOURCE, SOURCE], None, EOS)))
+    BeamSearch([Recording(network)], BOS, EOS, beam=3)([state], [2, 4], shortest=[9, 9])
     assert shapes == [(2, 2), (6, 2), (3, 1), (3, 1)]

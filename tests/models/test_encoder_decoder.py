@@ -27,7 +27,7 @@ def gradients(network, batches):
 class TestEveryVariant:
     def test_cached_steps_equal_the_training_pass(self, settings):
         network, batch = random_network(**settings), batch_of(PAIRS)
-        state = network.start(batch.source, batch.source_lengths)
+        state = network.start(network.encode(batch.source, batch.source_lengths))
         pieces = batch.target[:, :-1].split([1, 3, 1, 1, 2], dim=1)
         logits = torch.cat([network.advance(piece, state) for piece in pieces], dim=1)
         losses = F.cross_entropy(logits.mT, batch.target[:, 1:], reduction="none")
@@ -45,9 +45,9 @@ class TestEveryVariant:
 
         def last_logits(source, target):
             batch = batch_of([(source, target)])
-            return network.advance(batch.target[:, :-1], network.start(batch.source, batch.source_lengths))[
-                0, -1
-            ]
+            return network.advance(
+                batch.target[:, :-1], network.start(network.encode(batch.source, batch.source_lengths))
+            )[0, -1]
 
         usual = last_logits([2, 3, 4], [5, 6, 7])
         assert (usual - last_logits([3, 2, 4], [5, 6, 7])).abs().max() > 1e-3

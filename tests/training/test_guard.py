@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 import torch
-from fault_drill import BAD_LINE, RUN, Drill
+from fault_drill import BAD_LINE, MODEL, RUN, Drill
 from helpers import (
     SMALL_RUN,
     as_flags,
@@ -105,9 +105,11 @@ def test_only_the_modules_at_fault_leave_fp16_and_the_scale_stays(drill, run):
 
 def test_a_module_near_the_limit_moves_to_fp32_early_and_back_when_there_is_room(drill, run):
     name = "encoder.layers.0.self_attention.query_key_value.weight"
-    settings = {"init": drill.trained, "precision": "fp16", "budget.steps": 1, "guard.watch_every_steps": 2}
+    # Untrained, so that the decay below has nothing to ruin.
+    fresh = run("fresh", MODEL | {"budget.steps": 1}).model
+    settings = {"init": fresh, "precision": "fp16", "budget.steps": 1, "guard.watch_every_steps": 2}
     peak = read_log(run("measure", settings))[0]["max_content_logit"]["encoder.layers.0"]
-    model = drill.altered("near", lambda weights: weights[name][:64].mul_(math.sqrt(45_000 / peak)))
+    model = drill.altered("near", lambda weights: weights[name][:64].mul_(math.sqrt(45_000 / peak)), fresh)
     # Weight decay is what shrinks the logits again.
     shrinking = {
         "optimizer.lr": 0.001,
@@ -236,7 +238,7 @@ def test_a_real_memory_limit_is_survived(drill):
     outcome = drill.train("memory", fault.settings | {"budget.steps": 1}, fault.memory)
     assert outcome.status == 0, outcome.messages
     assert kinds(outcome.run) == {"out_of_memory"}
-    assert "out_of_memory" in (outcome.run / "report.html").read_text()
+    assert "out of memory" in (outcome.run / "report.html").read_text()
 
 
 def test_a_new_rate_replaces_the_one_that_a_rewind_set(train):

@@ -31,7 +31,7 @@ def demo(
 
 
 def run_demo(out: Path, minutes: float, device: str | None = None, threads: int | None = None) -> None:
-    from dragoman.tasks.translation.scoring import score
+    from dragoman.metrics.bleu import bleu
     from dragoman.tasks.translation.toy import toy_corpus
 
     log.info("The corpus is a toy, generated from a small grammar. It shows the workflow, not real quality.")
@@ -56,6 +56,6 @@ def run_demo(out: Path, minutes: float, device: str | None = None, threads: int 
     for source, output, reference in zip(sources[:_SHOWN], outputs, references, strict=False):
         print(f"\n  {source}\n  {output}" + ("" if output == reference else f"\n  (should be: {reference})"))
     right = sum(output == reference for output, reference in zip(outputs, references, strict=True))
-    bleu = score(outputs, references, ["bleu"], "de")["bleu"]
-    print(f"\n{right} of {len(test)} held-out sentences are exactly right (BLEU {bleu:.1f}).")
+    score, _ = bleu(outputs, references, "13a")
+    print(f"\n{right} of {len(test)} held-out sentences are exactly right (BLEU {score:.1f}).")
     print("This corpus is a toy: real text is much harder. The README shows how to train on yours.")

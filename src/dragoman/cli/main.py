@@ -10,6 +10,7 @@ import dragoman
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
 from dragoman.cli.train import check, report, train
+from dragoman.cli.transcribe import transcribe
 from dragoman.cli.translate import translate
 from dragoman.messages import show_messages
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo, train, check, translate, evaluate, report):
+for command in (demo, train, check, translate, transcribe, evaluate, report):
     app.command()(command)
 
 
@@ -39,7 +40,7 @@ def _dragoman(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train and run translation models. Start with `dragoman demo`."""
+    """Train and run translation and speech recognition models. Start with `dragoman demo`."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -16,6 +16,8 @@ Recipe = Annotated[
         metavar="[RECIPE]", help="A YAML file, or the name of a bundled recipe.", show_default=False
     ),
 ]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model or run folder.", show_default=False)]
+Output = Annotated[Path | None, option("Default: standard output.", "FILE", "--output", "-o")]
 Assignments = Annotated[
     list[str] | None, option("Set any recipe key. Can be repeated.", "KEY=VALUE", "--set")
 ]
@@ -23,9 +25,13 @@ Assignments = Annotated[
 Source = Annotated[list[str] | None, option("Source text, a sentence a line. Can be repeated.", "FILE")]
 Target = Annotated[list[str] | None, option("Its translation, line for line.", "FILE")]
 Pairs = Annotated[list[str] | None, option("Pairs in TSV, CSV, JSON Lines or TMX.", "FILE_OR_GLOB")]
+Audio = Annotated[list[str] | None, option("Recordings with transcripts.", "MANIFEST_OR_FOLDER")]
+Text = Annotated[list[str] | None, option("Text for a language model, a sentence a line.", "FILE")]
 DevSource = Annotated[list[str] | None, option("Development source. Default: hold some pairs out.", "FILE")]
 DevTarget = Annotated[list[str] | None, option("Development target.", "FILE")]
 DevPairs = Annotated[list[str] | None, option("Development pairs.", "FILE_OR_GLOB")]
+DevAudio = Annotated[list[str] | None, option("Development recordings.", "MANIFEST_OR_FOLDER")]
+DevText = Annotated[list[str] | None, option("Development text.", "FILE")]
 SourceLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
 TargetLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
 Encoding = Annotated[str | None, option("Of input files that are not UTF-8, such as cp1252.", "NAME")]
@@ -36,7 +42,10 @@ LengthPenalty = Annotated[float | None, option("Divide scores by length to this 
 MaxLength = Annotated[int | None, option("Most tokens a sentence. Default: by its source.", "N")]
 Temperature = Annotated[float | None, option("Divide the logits by this.", "X")]
 Ensemble = Annotated[list[Path] | None, option("Also use this model. Can be repeated.", "MODEL")]
-BatchSize = Annotated[int | None, option("Most sentences at a time. Default: by length.", "N")]
+Lm = Annotated[Path | None, option("Also use this language model.", "MODEL")]
+LmWeight = Annotated[float | None, option("Its weight. Default: the model's.", "X")]
+CtcWeight = Annotated[float | None, option("CTC's share; 1 with --beam 1 is CTC greedy.", "X")]
+BatchSize = Annotated[int | None, option("Most inputs at a time. Default: by length.", "N")]
 
 Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
 Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "N")]

@@ -15,9 +15,13 @@ def train(
     source: o.Source = None,
     target: o.Target = None,
     pairs: o.Pairs = None,
+    audio: o.Audio = None,
+    text: o.Text = None,
     dev_source: o.DevSource = None,
     dev_target: o.DevTarget = None,
     dev_pairs: o.DevPairs = None,
+    dev_audio: o.DevAudio = None,
+    dev_text: o.DevText = None,
     source_lang: o.SourceLang = None,
     target_lang: o.TargetLang = None,
     encoding: o.Encoding = None,
@@ -42,9 +46,13 @@ def train(
         source=source,
         target=target,
         pairs=pairs,
+        audio=audio,
+        text=text,
         dev_source=dev_source,
         dev_target=dev_target,
         dev_pairs=dev_pairs,
+        dev_audio=dev_audio,
+        dev_text=dev_text,
         source_lang=source_lang,
         target_lang=target_lang,
         encoding=encoding,
@@ -70,9 +78,13 @@ def check(
     source: o.Source = None,
     target: o.Target = None,
     pairs: o.Pairs = None,
+    audio: o.Audio = None,
+    text: o.Text = None,
     dev_source: o.DevSource = None,
     dev_target: o.DevTarget = None,
     dev_pairs: o.DevPairs = None,
+    dev_audio: o.DevAudio = None,
+    dev_text: o.DevText = None,
     source_lang: o.SourceLang = None,
     target_lang: o.TargetLang = None,
     encoding: o.Encoding = None,
@@ -82,25 +94,17 @@ def check(
     from dragoman.api import gather_settings
     from dragoman.config.settings import parse_assignments
 
-    data = {"source": source, "target": target, "pairs": pairs, "encoding": encoding}
-    dev = {"dev_source": dev_source, "dev_target": dev_target, "dev_pairs": dev_pairs}
-    settings = parse_assignments(assignments or [])
-    given = gather_settings(recipe, settings, source_lang=source_lang, target_lang=target_lang, **data, **dev)
+    given = gather_settings(
+        recipe, parse_assignments(assignments or []), source=source, target=target, pairs=pairs, audio=audio,
+        text=text, dev_source=dev_source, dev_target=dev_target, dev_pairs=dev_pairs, dev_audio=dev_audio,
+        dev_text=dev_text, source_lang=source_lang, target_lang=target_lang, encoding=encoding,
+    )  # fmt: skip
 
-    from dragoman.tasks.translation.check import check as check_translation
+    from dragoman.tasks import runs
 
-    found = check_translation(given)
-    print(f"Languages:    {found.source_lang or 'unknown'} to {found.target_lang or 'unknown'}")
-    print(f"Training:     {found.pairs:,} pairs")
-    origin = ", held out of the training files" if found.held_out else ""
-    print(f"Development:  {found.dev_pairs:,} pairs{origin}")
-    print(f"Dropped:      {found.dropped:,}")
-    print(f"Vocabulary:   {found.vocabulary:,}")
-    for name, side in (("Source:", found.source), ("Target:", found.target)):
-        print(
-            f"{name:14}{side.total:,} tokens; median length {side.median}, "
-            f"99% within {side.percentile_99}, longest {side.longest}"
-        )
+    found = runs.check(given)
+    for name, fact in found.facts.items():
+        print(f"{name + ':':14}{fact}")
     print("\n".join(["", *(found.problems or ["No problems found."])]))
 
 

@@ -6,12 +6,14 @@ import filecmp
 from pathlib import Path
 from typing import Any
 
-from dragoman.config.settings import DEV_FILES, PATH_KEYS, TRAINING_FILES, Settings
+from dragoman.config.settings import PATH_KEYS, Settings
+from dragoman.config.tasks import DEV_FILES, TRAINING_FILES
 
 # These fix what the weights, the optimiser's state or the position in the data mean.
 _FIXED = (
-    *("preset", "seed", "init", "model.", "tokenizer.", "optimizer.name"),
-    *("batch.tokens", "batch.sort", "batch.pool_size", "data.max_length", "validation.max_examples"),
+    *("preset", "seed", "init", "model.", "tokenizer.", "features.", "optimizer.name"),
+    *("batch.tokens", "batch.sort", "batch.pool_size", "batch.seconds"),
+    *("data.max_length", "data.max_seconds", "validation.max_examples"),
 )
 _FREE = ("model.dropout", "model.attention_dropout", "model.activation_dropout", "model.attention")
 

@@ -9,7 +9,15 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
 
 from dragoman import limits
 
@@ -34,15 +42,28 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value or []
 
 
+def _as_numbers(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _odd(value: int) -> int:
+    if value % 2 == 0:
+        raise ValueError("it should be odd")
+    return value
+
+
 Integer = Annotated[int, BeforeValidator(_as_number)]
 Number = Annotated[float, BeforeValidator(_as_number)]
 Count = Annotated[Integer, Field(ge=1)]
 Positive = Annotated[Number, Field(gt=0)]
+Amount = Annotated[Integer, Field(ge=0)]
+Weight = Annotated[Number, Field(ge=0, le=100)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Decay = Annotated[Number, Field(ge=0, lt=1)]
+Channels = Annotated[Count, Field(le=2048)]
 File = Annotated[str, PlainValidator(_as_path)]
 Files = Annotated[tuple[File, ...], BeforeValidator(_as_list)]
-PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r"]
+PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r", "xl"]
 Preset = Literal["tiny", "small", "base", "big"]
 
 
@@ -54,18 +75,24 @@ class DataConfig(Section):
     source: Files = ()
     target: Files = ()
     pairs: Files = ()
+    audio: Files = ()
+    text: Files = ()
     dev_source: Files = ()
     dev_target: Files = ()
     dev_pairs: Files = ()
+    dev_audio: Files = ()
+    dev_text: Files = ()
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] = 256
+    max_seconds: Annotated[Positive, Field(le=600)] = 40.0
+    workers: Annotated[Amount, Field(le=256)] = 0
 
 
 class TokenizerConfig(Section):
     # `words` takes text that is already tokenised or split with @@; the others are SentencePiece models.
-    type: Literal["bpe", "unigram", "words"] = "bpe"
+    type: Literal["bpe", "unigram", "characters", "words"] = "bpe"
     size: Annotated[Count, Field(le=1_000_000)] | None = None
     shared: bool = True
     from_: File | None = Field(default=None, alias="from")
@@ -75,6 +102,47 @@ class TokenizerConfig(Section):
     moses: bool = False
     lowercase: bool = False
     truecase_model: File | None = None
+
+
+class FeaturesConfig(Section):
+    sample_rate: Annotated[Integer, Field(ge=4000, le=96_000)] = 16_000
+    mels: Annotated[Count, Field(le=512)] = 80
+    window_ms: Annotated[Number, Field(ge=1, le=200)] = 25.0
+    hop_ms: Annotated[Number, Field(ge=1, le=100)] = 10.0
+
+    @property
+    def window(self) -> int:
+        return round(self.sample_rate * self.window_ms / 1000)
+
+    @property
+    def hop(self) -> int:
+        return round(self.sample_rate * self.hop_ms / 1000)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop / self.sample_rate
+
+    def frames(self, samples: int) -> int:
+        return max(1, -(-samples // self.hop))
+
+    @model_validator(mode="after")
+    def _windows_overlap(self) -> Self:
+        if self.window < self.hop:
+            raise ValueError("window_ms cannot be shorter than hop_ms")
+        return self
+
+
+class AugmentConfig(Section):
+    speeds: Annotated[
+        tuple[Annotated[Number, Field(ge=0.5, le=2)], ...], BeforeValidator(_as_numbers), Field(min_length=1)
+    ] = (0.9, 1.0, 1.1)
+    gain_db: Annotated[Number, Field(ge=0, le=60)] = 6.0
+    equalizer_db: Annotated[Number, Field(ge=0, le=60)] = 0.0
+    time_warp: Amount = 5
+    frequency_masks: Annotated[Amount, Field(le=100)] = 2
+    frequency_mask_bins: Count = 15
+    time_masks: Annotated[Amount, Field(le=100)] = 2
+    time_mask_frames: Count = 12
 
 
 class ModelConfig(Section):
@@ -97,10 +165,13 @@ class ModelConfig(Section):
     dropout: Share = 0.1
     attention_dropout: Share = 0.0
     activation_dropout: Share = 0.0
+    conv_kernel: Annotated[Count, Field(le=255), AfterValidator(_odd)] = 31
+    front_channels: tuple[Channels, Channels] = (64, 32)
 
 
 class LossConfig(Section):
     label_smoothing: Decay = 0.1
+    ctc_weight: Annotated[Number, Field(gt=0, lt=1)] = 0.3
 
 
 class OptimizerConfig(Section):
@@ -115,14 +186,17 @@ class OptimizerConfig(Section):
 
 class ScheduleConfig(Section):
     name: Literal["linear", "noam"] = "linear"
-    warmup_steps: Annotated[Integer, Field(ge=0)] = 100
+    warmup_steps: Amount = 100
     decay_share: Share = 0.7
 
 
 class BatchConfig(Section):
     tokens: Count = 4096
     micro_tokens: Count = 8192
-    sort: Literal["global", "pool", "none"] = "pool"
+    seconds: Positive = 200.0
+    micro_seconds: Positive = 200.0
+    micro_examples: Count | None = None
+    sort: Literal["global", "pool", "buckets", "none"] = "pool"
     pool_size: Count = 200_000
 
 
@@ -140,8 +214,11 @@ class BudgetConfig(Section):
 
 class ValidationConfig(Section):
     every_steps: Count = 1000
-    metric: Literal["bleu", "loss", "accuracy"] = "bleu"
-    patience: Annotated[Integer, Field(ge=0)] = 10
+    every_epochs: Positive | None = None
+    metric: Literal["bleu", "wer", "cer", "loss", "accuracy"] = "bleu"
+    beam: Annotated[Count, Field(le=limits.BEAM)] | None = None
+    beam_every: Count = 1
+    patience: Amount = 10
     max_examples: Count = 3000
 
 
@@ -149,6 +226,7 @@ class CheckpointConfig(Section):
     every_steps: Count = 1000
     keep: Annotated[Count, Field(ge=2)] = 2
     average: Count = 3
+    average_of: Literal["last", "best"] = "last"
 
 
 class LogConfig(Section):
@@ -158,7 +236,7 @@ class LogConfig(Section):
 
 class GuardConfig(Section):
     enabled: bool = True
-    max_rewinds: Annotated[Integer, Field(ge=0)] = 8
+    max_rewinds: Amount = 8
     watch_every_steps: Count = 50
 
 
@@ -166,7 +244,10 @@ class SearchConfig(Section):
     beam: Annotated[Count, Field(le=limits.BEAM)] = 5
     length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.3
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] | None = None
-    max_length_ratio: Positive = 2.0
+    max_length_ratio: Annotated[Positive, Field(le=limits.OUTPUT_TOKENS)] = 2.0
+    min_length_ratio: Annotated[Number, Field(ge=0, le=limits.OUTPUT_TOKENS)] = 0.0
+    ctc_weight: Share = 0.4
+    lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
 
 
@@ -177,6 +258,8 @@ class Recipe(Section):
     init: File | None = None
     data: DataConfig = DataConfig()
     tokenizer: TokenizerConfig = TokenizerConfig()
+    features: FeaturesConfig = FeaturesConfig()
+    augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()

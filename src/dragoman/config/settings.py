@@ -13,6 +13,7 @@ import yaml
 from pydantic import ValidationError
 
 from dragoman.config.schema import Recipe
+from dragoman.config.tasks import DEV_FILES, TRAINING_FILES, TaskName, dumped
 from dragoman.config.yaml_reader import read_document, read_value
 from dragoman.errors import InputError
 from dragoman.storage import user_path
@@ -20,8 +21,6 @@ from dragoman.storage import user_path
 Settings = dict[str, Any]
 
 _BUNDLED = Path(__file__).parent.parent / "recipes"
-TRAINING_FILES = ("data.source", "data.target", "data.pairs")
-DEV_FILES = ("data.dev_source", "data.dev_target", "data.dev_pairs")
 TOKENIZER_FILES = (
     "tokenizer.from",
     "tokenizer.target_from",
@@ -30,7 +29,12 @@ TOKENIZER_FILES = (
 )
 PATH_KEYS = (*TRAINING_FILES, *DEV_FILES, *TOKENIZER_FILES, "init")
 # A layer that sets one key of a group replaces the whole group: --minutes overrides a recipe's steps.
-_GROUPS = (("budget.steps", "budget.epochs", "budget.minutes"), TRAINING_FILES, DEV_FILES)
+_GROUPS = (
+    ("budget.steps", "budget.epochs", "budget.minutes"),
+    ("validation.every_steps", "validation.every_epochs"),
+    TRAINING_FILES,
+    DEV_FILES,
+)
 
 
 def flatten(tree: Mapping[str, Any]) -> Settings:
@@ -111,8 +115,8 @@ def parse_assignments(assignments: Sequence[str]) -> Settings:
     return settings
 
 
-def to_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+def to_yaml(recipe: Recipe, task: TaskName) -> str:
+    return yaml.safe_dump(dumped(recipe.model_dump(mode="json"), task), sort_keys=False, allow_unicode=True)
 
 
 def _describe_unknown(key: str, known: list[str]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 Tokens = Sequence[int] | NDArray[np.integer]
 
@@ -25,12 +26,22 @@ def pad(sequences: Sequence[Tokens], first: int | None, last: int) -> tuple[Tens
     return torch.from_numpy(grid), torch.tensor(lengths) + 1
 
 
+def no_source(rows: int) -> tuple[Tensor, Tensor]:
+    return torch.zeros(rows, 0, dtype=torch.long), torch.zeros(rows, dtype=torch.long)
+
+
+def pad_frames(features: Sequence[NDArray[np.float32]]) -> tuple[Tensor, Tensor]:
+    """Put `[frames, mels]` arrays in a grid. Returns it with their lengths."""
+    grid = pad_sequence(list(map(torch.from_numpy, features)), batch_first=True)
+    return grid, torch.tensor(list(map(len, features)))
+
+
 @dataclass(frozen=True)
 class Batch:
     """Padded tensors on the CPU. What the padding holds does not matter: masks come from the lengths."""
 
     ids: NDArray[np.int64]
-    source: Tensor
+    source: Tensor  # tokens, or frames of features; empty for a language model
     source_lengths: Tensor
     target: Tensor  # with the start mark in front and the end mark behind
     target_lengths: Tensor  # tokens to predict: the end mark counts, the start mark does not
@@ -61,5 +72,12 @@ class Batch:
         return self.rows(0, len(self) // 2), self.rows(len(self) // 2, len(self))
 
     def mismatched(self) -> Batch:
-        """Each target with its neighbour's source. A model that reads its source finds this harder."""
+        """Each target with its neighbour's source. A model that reads its source finds this harder.
+
+        Where there is no source, each target is written backwards.
+        """
+        if not self.source.shape[1]:
+            columns, ends = torch.arange(self.target.shape[1]), self.target_lengths[:, None]
+            order = torch.where((columns > 0) & (columns < ends), ends - columns, columns)
+            return replace(self, target=self.target.gather(1, order))
         return replace(self, source=self.source.roll(1, 0), source_lengths=self.source_lengths.roll(1))

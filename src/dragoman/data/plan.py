@@ -13,45 +13,69 @@ Ids = NDArray[np.int64]
 
 # A large update is drawn from several runs of similar length, so that it does not see one length alone.
 _RUN_TOKENS = 4096
+_RUN_SECONDS = 200
+# The longest example of a bucket over its shortest.
+_BUCKET_RATIO = 1.15
 
 
 class Plan:
-    """Cuts every epoch into the same number of updates, of nearly equal target token counts.
+    """Cuts every epoch into the same number of updates, of nearly equal amounts.
 
-    `sizes` are what examples are sorted by and what memory depends on; `tokens` are what an update counts.
+    `sizes` are what examples are sorted by and what memory depends on. `amounts` are what an update counts:
+    target tokens, or frames of audio that each last `frame_seconds`.
     """
 
     def __init__(
-        self, sizes: NDArray[np.integer], tokens: NDArray[np.integer], config: BatchConfig, seed: int
+        self,
+        sizes: NDArray[np.integer],
+        amounts: NDArray[np.integer],
+        config: BatchConfig,
+        seed: int,
+        frame_seconds: float | None = None,
     ):
-        self._sizes, self._tokens, self._config, self._seed = sizes, tokens, config, seed
-        self._total = int(tokens.sum(dtype=np.int64))
-        self.updates_per_epoch = min(len(tokens), math.ceil(self._total / config.tokens))
-        most_runs = len(tokens) // self.updates_per_epoch
-        self._runs_per_update = min(most_runs, math.ceil(config.tokens / _RUN_TOKENS))
-        self._current: tuple[int, list[Ids]] = (-1, [])
+        self.sizes, self.frame_seconds = sizes, frame_seconds
+        self._amounts, self._config, self._seed = amounts, config, seed
+        if frame_seconds:
+            self.update_size = math.ceil(config.seconds / frame_seconds)
+            runs = config.seconds / _RUN_SECONDS
+            self.padded_limit = math.ceil(config.micro_seconds / frame_seconds)
+        else:
+            self.update_size, runs = config.tokens, config.tokens / _RUN_TOKENS
+            self.padded_limit = config.micro_tokens
+        self._total = int(amounts.sum(dtype=np.int64))
+        self.updates_per_epoch = min(len(amounts), math.ceil(self._total / self.update_size))
+        self._runs_per_update = min(len(amounts) // self.updates_per_epoch, math.ceil(runs))
+        # Two are kept, as loading runs ahead of training.
+        self._epochs: dict[int, list[Ids]] = {}
 
     def update(self, position: int) -> Ids:
         """The examples of the update at this position, counted from 0 through all epochs."""
         epoch, index = divmod(position, self.updates_per_epoch)
-        if self._current[0] != epoch:
-            self._current = (epoch, self._shuffled_runs(epoch))
+        if epoch not in self._epochs:
+            self._epochs = dict([*self._epochs.items(), (epoch, self._shuffled_runs(epoch))][-2:])
         first = index * self._runs_per_update
-        return np.concatenate(self._current[1][first : first + self._runs_per_update])
+        return np.concatenate(self._epochs[epoch][first : first + self._runs_per_update])
+
+    def describe(self, size: int) -> str:
+        return f"{size * self.frame_seconds:,.4g} seconds" if self.frame_seconds else f"{size:,} tokens"
 
     def _shuffled_runs(self, epoch: int) -> list[Ids]:
         random = np.random.default_rng([self._seed, epoch])
-        order = random.permutation(len(self._tokens))
-        if self._config.sort != "none":
+        order = random.permutation(len(self._amounts))
+        if self._config.sort == "buckets":
+            # Where few examples share a length, a full sort would make the same batches in every epoch.
+            buckets = np.log(self.sizes[order]) / math.log(_BUCKET_RATIO) + random.random()
+            order = order[np.argsort(buckets.astype(np.int64), kind="stable")]
+        elif self._config.sort != "none":
             pool_size = len(order) if self._config.sort == "global" else self._config.pool_size
             for number, start in enumerate(range(0, len(order), pool_size)):
                 pool = order[start : start + pool_size]
                 # Pools rise and fall in turn, so a run across a join still has similar lengths.
-                pool[:] = pool[np.argsort(self._sizes[pool], kind="stable")][:: -1 if number % 2 else 1]
+                pool[:] = pool[np.argsort(self.sizes[pool], kind="stable")][:: -1 if number % 2 else 1]
         count = self.updates_per_epoch * self._runs_per_update
         steps = np.arange(1, count)
         cuts = np.searchsorted(
-            np.cumsum(self._tokens[order], dtype=np.int64), steps * (self._total / count), "right"
+            np.cumsum(self._amounts[order], dtype=np.int64), steps * (self._total / count), "right"
         )
         # Very long examples could leave a run empty; shift the cuts until each has one.
         cuts = np.maximum.accumulate(np.clip(cuts - steps, 0, len(order) - count)) + steps

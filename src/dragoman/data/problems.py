@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -65,6 +66,10 @@ class Problems:
     @property
     def dropped(self) -> int:
         return sum(count for (_, dropped), count in self._counts.items() if dropped)
+
+    def warn(self) -> None:
+        for message in self.messages():
+            logging.getLogger(__name__).warning("%s", message)
 
     def messages(self) -> list[str]:
         """One sentence for each kind, in the order they were first met."""

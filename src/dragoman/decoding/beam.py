@@ -22,29 +22,34 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class BeamSearch:
-    scorers: Sequence[Scorer]
+    scorers: Sequence[Scorer]  # those with a shortlist come last
     bos_id: int
     eos_id: int
     beam: int = 5
     n_best: int = 1
     length_penalty: float = 1.0
-    min_length: int = 0
     banned_ids: Sequence[int] = ()
     # Hypotheses with equal keys count as one: different subwords can spell the same text.
     key: Callable[[list[int]], Hashable] = tuple
+    device: torch.device | None = None
 
     @torch.no_grad()
-    def __call__(self, source: Tensor, lengths: Tensor, limits: Sequence[int]) -> list[list[Hypothesis]]:
-        """The best hypotheses for each input, best first. `limits` bound their tokens, end mark included."""
-        device = source.device
-        states = [scorer.start(source, lengths) for scorer in self.scorers]
+    def __call__(
+        self, states: Sequence[Any], limits: Sequence[int], shortest: Sequence[int] | None = None
+    ) -> list[list[Hypothesis]]:
+        """The best hypotheses for each input, best first, from each scorer's starting state.
+
+        `limits` bound their tokens, end mark included. They have at least `shortest` tokens before that mark.
+        """
+        device = self.device
         finished: list[dict[Hashable, Hypothesis]] = [{} for _ in limits]
         active = list(range(len(limits)))
         prefixes = torch.full((len(active), 1), self.bos_id, device=device)
         scores = torch.zeros(len(active), 1, device=device)
 
         for length in count(1):
-            scores, parents, tokens = self._candidates(states, prefixes, scores)
+            too_short = [slot for slot, index in enumerate(active) if shortest and length <= shortest[index]]
+            scores, parents, tokens = self._candidates(states, prefixes[:, -1], scores, too_short)
             ends = tokens == self.eos_id
             at_limit = [limits[index] <= length for index in active]
             in_beam = torch.arange(tokens.shape[1], device=device) < self.beam
@@ -80,19 +85,29 @@ class BeamSearch:
         return [self._ranked(found) for found in finished]
 
     def _candidates(
-        self, states: list[Any], prefixes: Tensor, scores: Tensor
+        self, states: Sequence[Any], newest: Tensor, scores: Tensor, too_short: list[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each input's best extensions as scores, parent rows and tokens: twice the beam, as half may end."""
         inputs, width = scores.shape
-        totals = scores.reshape(-1, 1)
-        for scorer, state in zip(self.scorers, states, strict=True):
-            totals = totals.add(scorer.score(state, prefixes[:, -1]), alpha=scorer.weight)
-        too_short = prefixes.shape[1] <= self.min_length
-        totals[:, [*self.banned_ids, self.eos_id] if too_short else list(self.banned_ids)] = -torch.inf
-        vocabulary = totals.shape[1]
-        scores, flat = totals.view(inputs, -1).topk(min(2 * self.beam, width * vocabulary))
-        first_rows = torch.arange(0, inputs * width, width, device=flat.device)
-        return scores, first_rows[:, None] + flat // vocabulary, flat % vocabulary
+        totals, candidates = scores.reshape(-1, 1), None
+        for index, (scorer, state) in enumerate(zip(self.scorers, states, strict=True)):
+            if candidates is None and scorer.shortlist and scorer.shortlist < totals.shape[1]:
+                totals, candidates = self._shortlisted(totals, scorer.shortlist)
+            totals = totals.add(scorer.score(state, newest, candidates), alpha=scorer.weight)
+            if index == 0:
+                totals[:, list(self.banned_ids)] = -torch.inf
+                totals.view(inputs, width, -1)[too_short, :, self.eos_id] = -torch.inf
+        choices = totals.shape[1]
+        scores, flat = totals.view(inputs, -1).topk(min(2 * self.beam, width * choices))
+        parents = torch.arange(0, inputs * width, width, device=flat.device)[:, None] + flat // choices
+        return scores, parents, flat % choices if candidates is None else candidates[parents, flat % choices]
+
+    def _shortlisted(self, totals: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """Each row's best tokens, and always the end mark: a later scorer may rule out all the others."""
+        ranks = totals.clone()
+        ranks[:, self.eos_id] = torch.inf
+        candidates = ranks.topk(size, sorted=False).indices
+        return totals.gather(1, candidates), candidates
 
     def _record(self, found: dict[Hashable, Hypothesis], sequence: list[int], log_probability: float) -> None:
         score = log_probability / len(sequence) ** self.length_penalty

@@ -7,20 +7,25 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from dragoman.models.encoder_decoder import DecoderState, EncoderDecoder
+from dragoman.models.decoder import DecoderNetwork, DecoderState
+from dragoman.nn.transformer import Source
 
 
 class Scorer(Protocol):
-    """Scores a batch of hypotheses. The search owns the state, so one scorer serves many searches."""
+    """Scores a batch of hypotheses. The search owns the state, so one scorer serves many searches.
+
+    Each has a `start` method too, which turns its own kind of input into a state with empty hypotheses.
+    """
 
     @property
     def weight(self) -> float: ...
 
-    def start(self, source: Tensor, lengths: Tensor) -> Any:
-        """A state with one empty hypothesis for each input."""
+    @property
+    def shortlist(self) -> int | None:
+        """For a costly scorer: it sees only so many tokens, which the scorers before it like best."""
 
-    def score(self, state: Any, tokens: Tensor) -> Tensor:
-        """Take in each hypothesis's newest token, and return `[rows, vocabulary]` log-probabilities."""
+    def score(self, state: Any, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """Take in each hypothesis's newest token. Returns log-probabilities of its candidates, or of all."""
 
     def select(self, state: Any, rows: Tensor, inputs: Tensor | None) -> None:
         """Keep these hypotheses and, if some inputs have finished, these inputs."""
@@ -28,16 +33,20 @@ class Scorer(Protocol):
 
 @dataclass(frozen=True)
 class DecoderScorer:
-    model: EncoderDecoder
+    """The decoder of a translator or a recogniser, or a language model."""
+
+    model: DecoderNetwork
     weight: float = 1.0
     temperature: float = 1.0
+    shortlist = None
 
-    def start(self, source: Tensor, lengths: Tensor) -> DecoderState:
-        return self.model.start(source, lengths)
+    def start(self, source: Source | None) -> DecoderState:
+        return self.model.start(source)
 
-    def score(self, state: DecoderState, tokens: Tensor) -> Tensor:
+    def score(self, state: DecoderState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
         logits = self.model.advance(tokens[:, None], state)[:, 0].float()
-        return (logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1)
+        scores = (logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1)
+        return scores if candidates is None else scores.gather(1, candidates)
 
     def select(self, state: DecoderState, rows: Tensor, inputs: Tensor | None) -> None:
         state.select(rows, inputs)

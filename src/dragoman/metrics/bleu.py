@@ -35,15 +35,20 @@ def bleu_tokenizer_for(language: str | None, references: Sequence[str]) -> str:
     return "zh" if han > 10 * other else "char"
 
 
-def bleu(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str) -> tuple[float, str]:
-    """The score from 0 to 100, and sacreBLEU's signature."""
+def bleu(
+    hypotheses: Sequence[str], references: Sequence[str], tokenizer: str, *, lenient: bool = False
+) -> tuple[float, str]:
+    """The score from 0 to 100, and sacreBLEU's signature.
+
+    If no hypothesis has four words, the score is 0 however right they are, unless it is `lenient`.
+    """
     if tokenizer not in _BUILT_IN and tokenizer not in _SACREBLEU_EXTRAS:
         cause = "would download a model" if tokenizer in BLEU.TOKENIZERS else "is unknown"
         choices = ", ".join([*_BUILT_IN, *_SACREBLEU_EXTRAS])
         raise InputError(f"the BLEU tokenizer {tokenizer!r} {cause}; choose from {choices}")
     try:
         # `force` only silences a warning about text that looks tokenised, which ours may well be.
-        metric = BLEU(tokenize=tokenizer, force=True)
+        metric = BLEU(tokenize=tokenizer, force=True, effective_order=lenient)
     except (ImportError, RuntimeError):
         if tokenizer in _BUILT_IN:
             raise

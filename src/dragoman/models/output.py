@@ -24,6 +24,10 @@ class Loss:
     correct: Tensor  # tokens ranked first; counted only when no gradient is wanted
 
 
+def perplexity(nll: float) -> float:
+    return math.inf if nll > 700 else math.exp(nll)
+
+
 def smoothing_floor(smoothing: float, vocabulary: int) -> float:
     """The entropy of the smoothed target: the least loss that any model could reach."""
     other = smoothing / vocabulary

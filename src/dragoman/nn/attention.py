@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dragoman.config.schema import ModelConfig
+from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.packing import Packing
-from dragoman.nn.positions import rotate
+from dragoman.nn.positions import DistanceScores, PositionTerms, content_scale, rotate
 
 _QK_GAIN = 1.25
 _SHORT_KEYS = 64
@@ -83,31 +83,35 @@ class DotProduct(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, config: ModelConfig, scale: float):
+    def __init__(self, config: ModelConfig, scheme: PositionScheme):
         super().__init__()
         self.heads = config.heads
         self.query_key_value = nn.Linear(config.dim, 3 * config.dim, bias=config.bias)
         self.query_norm = _head_norm(config) if config.qk_norm else None
         self.key_norm = _head_norm(config) if config.qk_norm else None
-        self.product = DotProduct(config, scale)
+        self.distance_scores = DistanceScores(config) if scheme == "xl" else None
+        self.product = DotProduct(config, content_scale(scheme, config.dim // config.heads))
         self.output = nn.Linear(config.dim, config.dim, bias=config.bias)
 
     def forward(
         self,
         x: Tensor,
         packing: Packing,
-        rotation: Tensor | None,
+        terms: PositionTerms,
         bias: Tensor | None,
-        past: KeyValues | None,
+        past: KeyValues | None = None,
     ) -> Tensor:
         queries, keys, values = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).unbind(1)
         if self.query_norm and self.key_norm:
             queries, keys = self.query_norm(queries.float()), self.key_norm(keys.float())
-        if rotation is not None:
-            queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+        if terms.rotation is not None:
+            queries, keys = rotate(queries, terms.rotation), rotate(keys, terms.rotation)
         queries, keys, values = (packing.unpack(part).transpose(1, 2) for part in (queries, keys, values))
         if past is not None:
             keys, values = past.extend(keys, values)
+        if self.distance_scores:
+            queries, scores = self.distance_scores(queries, terms.distances)
+            bias = scores if bias is None else scores + bias
         mixed = self.product(queries, keys, values, bias)
         return self.output(packing.pack(mixed.transpose(1, 2)).flatten(1))
 

@@ -23,6 +23,7 @@ class PositionTerms:
     added: Tensor | None = None  # [tokens, dim]
     rotation: Tensor | None = None  # [tokens, head_dim / 2], complex
     bias: Tensor | None = None  # [heads, queries, keys]
+    distances: Tensor | None = None  # [queries + keys - 1, dim]: query less key position, largest first
 
 
 def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
@@ -32,9 +33,12 @@ def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
 
 def sinusoids(packing: Packing, dim: int) -> Tensor:
     """The table of Vaswani et al., with sines and cosines interleaved, for each packed token."""
-    angles = _angles(_columns(packing), dim, 10_000)
-    table = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :dim]
-    return table[packing.positions - packing.start]
+    return _sinusoid_table(_columns(packing), dim)[packing.positions - packing.start]
+
+
+def _sinusoid_table(positions: Tensor, dim: int) -> Tensor:
+    angles = _angles(positions, dim, 10_000)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :dim]
 
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:
@@ -127,6 +131,41 @@ class Tupe(nn.Module):
         return PositionTerms(bias=bias + self.relative(packing).bias if self.relative else bias)
 
 
+class Distances(nn.Module):
+    """Sinusoids of every distance from a query to a key, which each layer's `DistanceScores` projects."""
+
+    def __init__(self, dim: int):
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, packing: Packing) -> PositionTerms:
+        farthest = packing.start + packing.width - 1
+        distances = torch.arange(farthest, -packing.width, -1, device=packing.positions.device)
+        return PositionTerms(distances=_sinusoid_table(distances, self.dim))
+
+
+class DistanceScores(nn.Module):
+    """Transformer-XL's score, `(q_i + u) . k_j + (q_i + v) . W r(i - j)` (Dai et al. 2019)."""
+
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        shape = (config.heads, 1, config.dim // config.heads)
+        self.content_bias = nn.Parameter(torch.zeros(shape))
+        self.position_bias = nn.Parameter(torch.zeros(shape))
+        self.projection = nn.Linear(config.dim, config.dim, bias=False)
+
+    def forward(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
+        """From `[rows, heads, queries, head_dim]`: the queries for the first term, and the second, scaled."""
+        rows, heads, width, head_dim = queries.shape
+        with torch.autocast(queries.device.type, enabled=False):
+            projected = self.projection(distances).view(-1, heads, head_dim).permute(1, 2, 0)
+            scores = ((queries + self.position_bias) * head_dim**-0.5) @ projected
+        # Each query's keys are a window of its distances, one step to the left of the query before.
+        query, key = (torch.arange(n, device=queries.device) for n in (width, len(distances) + 1 - width))
+        window = (width - 1 - query[:, None] + key).expand(rows, heads, -1, -1)
+        return queries + self.content_bias, scores.gather(3, window)
+
+
 def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -> nn.Module:
     match scheme:
         case "sinusoidal":
@@ -141,6 +180,8 @@ def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -
             return Tupe(config, None)
         case "tupe-r":
             return Tupe(config, BucketBias(config.heads, causal))
+        case "xl":
+            return Distances(config.dim)
 
 
 def content_scale(scheme: PositionScheme, head_dim: int) -> float:

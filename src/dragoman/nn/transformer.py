@@ -1,9 +1,10 @@
-"""The Transformer stack: an encoder, a decoder, or (causal, with no source) a language model."""
+"""The Transformer layer, and the stack of layers that makes an encoder, a decoder or a language model."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
@@ -14,7 +15,7 @@ from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.attention import CrossAttention, KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
 from dragoman.nn.packing import Packing
-from dragoman.nn.positions import build_positions, content_scale, position_limit, sinusoids
+from dragoman.nn.positions import PositionTerms, build_positions, position_limit, sinusoids
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
 
@@ -34,21 +35,21 @@ class Source:
 
 
 @dataclass(frozen=True)
-class _Context:
+class Context:
     """What all the layers of one pass share."""
 
     packing: Packing
-    rotation: Tensor | None
+    terms: PositionTerms
     self_bias: Tensor | None
     cross_bias: Tensor | None
     cross_positions: Tensor | None
 
 
 class FeedForward(nn.Module):
-    def __init__(self, config: ModelConfig):
+    def __init__(self, config: ModelConfig, activation: str):
         super().__init__()
         self.expand = nn.Linear(config.dim, config.ffn_dim, bias=config.bias)
-        self.activation = _ACTIVATIONS[config.activation]
+        self.activation = _ACTIVATIONS[activation]
         self.dropout = Dropout(config.activation_dropout)
         self.output = nn.Linear(config.ffn_dim, config.dim, bias=config.bias)
 
@@ -57,23 +58,23 @@ class FeedForward(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, config: ModelConfig, scale: float, reads_source: bool):
+    def __init__(self, config: ModelConfig, scheme: PositionScheme, reads_source: bool):
         super().__init__()
         self.pre_norm = config.norm == "pre"
-        self.self_attention_norm = _norm(config)
-        self.self_attention = SelfAttention(config, scale)
+        self.self_attention_norm = layer_norm(config)
+        self.self_attention = SelfAttention(config, scheme)
         if reads_source:
-            self.cross_attention_norm = _norm(config)
+            self.cross_attention_norm = layer_norm(config)
             self.cross_attention = CrossAttention(config)
-        self.feed_forward_norm = _norm(config)
-        self.feed_forward = FeedForward(config)
+        self.feed_forward_norm = layer_norm(config)
+        self.feed_forward = FeedForward(config, config.activation)
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, x: Tensor, context: _Context, source: KeyValues | None, past: KeyValues | None
+        self, x: Tensor, context: Context, source: KeyValues | None, past: KeyValues | None
     ) -> Tensor:
         def attend_to_self(y: Tensor) -> Tensor:
-            return self.self_attention(y, context.packing, context.rotation, context.self_bias, past)
+            return self.self_attention(y, context.packing, context.terms, context.self_bias, past)
 
         def attend_to_source(y: Tensor) -> Tensor:
             if context.cross_positions is not None:
@@ -93,17 +94,25 @@ class Layer(nn.Module):
 
 class Stack(nn.Module):
     def __init__(
-        self, config: ModelConfig, depth: int, scheme: PositionScheme, *, causal: bool, reads_source: bool
+        self,
+        config: ModelConfig,
+        depth: int,
+        scheme: PositionScheme,
+        *,
+        causal: bool = False,
+        reads_source: bool = False,
+        layer: Callable[[ModelConfig, PositionScheme], nn.Module] | None = None,
     ):
+        """`layer` builds a layer of another kind than the Transformer's."""
         super().__init__()
         self.causal = causal
         self.cross_positions = reads_source and config.cross_positions
         self.position_limit = position_limit(scheme, config)
         self.positions = build_positions(scheme, config, causal)
         self.dropout = Dropout(config.dropout)
-        scale = content_scale(scheme, config.dim // config.heads)
-        self.layers = nn.ModuleList(Layer(config, scale, reads_source) for _ in range(depth))
-        self.norm = _norm(config) if config.norm == "pre" else nn.Identity()
+        layer = layer or partial(Layer, reads_source=reads_source)
+        self.layers = nn.ModuleList(layer(config, scheme) for _ in range(depth))
+        self.norm = layer_norm(config) if config.norm == "pre" else nn.Identity()
 
     def forward(
         self, x: Tensor, packing: Packing, source: Source | None = None, past: list[KeyValues] | None = None
@@ -113,9 +122,9 @@ class Stack(nn.Module):
         mask = _future_mask(packing) if self.causal else _padding_mask(packing)
         if terms.bias is not None:
             mask = terms.bias[None] if mask is None else terms.bias + mask
-        context = _Context(
+        context = Context(
             packing,
-            terms.rotation,
+            terms,
             mask,
             source.bias if source else None,
             sinusoids(packing, x.shape[-1]) if self.cross_positions else None,
@@ -134,12 +143,12 @@ class Stack(nn.Module):
 
     def scale_branches(self, factor: float) -> None:
         """Multiply the last matrix of every residual branch."""
-        for module in self.modules():
-            if isinstance(module, SelfAttention | CrossAttention | FeedForward):
-                module.output.weight.detach().mul_(factor)
+        for name, weight in self.layers.named_parameters():
+            if name.endswith(".output.weight"):
+                weight.detach().mul_(factor)
 
 
-def _norm(config: ModelConfig) -> nn.LayerNorm:
+def layer_norm(config: ModelConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.dim, bias=config.bias)
 
 

@@ -1,4 +1,4 @@
-"""Starts a run, or resumes it once it is sure that the run is the same."""
+"""Checks data, starts a run, or resumes one once it is sure that the run is the same."""
 
 from __future__ import annotations
 
@@ -10,17 +10,21 @@ import torch
 
 from dragoman.config.resuming import changes
 from dragoman.config.schema import Recipe
-from dragoman.config.settings import TRAINING_FILES, Settings, combine, to_recipe
+from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
-from dragoman.tasks.translation import defaults, setup
-from dragoman.tasks.translation.corpus import Corpus
+from dragoman.models.folder import weights_of
+from dragoman.tasks.defaults import before_reading
+from dragoman.tasks.setup import Findings, relevant, setup_of, with_initial_model
 from dragoman.training.loop import Trainer
 from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
 from dragoman.training.schedule import total_steps
 from dragoman.training.state import Course, Phase, RunState
 from dragoman.training.task import Task
+
+_PLACES_CHECK_NAMES = 20
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +41,26 @@ def train(given: Settings, out: Path, device: torch.device, started: float) -> R
     return run
 
 
+def check(given: Settings) -> Findings:
+    setup = setup_of(task_of(given))
+    given, initial = with_initial_model(relevant(given, task_of(given)), setup)
+    with closing(setup.read(to_recipe(given), None, Problems(_PLACES_CHECK_NAMES))) as corpus:
+        return setup.check(given, initial, corpus)
+
+
 def _start(given: Settings, run: RunFolder, device: torch.device, started: float) -> None:
-    given, initial = setup.with_initial_model(combine(defaults.before_reading(given), given))
-    with closing(_read(to_recipe(given), run)) as corpus:
-        recipe, task = setup.start(given, initial, corpus, run.token_store, device)
+    setup = setup_of(task_of(given))
+    given = relevant(given, task_of(given))
+    given, initial = with_initial_model(combine(before_reading(given), given), setup)
+    torch.manual_seed(to_recipe(given).seed)
+    with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
+        recipe, model = setup.design(given, initial, corpus, run.path, device)
+        if initial:
+            for name, weight in weights_of(model.network).items():
+                weight.copy_(initial.network.get_parameter(name).detach())
+        elif recipe.optimizer.name == "muon":
+            model.network.start_as_identity()
+        task = setup.task(recipe, model, corpus, run.path)
     run.freeze(recipe)
     _announce(recipe, task, device)
     state = RunState(
@@ -58,10 +78,13 @@ def _resume(
     if given.keys() & TRAINING_FILES:
         # The encoding belongs to the files, which may have been converted since.
         frozen["data.encoding"] = given.get("data.encoding")
+    was, now = task_of(frozen), task_of(combine(frozen, given))
+    _refuse([f"it is for {TITLES[was]}, and the data is now for {TITLES[now]}"] if was != now else [], run)
+    given, setup = relevant(given, now), setup_of(now)
     refused, accepted = changes(frozen, given)
     _refuse(refused, run)
     recipe = to_recipe(combine(frozen, given))
-    with closing(_read(recipe, run)) as corpus:
+    with closing(setup.read(recipe, run.path, Problems())) as corpus:
         _refuse(
             [
                 f"the {name} was {was} and is now {corpus.identity[name]}"
@@ -78,14 +101,13 @@ def _resume(
                 log.warning("Not applied, as nothing is left to train: %s.", "; ".join(unused))
             write_report(run.path)
             return
-        task = setup.resume(recipe, corpus, run.token_store, run.checkpoints.folder / checkpoint)
+        # The trainer loads the weights.
+        stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
+        model = setup.MODEL.create(stored.of(recipe, **dict(stored)), tokenizers)
+        task = setup.task(recipe, model, corpus, run.path)
     run.freeze(recipe)
     log.info("Resuming from step %d%s.", state.course.step, "".join(f"; {change}" for change in accepted))
     Trainer(task, recipe, run, device, state, started).train(checkpoint)
-
-
-def _read(recipe: Recipe, run: RunFolder) -> Corpus:
-    return Corpus(recipe.data, recipe.validation.max_examples, run.path, Problems())
 
 
 def _refuse(differences: list[str], run: RunFolder) -> None:
@@ -108,13 +130,14 @@ def _announce(recipe: Recipe, task: Task, device: torch.device) -> None:
     parameters = sum(parameter.numel() for parameter in task.model.parameters())
     unit, amount = next((unit, amount) for unit, amount in recipe.budget if amount)
     where = _counted(torch.get_num_threads(), "CPU threads") if device.type == "cpu" else str(device)
+    layers = model.decoder_layers if recipe.data.text else f"{model.encoder_layers}+{model.decoder_layers}"
     log.info(
-        f"Model: {recipe.preset} preset, {model.encoder_layers}+{model.decoder_layers} layers "
+        f"Model: {recipe.preset} preset, {layers} layers "
         f"of width {model.dim}, {parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}."
     )
     log.info(
         f"Training: {_counted(amount, unit)} on {where} in {recipe.precision}; {recipe.optimizer.name} at "
-        f"{recipe.optimizer.lr:g}, {recipe.batch.tokens:,} tokens an update."
+        f"{recipe.optimizer.lr:g}, {task.plan.describe(task.plan.update_size)} an update."
     )
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from dragoman.errors import InputError
 from dragoman.models.folder import read_config
-from dragoman.storage import json_bytes, read_json, remove_folder, write_folder
+from dragoman.storage import checksum, json_bytes, read_json, remove_folder, write_folder
 from dragoman.training.state import RunState
 
 OPTIMIZER = "optimizer.safetensors"
@@ -51,8 +51,8 @@ class Checkpoints:
         folder = self.folder / name
         try:
             record = read_json(folder / _STATE, _STATE_BYTES)
-            for file, checksum in record["checksums"].items():
-                if _checksum(folder / Path(file).name) != checksum:
+            for file, expected in record["checksums"].items():
+                if checksum(folder / Path(file).name) != expected:
                     raise InputError(f"{file} is cut short or changed")
         except (InputError, OSError, KeyError, AttributeError) as error:
             raise DamagedCheckpointError(f"this checkpoint is damaged ({error})", folder) from None
@@ -91,11 +91,3 @@ class Checkpoints:
         for name in names:
             if name not in kept:
                 remove_folder(self.folder / name)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**24):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

@@ -63,7 +63,7 @@ class Guard:
 
     @property
     def padded_limit(self) -> int:
-        wanted = self._recipe.batch.micro_tokens
+        wanted = self._task.plan.padded_limit
         return min(wanted, self._repairs.padded_limit or wanted)
 
     def watching(self) -> AbstractContextManager[None]:
@@ -78,7 +78,7 @@ class Guard:
         if not self._enabled:
             return Verdict.APPLY
         if self._watch_is_due:
-            self.headroom.review(self.watch.peaks, self.watch.running_low)
+            self.headroom.review(self.watch.peaks, self.watch.low_peaks)
         spike = health.record(self._history, figures, self._task.chance_loss)
         if spike and self._is_lone_spike(spike):
             examples = sorted(example for micro in update for example in micro.batch.ids.tolist())
@@ -96,8 +96,12 @@ class Guard:
         loss = self._probe_loss()
         if cause := health.ended_badly(self._history, loss):
             raise Divergence(cause)
-        if not self._history.reads_source and (stall := self._stall(loss)):
-            if self.recovery.rate_is_unusual:
+        suspected = self.recovery.rate_is_unusual
+        # There is no more time to wait, so a warm-up that reached a suspect rate counts as time to learn.
+        warmup = self._recipe.schedule.warmup_steps
+        steps = self._number if suspected and self._number > warmup else self._number - warmup
+        if not self._history.reads_source and (stall := self._stall(loss, steps)):
+            if suspected:
                 raise Divergence(stall)
             log.warning("At the end %s. Check that the data is aligned, or train for longer.", stall)
 
@@ -155,7 +159,7 @@ class Guard:
     def _set_examples_aside(self, update: Sequence[MicroBatch]) -> Verdict:
         where = diagnosis.first_failing_module(self._step, update, fp32=True) or ""
         examples = sum(len(micro.batch) for micro in update)
-        allowance = math.ceil(_BAD_SHARE_OF_DATA * len(self._task.sizes)) - len(self._history.set_aside)
+        allowance = math.ceil(_BAD_SHARE_OF_DATA * len(self._task.plan.sizes)) - len(self._history.set_aside)
         found = diagnosis.failing_examples(
             self._step, update, min(math.ceil(_BAD_SHARE_OF_UPDATE * examples), allowance)
         )
@@ -199,25 +203,22 @@ class Guard:
             raise Divergence(rise)
         # Only a rate above the usual one is suspected of keeping the model from learning.
         suspected = self.recovery.rate_is_unusual and not history.reads_source
-        if suspected and (stall := self._stall(loss)):
+        if suspected and (stall := self._stall(loss, self._number - self._recipe.schedule.warmup_steps)):
             raise Divergence(stall)
         if health.is_sound(history, self._number) and not suspected:
             self.recovery.certify(self._number - health.WINDOW)
 
-    def _stall(self, probe_loss: float) -> str | None:
+    def _stall(self, probe_loss: float, steps: int) -> str | None:
         wrong = self._probe_loss(mismatched=True)
         gain = 1 - probe_loss / wrong if 0 < wrong < math.inf else 0.0
-        steps = (self._number - self._recipe.schedule.warmup_steps) * min(
-            1, self._recipe.batch.tokens / _FULL_UPDATE
+        return health.record_gain(
+            self._history, gain, steps * min(1, self._task.update_tokens / _FULL_UPDATE)
         )
-        return health.record_gain(self._history, gain, steps)
 
     def _probe_loss(self, mismatched: bool = False) -> float:
         """The loss on the same few training examples each time."""
-        sizes = self._task.sizes
-        count = np.clip(
-            self._recipe.batch.tokens // sizes[:: 1 + len(sizes) // 1000].mean(), *_PROBE_EXAMPLES
-        )
+        sizes = self._task.plan.sizes
+        count = np.clip(len(sizes) // self._task.plan.updates_per_epoch, *_PROBE_EXAMPLES)
         ids = np.setdiff1d(
             np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside
         )
@@ -231,11 +232,13 @@ class Guard:
         if not self._enabled:
             self._incidents.give_up("out_of_memory", "memory ran out", _UNGUARDED_ADVICE)
         if failed_size <= 1:
-            advice = "Try a smaller --preset, or a new run with a lower data.max_length."
+            advice = "Try a smaller --preset, or a new run with a lower data.max_length or data.max_seconds."
             self._incidents.give_up(
                 "out_of_memory", "memory ran out on a single example", advice, examples=examples
             )
         self._repairs.padded_limit = failed_size // 2
         self._incidents.add(
-            "out_of_memory", "memory ran out", f"{action}, at most {failed_size // 2:,} tokens at a time"
+            "out_of_memory",
+            "memory ran out",
+            f"{action}, at most {self._task.plan.describe(failed_size // 2)} at a time",
         )

@@ -68,7 +68,7 @@ class Headroom:
             self._to_fp32(path, cause, "moved this module to fp32 and redid the batch")
         return bool(path)
 
-    def review(self, peaks: Peaks, running_low: set[str]) -> None:
+    def review(self, peaks: Peaks, low_peaks: dict[str, float]) -> None:
         """Move modules that are heading for fp16's limit to fp32, and back once they have room again."""
         repairs = self._repairs
         highest = {path: max(kinds.values()) for path, kinds in peaks.items()}
@@ -81,14 +81,14 @@ class Headroom:
                 del repairs.fp32_modules[path]
                 cause = f"there is room again: values reach only {peak:,.0f}"
                 self._incidents.add("forward_overflow", cause, "returned this module to low precision", path)
-        for path, peak in highest.items():
+        for path, peak in low_peaks.items():
             # The next peak if it grows by the same factor again.
             expected = peak * peak / repairs.peaks.get(path, max(peak, 1.0))
             at_risk = peak > _DANGER or expected > FP16_LIMIT
-            if self.fp16 and at_risk and path in running_low and path not in repairs.fp32_modules:
+            if self.fp16 and at_risk and path not in repairs.fp32_modules:
                 cause = f"values reach {peak:,.0f} and are heading for fp16's limit of {FP16_LIMIT:,.0f}"
                 self._to_fp32(path, cause, "moved this module to fp32 before it overflows")
-        repairs.peaks = {path: peak for path, peak in highest.items() if _IN_SIGHT < peak < torch.inf}
+        repairs.peaks = {path: peak for path, peak in low_peaks.items() if _IN_SIGHT < peak < torch.inf}
         self._apply()
 
     def _to_fp32(self, path: str, cause: str, action: str) -> None:

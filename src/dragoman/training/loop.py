@@ -34,6 +34,7 @@ from dragoman.training.task import Task
 
 _SECONDS_BETWEEN_REPORTS = 300
 _SECONDS_BETWEEN_CHECKPOINTS = 900
+_WILD_LOSS_RATIO = 2  # to the loss of guessing
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +57,17 @@ class Trainer:
         self.logs = Logs(run.path, recipe.log.tensorboard)
         self.guard = Guard(self.step, recipe, state, Incidents(self.logs, state, task.place))
         self.clock = Clock(started, state.seconds)
-        self.meter = Meter(task.loss_floor)
+        self.meter = Meter(task)
+        epochs = recipe.validation.every_epochs
+        self._validation_steps = (
+            math.ceil(epochs * task.plan.updates_per_epoch) if epochs else recipe.validation.every_steps
+        )
         self._next_report = 0.0
         self._saved_position = state.position
 
     def train(self, checkpoint: str | None) -> None:
         """Train to the end of the budget, from a checkpoint or from the model as it is."""
-        with closing(self.logs), deferred_signals() as signals, ProgressBar() as bar:
+        with closing(self.logs), closing(self.task), deferred_signals() as signals, ProgressBar() as bar:
             if checkpoint:
                 self.state.course = self._restore(checkpoint) or self.state.course
             else:
@@ -133,14 +138,15 @@ class Trainer:
         ids = self.task.plan.update(self.state.position)
         if set_aside := self.state.course.history.set_aside:
             ids = ids[~np.isin(ids, set_aside)]
-        batches = [
-            self.task.batch(group) for group in group_by_size(ids, self.task.sizes, self.guard.padded_limit)
-        ]
+        groups = group_by_size(
+            ids, self.task.plan.sizes, self.guard.padded_limit, self.recipe.batch.micro_examples
+        )
+        batches = [self.task.batch(group, self.state.position) for group in groups]
         return MicroBatch.of_update(batches, self.recipe.seed, self.state.position)
 
     def _after_update(self) -> None:
         recipe, course = self.recipe, self.state.course
-        due = course.step % recipe.validation.every_steps == 0
+        due = course.step % self._validation_steps == 0
         if self._spent(validations_first=due) == 1:
             self._finish(self._validate())
         elif due:
@@ -150,7 +156,6 @@ class Trainer:
                 self._finish(entry)
                 return
             self._log(entry)
-            course.validated = [*course.validated, checkpoint_name(self.state)][-recipe.checkpoint.average :]
             self._save()
             if self.clock.seconds >= self._next_report:
                 with self.clock.timing("report"):
@@ -166,7 +171,7 @@ class Trainer:
 
     def _spent(self, course: Course | None = None, validations_first: int = 0) -> float:
         course = course or self.state.course
-        validations = validations_first + 1 + bool(self._to_average())
+        validations = validations_first + 1 + (bool(course.validated) and self.recipe.checkpoint.average > 1)
         reserve = self.clock.reserve(
             validations, self.task.validation_updates, course.phase.budget.minutes or 0
         )
@@ -180,10 +185,14 @@ class Trainer:
         """Score the weights in the model, keep them if they are the best so far, and return a log entry."""
         course, metric = self.state.course, self.recipe.validation.metric
         with self.clock.timing("validation"), self.step.evaluating():
-            validation = self.guard.within_memory(self.task.validate)
+            number = math.ceil(course.step / self._validation_steps)
+            validation = self.guard.within_memory(lambda limit: self.task.validate(limit, number))
         figures = validation.figures
+        so_far = self.run.best_notes().get("dev", {})
         best = (
-            selection.is_better(figures, self.run.best_notes().get("dev", {}), metric)
+            selection.is_better(figures, so_far, metric, _WILD_LOSS_RATIO * self.task.chance_loss)
+            # An average that wins on the metric with a worse loss has only been lucky.
+            and not (averaged and figures["loss"] > so_far.get("loss", math.inf))
             and self._weights_are_finite()
         )
         if best:
@@ -196,20 +205,25 @@ class Trainer:
         log.info("%s: dev %s%s", subject, describe(figures), " (best)" if best else "")
         if not averaged:
             selection.count_staleness(course, figures, metric)
+            selection.enter_for_averaging(course, checkpoint_name(self.state), figures, self.recipe)
         return {
             f"dev_averaged_{name}" if averaged else f"dev_{name}": value for name, value in figures.items()
         }
 
-    def _to_average(self) -> list[str]:
-        earlier = [name for name in self.state.course.validated if name != checkpoint_name(self.state)]
-        return earlier[max(0, len(earlier) + 1 - self.recipe.checkpoint.average) :]
-
     def _finish(self, entry: dict[str, float]) -> None:
         self.guard.judge_result()
-        if names := [name for name in self._to_average() if self.run.checkpoints.whole_state(name)]:
+        checkpoints, validated, now = (
+            self.run.checkpoints,
+            self.state.course.validated,
+            checkpoint_name(self.state),
+        )
+        earlier = [
+            checkpoints.folder / name for name in validated if name != now and checkpoints.whole_state(name)
+        ]
+        if (count := len(earlier) + (now in validated)) > 1:
             last = {name: weight.to("cpu", copy=True) for name, weight in self.weights.items()}
-            selection.average_in(self.weights, [self.run.checkpoints.folder / name for name in names])
-            entry |= self._validate(averaged=len(names) + 1)
+            selection.average_in(self.weights, earlier, counting_these=now in validated)
+            entry |= self._validate(averaged=count)
             for name, weight in last.items():
                 self.weights[name].copy_(weight)
         self._log(entry)
@@ -276,7 +290,7 @@ class Trainer:
         course.validated = []
         if course.step == course.phase.first_step:
             course.phase.first_second = self.clock.seconds
-        self.meter = Meter(self.task.loss_floor)
+        self.meter = Meter(self.task)
         self._save(planned=False)
 
     def _weights_are_finite(self) -> bool:

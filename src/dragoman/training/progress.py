@@ -23,6 +23,9 @@ def duration(seconds: float) -> str:
 def describe(figures: Mapping[str, float]) -> str:
     formats = {
         "bleu": "BLEU {:.2f}",
+        "wer": "WER {:.2f}%",
+        "cer": "CER {:.2f}%",
+        "beam_wer": "WER with the beam {:.2f}%",
         "loss": "loss {:.3f}",
         "perplexity": "perplexity {:.4g}",
         "accuracy": "accuracy {:.1f}%",

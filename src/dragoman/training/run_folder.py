@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
+from dragoman.config.tasks import task_of
 from dragoman.errors import InputError, TrainingError
 from dragoman.models.folder import WEIGHTS, read_notes
 from dragoman.storage import remove_drafts, write_file, write_folder
@@ -25,7 +26,6 @@ class RunFolder:
     def __init__(self, path: Path):
         self.path = path
         self.model = path / "model"
-        self.token_store = path / "token-store"
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._recipe = path / "recipe.yaml"
 
@@ -62,7 +62,8 @@ class RunFolder:
         return settings_of(to_recipe(read_recipe(self._recipe)))
 
     def freeze(self, recipe: Recipe) -> None:
-        write_file(self._recipe, _RECIPE_HEADER + b"\n" + to_yaml(recipe).encode())
+        text = to_yaml(recipe, task_of(settings_of(recipe)))
+        write_file(self._recipe, _RECIPE_HEADER + b"\n" + text.encode())
 
     def best_notes(self) -> dict[str, Any]:
         """The best model's step and figures. They share a file with its weights, so the two always agree."""

@@ -39,6 +39,7 @@ class Course(Record):
     phase: Phase
     finished: bool = False
     validated: list[str] = []  # the checkpoints to average
+    merits: dict[str, float] = {}  # of those, where the best are averaged
     best_figures: dict[str, float] = {}
     stale_validations: int = 0
     history: History = History()

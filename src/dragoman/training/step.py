@@ -24,6 +24,7 @@ class Figures:
     nll: float
     grad_norm: float
     tokens: int
+    source_size: int = 0
 
     @property
     def finite(self) -> bool:
@@ -62,7 +63,8 @@ class Step:
         self._scale_gradients(1 / loss_scale)
         norm = torch.nn.utils.get_total_norm(self._gradients(), foreach=True)
         mean_loss, mean_nll, grad_norm = torch.cat([sums / tokens, norm[None]]).tolist()
-        return Figures(mean_loss, mean_nll, grad_norm, tokens)
+        source_size = sum(int(micro.batch.source_lengths.sum()) for micro in update)
+        return Figures(mean_loss, mean_nll, grad_norm, tokens, source_size)
 
     def forward(self, micro: MicroBatch, *, fp32: bool = False) -> Loss:
         if self.device.type == "cpu":

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 from torch import nn
 
 from dragoman.data.batch import Batch
 from dragoman.data.plan import Ids, Plan
-from dragoman.models.output import Loss
+from dragoman.models.output import Loss, perplexity
+
+_SAMPLES = 8
 
 
 @dataclass(frozen=True)
 class Validation:
     figures: dict[str, float]  # always `loss`, `perplexity` and `accuracy`
     samples: list[dict[str, str]]  # each an `input`, an `output` and a `reference`
+
+
+def dev_figures(losses: Sequence[Loss], tokens: int) -> dict[str, float]:
+    sums = torch.stack([torch.stack([loss.nll, loss.correct]) for loss in losses]).cpu().double().sum(0)
+    nll, accuracy = (sums / tokens).tolist()
+    return {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
+
+
+def samples_of(
+    inputs: Sequence[str], outputs: Sequence[str], references: Sequence[str]
+) -> list[dict[str, str]]:
+    rows = zip(inputs[:_SAMPLES], outputs, references, strict=False)
+    return [dict(zip(("input", "output", "reference"), row, strict=True)) for row in rows]
 
 
 class Task(Protocol):
@@ -28,8 +43,8 @@ class Task(Protocol):
     def plan(self) -> Plan: ...
 
     @property
-    def sizes(self) -> NDArray[np.integer]:
-        """For each training example, the length that it pads a batch to."""
+    def update_tokens(self) -> float:
+        """About how many target tokens an update has."""
 
     @property
     def loss_floor(self) -> float:
@@ -47,14 +62,18 @@ class Task(Protocol):
     def validation_updates(self) -> float:
         """Roughly how many updates take as long as a validation, to plan by until one is timed."""
 
-    def batch(self, ids: Ids) -> Batch: ...
+    def batch(self, ids: Ids, position: int | None = None) -> Batch:
+        """Examples of the update at this position in the plan. With none, they are not augmented."""
 
     def loss(self, batch: Batch) -> Loss: ...
 
     def place(self, example: int) -> str:
         """The file and line that an example came from."""
 
-    def validate(self, padded_limit: int) -> Validation: ...
+    def validate(self, padded_limit: int, number: int) -> Validation:
+        """`number` counts the run's validations from 1."""
 
     def model_files(self) -> dict[str, bytes]:
         """Everything in the model folder but the weights."""
+
+    def close(self) -> None: ...

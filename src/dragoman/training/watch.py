@@ -40,35 +40,35 @@ class Watch:
     def __init__(self, model: nn.Module):
         self._model = model
         self.peaks: Peaks = {}
-        self.running_low: set[str] = set()  # modules that compute in less than fp32
+        self.low_peaks: dict[str, float] = {}  # the same over all kinds, of calls in less than fp32
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        found: list[tuple[str, str, Tensor]] = []
-        running_low = set()
+        found: list[tuple[str, str, bool, Tensor]] = []
 
         def measure(path: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
             tensors = float_tensors(inputs) + float_tensors(output)
             if not tensors or next(module.children(), None) is not None:
                 return
             inner_peaks = getattr(module, "inner_peaks", None)
-            if inner_peaks or any(tensor.element_size() < 4 for tensor in tensors):
-                running_low.add(path)
+            low = bool(inner_peaks) or any(tensor.element_size() < 4 for tensor in tensors)
             with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
                 kinds = (
                     inner_peaks(*inputs).items()
                     if inner_peaks
                     else [("activation", each) for each in tensors]
                 )
-                found.extend((path, kind, tensor.abs().amax().float()) for kind, tensor in kinds)
+                found.extend((path, kind, low, tensor.abs().amax().float()) for kind, tensor in kinds)
 
         with hooked(self._model, measure):
             yield
-        self.peaks, self.running_low = {}, running_low
+        self.peaks, self.low_peaks = {}, {}
         values = torch.stack([peak for *_, peak in found]).nan_to_num(math.inf, math.inf).tolist()
-        for (path, kind, _), value in zip(found, values, strict=True):
+        for (path, kind, low, _), value in zip(found, values, strict=True):
             kinds = self.peaks.setdefault(path, {})
             kinds[kind] = max(kinds.get(kind, 0.0), value)
+            if low:
+                self.low_peaks[path] = max(self.low_peaks.get(path, 0.0), value)
 
     def take_summary(self) -> dict[str, dict[str, float]]:
         """For the log, once: each kind of peak, for each numbered layer or else each part of the model."""

@@ -1,7 +1,7 @@
 """Text to token ids and back. `docs/tokenizers.md` explains the choices to users."""
 
 from dragoman.data.tokenizers.base import Tokenizer
-from dragoman.data.tokenizers.build import build_tokenizers, read_tokenizer
+from dragoman.data.tokenizers.build import build_tokenizers, read_tokenizer, target_tokenizer
 from dragoman.data.tokenizers.pair import TokenizerPair
 from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.data.tokenizers.vocabulary import Vocabulary, looks_bpe_split
@@ -14,4 +14,5 @@ __all__ = [
     "build_tokenizers",
     "looks_bpe_split",
     "read_tokenizer",
+    "target_tokenizer",
 ]

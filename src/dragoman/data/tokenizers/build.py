@@ -48,6 +48,12 @@ def build_tokenizers(
     return _with_raw_text_steps(pair, config, source_lang, target_lang)
 
 
+def target_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> TokenizerPair:
+    """For a model that reads no text: one tokenizer on both sides. From a translator, it is the target's."""
+    tokenizer = _read_pair(Path(config.from_)).target if config.from_ else _train(config, texts)
+    return TokenizerPair(tokenizer, tokenizer)
+
+
 def read_tokenizer(path: Path) -> Tokenizer:
     """A SentencePiece model or a vocabulary file, told apart by content."""
     content = read_bytes(path, limits.TOKENIZER_FILE_BYTES)

@@ -14,6 +14,8 @@ import sentencepiece
 from dragoman.data.tokenizers.base import fingerprint_of
 from dragoman.errors import InputError
 
+Algorithm = Literal["bpe", "unigram", "characters"]
+
 SPACE_MARK = "\u2581"
 # 256 bytes, the unknown, start and end marks, and the piece for a space.
 SMALLEST_SIZE = 260
@@ -46,17 +48,19 @@ class SentencePieceTokenizer:
         self.fingerprint = fingerprint_of("sentencepiece", pieces, self.bos_id, self.eos_id, self.unk_id)
 
     @classmethod
-    def train(cls, texts: Iterable[str], size: int, algorithm: Literal["bpe", "unigram"] = "bpe") -> Self:
+    def train(cls, texts: Iterable[str], size: int, algorithm: Algorithm = "bpe") -> Self:
         """Learn at most `size` pieces: fewer, if the text has no more to offer."""
         if size < SMALLEST_SIZE:
             raise InputError(
                 f"tokenizer.size is {size}, but the 256 bytes and the marks need at least {SMALLEST_SIZE}"
             )
+        # A large alphabet must leave room for longer pieces. Its rarest characters are spelled in bytes.
+        room = (size - SMALLEST_SIZE) // (1 if algorithm == "characters" else 2)
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.Train(
-            sentence_iterator=iter(_training_lines(list(texts), size)),
+            sentence_iterator=iter(_training_lines(list(texts), room)),
             model_writer=model,
-            model_type=algorithm,
+            model_type="char" if algorithm == "characters" else algorithm,
             vocab_size=size,
             hard_vocab_limit=False,
             byte_fallback=True,
@@ -106,12 +110,10 @@ def looks_like_sentencepiece(content: bytes) -> bool:
     return re.match(rb"\n.\n.{2,128}\x15", content, re.DOTALL) is not None
 
 
-def _training_lines(texts: list[str], size: int) -> list[str]:
+def _training_lines(texts: list[str], room: int) -> list[str]:
     """The text without the characters that get no piece, in lines that the trainer accepts."""
     counts = Counter("".join(texts))
     alphabet = sorted(counts.keys() - set(_RESERVED_CHARACTERS + " "), key=lambda c: (-counts[c], c))
-    # A large alphabet must leave room for longer pieces. Its rarest characters are spelled in bytes.
-    room = (size - SMALLEST_SIZE) // 2
     blanks = dict.fromkeys(map(ord, [*_RESERVED_CHARACTERS, *alphabet[room:]]), " ")
     lines = [
         text[start : start + _TRAINING_LINE_CHARACTERS].translate(blanks)

@@ -76,7 +76,8 @@ def _training(record: Record) -> str:
         "Learning rate": {"lr": ""},
         "Gradient norm": {"grad_norm": ""},
         "Loss scale": {"loss_scale": ""} if scaled else {},
-        "Tokens per second": {"tokens_per_second": ""},
+        "Tokens per second": {} if "audio_seconds_per_second" in names else {"tokens_per_second": ""},
+        "Seconds of audio per second": {"audio_seconds_per_second": ""},
     }
     figures = [
         _figure(record, f"training{index}", title, lines)

@@ -15,6 +15,8 @@ from typing import TypeVar
 import numpy as np
 
 from dragoman.config.schema import DataConfig
+from dragoman.data.languages import language_of_file
+from dragoman.data.lines import clean, expand, read_lines
 from dragoman.data.pairs import Pair, ParallelText
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
@@ -31,10 +33,21 @@ def blocks(items: Iterable[Item], size: int = _BLOCK_PAIRS) -> Iterator[list[Ite
         yield block
 
 
+def plain_text(patterns: Sequence[str], encoding: str | None) -> Iterator[Pair]:
+    """Each line that is not blank, as the target of a pair with no source."""
+    for file in expand(patterns):
+        lines = enumerate(map(clean, read_lines(file, encoding)), start=1)
+        pairs = (Pair("", text, str(file), number) for number, text in lines if text)
+        if not (first := next(pairs, None)):
+            raise InputError("there is no text in this file", file)
+        yield first
+        yield from pairs
+
+
 class Spool:
     """Cleaned pairs in a temporary file: a pipe can be read only once, and memory cannot hold a corpus."""
 
-    def __init__(self, pairs: Iterable[Pair], folder: Path | None):
+    def __init__(self, pairs: Iterable[Pair], folder: Path | None, unit: str):
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self.count = self.text_bytes = 0
         content, places = hashlib.sha256(), hashlib.sha256()
@@ -47,7 +60,7 @@ class Spool:
             self.count += len(block)
             self.text_bytes += len(text)
         self._size = self._file.tell()
-        self.identity = f"{self.count:,} pairs with checksum {content.hexdigest()[:16]}"
+        self.identity = f"{self.count:,} {unit}s with checksum {content.hexdigest()[:16]}"
         self.identity_with_places = places.hexdigest()
 
     def __iter__(self) -> Iterator[Pair]:
@@ -68,22 +81,23 @@ class Spool:
 
 class Corpus:
     def __init__(self, config: DataConfig, most_dev_pairs: int, scratch: Path | None, problems: Problems):
-        if not (config.source or config.target or config.pairs):
-            raise InputError("no training data: give --source FILE --target FILE, or --pairs FILE")
         self.problems = problems
-        self.held_out = not (config.dev_source or config.dev_target or config.dev_pairs)
+        self.has_source = not config.text
+        self.unit = "pair" if self.has_source else "line"
+        self.held_out = not (config.dev_source or config.dev_target or config.dev_pairs or config.dev_text)
         self.source_lang, self.target_lang = config.source_lang, config.target_lang
         self._encoding, self._scratch = config.encoding, scratch
-        self.spool = self._read(config.source, config.target, config.pairs)
+        self.spool = self._read(config.source, config.target, config.pairs, config.text)
         self.identity = {"training data": self.spool.identity}
         self._left_out: Collection[tuple[str, str]] = ()
         if self.held_out:
             self.identity["development data"] = "held out of the training data"
             self._hold_out(most_dev_pairs)
         else:
-            with closing(self._read(config.dev_source, config.dev_target, config.dev_pairs)) as dev:
+            files = (config.dev_source, config.dev_target, config.dev_pairs, config.dev_text)
+            with closing(self._read(*files)) as dev:
                 self.identity["development data"] = dev.identity
-                self.dev, self.dev_count = dev.pick(_spread(dev.count, most_dev_pairs)), dev.count
+                self.dev, self.dev_count = dev.pick(spread(dev.count, most_dev_pairs)), dev.count
                 self._note_overlap(dev)
 
     def training_pairs(self) -> Iterator[Pair]:
@@ -92,7 +106,12 @@ class Corpus:
     def close(self) -> None:
         self.spool.close()
 
-    def _read(self, source: Sequence[str], target: Sequence[str], pairs: Sequence[str]) -> Spool:
+    def _read(
+        self, source: Sequence[str], target: Sequence[str], pairs: Sequence[str], lines: Sequence[str]
+    ) -> Spool:
+        if lines:
+            self.target_lang = self.target_lang or self.source_lang or language_of_file(expand(lines)[0])
+            return Spool(plain_text(lines, self._encoding), self._scratch, self.unit)
         text = ParallelText(
             source,
             target,
@@ -102,7 +121,7 @@ class Corpus:
             encoding=self._encoding,
             problems=self.problems,
         )
-        spool = Spool(text, self._scratch)
+        spool = Spool(text, self._scratch, self.unit)
         self.source_lang, self.target_lang = text.source_lang, text.target_lang
         return spool
 
@@ -121,7 +140,7 @@ class Corpus:
             self.dev.append(candidates[text])
             removed += number
         if not self.dev:
-            raise InputError("one sentence pair is too few to both train and validate on", chosen[0].file)
+            raise InputError(f"one {self.unit} is too few to both train and validate on", chosen[0].file)
         self.dev_count, self._left_out = len(self.dev), {pair[:2] for pair in self.dev}
 
     def _note_overlap(self, dev: Spool) -> None:
@@ -129,9 +148,11 @@ class Corpus:
         shared = hashes.intersection(hash(pair[:2]) for pair in self.spool)
         for pair in dev:
             if hash(pair[:2]) in shared:
-                kind = "a development pair that is also in the training data, which flatters the score"
+                kind = (
+                    f"a development {self.unit} that is also in the training data, which flatters the score"
+                )
                 self.problems.add(kind, pair.file, pair.line, dropped=False)
 
 
-def _spread(count: int, most: int) -> set[int]:
+def spread(count: int, most: int) -> set[int]:
     return set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist())

@@ -12,10 +12,10 @@ from dragoman.config.schema import TokenizerConfig
 from dragoman.data.pairs import Pair
 from dragoman.data.problems import Problems
 from dragoman.data.store import Example, TokenStore
-from dragoman.data.tokenizers import TokenizerPair, build_tokenizers
+from dragoman.data.tokenizers import TokenizerPair, build_tokenizers, target_tokenizer
 from dragoman.errors import InputError
 from dragoman.storage import json_bytes
-from dragoman.tasks.translation.corpus import Corpus, blocks
+from dragoman.tasks.text.corpus import Corpus, blocks
 
 # Subwords are learned from a sample: this much text for each piece gives steady counts.
 _SAMPLE_BYTES_A_PIECE = 2000
@@ -31,6 +31,8 @@ def make_tokenizers(config: TokenizerConfig, corpus: Corpus) -> TokenizerPair:
     if config.type != "words" and config.size and not (config.from_ and not config.target_from):
         sample = sample_of(corpus, _SAMPLE_BYTES_A_PIECE * config.size)
         sources, targets = [pair.source for pair in sample], [pair.target for pair in sample]
+    if not corpus.has_source:
+        return target_tokenizer(config, targets)
     return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang)
 
 
@@ -48,8 +50,9 @@ def encode(
                 yield pair, Example(source, target, pair.file, pair.line)
 
 
-def training_store(corpus: Corpus, tokenizers: TokenizerPair, max_length: int, folder: Path) -> TokenStore:
+def training_store(corpus: Corpus, tokenizers: TokenizerPair, max_length: int, run: Path) -> TokenStore:
     """The run's store, written unless it is there already."""
+    folder = run / "token-store"
     inputs = [corpus.spool.identity_with_places, corpus.identity, tokenizers.description(), max_length]
     key = hashlib.sha256(json_bytes(inputs)).hexdigest()
     examples = (
@@ -70,5 +73,5 @@ def dev_examples(corpus: Corpus, tokenizers: TokenizerPair, max_length: int) -> 
 
 
 def all_too_long(role: str, first: Pair, max_length: int) -> InputError:
-    cause = f"every {role} pair is longer than {max_length} tokens; split them, or raise data.max_length"
+    cause = f"every {role} example is longer than {max_length} tokens; split them, or raise data.max_length"
     return InputError(cause, first.file, first.line)

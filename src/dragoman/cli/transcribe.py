@@ -1,0 +1,134 @@
+"""`dragoman transcribe`."""
+
+import enum
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dragoman.cli import options as o
+from dragoman.cli.models import load_with_search
+from dragoman.cli.output import json_line, write, writing
+from dragoman.errors import InputError
+
+if TYPE_CHECKING:
+    from dragoman import Recognizer, Transcript
+    from dragoman.data.audio.utterance import Utterance
+
+EXIT_SOME_UNREAD = 4
+
+log = logging.getLogger(__name__)
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+    SRT = "srt"
+    VTT = "vtt"
+
+
+def transcribe(
+    model: o.Model,
+    audio: Annotated[
+        list[str],
+        typer.Argument(metavar="AUDIO_OR_MANIFEST...", help="Files, globs or folders.", show_default=False),
+    ],
+    output: o.Output = None,
+    output_format: Annotated[
+        Format | None, o.option("Default: by the suffix of --output, or else text.", None, "--format")
+    ] = None,
+    beam: o.Beam = None,
+    n_best: o.NBest = None,
+    ctc_weight: o.CtcWeight = None,
+    length_penalty: o.LengthPenalty = None,
+    max_length: o.MaxLength = None,
+    temperature: o.Temperature = None,
+    ensemble: o.Ensemble = None,
+    lm: o.Lm = None,
+    lm_weight: o.LmWeight = None,
+    batch_size: o.BatchSize = None,
+    source_lang: o.SourceLang = None,
+    target_lang: o.TargetLang = None,
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+    threads: o.Threads = None,
+) -> None:
+    """Transcribe recordings of any length: one line for each, or subtitles."""
+    suffix = output.suffix[1:].lower() if output else ""
+    chosen = output_format or (
+        Format.JSONL if n_best else Format.__members__.get(suffix.upper(), Format.TEXT)
+    )
+    if n_best is not None and chosen is not Format.JSONL:
+        raise InputError(f"--n-best writes JSON Lines, so it cannot go with --format {chosen}")
+    utterances, rows_dropped = listed_utterances(audio, encoding, need_text=False)
+    subtitles = chosen in (Format.SRT, Format.VTT)
+    if subtitles and len(files := {each.clip.path for each in utterances}) > 1:
+        raise InputError(f"subtitles are for one recording, but there are {len(files):,}; give one at a time")
+    if output and any(
+        str(output.resolve()) in (each.clip.path, str(Path(each.file).resolve())) for each in utterances
+    ):
+        raise InputError("is one of the inputs; choose another --output", output)
+    recognizer, search = load_with_search(
+        "speech", model, ensemble, lm, device, threads, beam=beam, n_best=n_best, ctc_weight=ctc_weight,
+        length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,
+        batch_size=batch_size,
+    )  # fmt: skip
+    recognizer._model.check_direction(source_lang, target_lang)
+    unread: list[str] = []
+    results = transcribe_utterances(recognizer, utterances, search, unread)
+    with writing(output) as sink:
+        for text in _subtitles(results, recognizer, chosen) if subtitles else _lines(results, chosen):
+            write(sink, text)
+    if unread or rows_dropped:
+        raise typer.Exit(EXIT_SOME_UNREAD)
+
+
+def listed_utterances(
+    inputs: list[str], encoding: str | None, *, need_text: bool
+) -> "tuple[list[Utterance], int]":
+    """The utterances, and the number of rows that were named as unusable."""
+    from dragoman.data.audio.manifests import read_utterances
+    from dragoman.data.problems import Problems
+
+    problems = Problems()
+    utterances = read_utterances(inputs, need_text=need_text, encoding=encoding, problems=problems)
+    problems.warn()
+    return utterances, problems.dropped
+
+
+def transcribe_utterances(
+    recognizer: "Recognizer", utterances: "list[Utterance]", settings: dict[str, Any], unread: list[str]
+) -> "Iterator[Transcript]":
+    """Names each input that cannot be read, and adds its id to `unread`."""
+    from dragoman.tasks.searching import Search
+    from dragoman.tasks.speech.recognizer import transcripts
+
+    search = Search.checked(recognizer._model, **{"n_best": None} | settings)
+    inputs = ((each.id, each.clip) for each in utterances)
+    for transcript in transcripts(search, inputs, alternatives=bool(settings.get("n_best")), keep_going=True):
+        if transcript.error:
+            log.warning("%s", transcript.error)
+            unread.append(transcript.id)
+        if transcript.truncated:
+            log.warning("The length limit cut the transcript of %s; see --max-length.", transcript.id)
+        yield transcript
+
+
+def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
+    for each in results:
+        if chosen is Format.TEXT:
+            yield each.text + "\n"
+        else:
+            error = {"error": each.error} if each.error else {}
+            yield json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
+
+
+def _subtitles(results: "Iterable[Transcript]", recognizer: "Recognizer", chosen: Format) -> Iterator[str]:
+    from dragoman.data.subtitles import srt, vtt
+
+    # A manifest may list the segments of its recording in any order.
+    words = sorted((word for each in results for word in each.words), key=lambda word: word.start)
+    return (srt if chosen is Format.SRT else vtt)(words, recognizer._model.config.spaces_between_words)

@@ -1,0 +1,106 @@
+"""The Conformer block (Gulati et al. 2020), and the convolutions that shorten its input."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dragoman.config.schema import ModelConfig, PositionScheme
+from dragoman.nn.attention import SelfAttention
+from dragoman.nn.dropout import Dropout
+from dragoman.nn.packing import Packing
+from dragoman.nn.transformer import Context, FeedForward, layer_norm
+
+Lengths = TypeVar("Lengths", int, Tensor)
+
+SUBSAMPLING = 4
+
+
+def subsampled(frames: Lengths, factor: int = SUBSAMPLING) -> Lengths:
+    """What the front end leaves of so many frames."""
+    return (frames + factor - 1) // factor
+
+
+class Halving(nn.Module):
+    """A padded 3x3 convolution of stride 2 over `[rows, frames, bands, channels]`."""
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(outputs, inputs, 3, 3)))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[3] > 1:
+            return F.conv2d(x.permute(0, 3, 1, 2), self.weight, self.bias, 2, 1).permute(0, 2, 3, 1)
+        # With one input channel, a CPU's convolution takes several times as long as this product.
+        patches = F.pad(x[..., 0], (1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2)
+        return F.linear(patches.flatten(3), self.weight.flatten(1), self.bias)
+
+
+class FrontEnd(nn.Module):
+    """Two convolutions and a projection. An output sees no frame after the four that it stands for."""
+
+    def __init__(self, config: ModelConfig, mels: int):
+        super().__init__()
+        first, second = config.front_channels
+        self.first, self.second = Halving(1, first), Halving(first, second)
+        self.projection = nn.Linear(second * subsampled(mels), config.dim, bias=config.bias)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
+        """From a `[rows, frames, mels]` grid, with its lengths on the CPU, to packed frames."""
+        x = F.relu(self.first(_without_padding(features[..., None], lengths)))
+        x = F.relu(self.second(_without_padding(x, subsampled(lengths, 2))))
+        packing = Packing.of(subsampled(lengths), x.shape[1], x.device)
+        return self.projection(packing.pack(x.flatten(2))), packing
+
+
+def _without_padding(grid: Tensor, lengths: Tensor) -> Tensor:
+    is_real = torch.arange(grid.shape[1]) < lengths[:, None]
+    return torch.where(is_real.to(grid.device, non_blocking=True)[..., None, None], grid, 0.0)
+
+
+class Convolution(nn.Module):
+    """Gate, depthwise convolution over time, LayerNorm and Swish."""
+
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        dim, kernel = config.dim, config.conv_kernel
+        self.expand = nn.Linear(dim, 2 * dim, bias=config.bias)
+        self.depthwise = nn.Conv2d(
+            dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim, bias=config.bias
+        )
+        self.norm = layer_norm(config)
+        self.output = nn.Linear(dim, dim, bias=config.bias)
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        grid = packing.unpack(F.glu(self.expand(x)))
+        if packing.is_real is not None:
+            grid = torch.where(packing.is_real[..., None], grid, 0.0)
+        mixed = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        return self.output(F.silu(self.norm(packing.pack(mixed).float())))
+
+
+class ConformerLayer(nn.Module):
+    def __init__(self, config: ModelConfig, scheme: PositionScheme):
+        super().__init__()
+        self.first_feed_forward_norm = layer_norm(config)
+        self.first_feed_forward = FeedForward(config, "swish")
+        self.self_attention_norm = layer_norm(config)
+        self.self_attention = SelfAttention(config, scheme)
+        self.convolution_norm = layer_norm(config)
+        self.convolution = Convolution(config)
+        self.feed_forward_norm = layer_norm(config)
+        self.feed_forward = FeedForward(config, "swish")
+        self.norm = layer_norm(config)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, x: Tensor, context: Context, *_: None) -> Tensor:
+        packing = context.packing
+        x = x.add(self.dropout(self.first_feed_forward(self.first_feed_forward_norm(x))), alpha=0.5)
+        attended = self.self_attention(self.self_attention_norm(x), packing, context.terms, context.self_bias)
+        x = x + self.dropout(attended)
+        x = x + self.dropout(self.convolution(self.convolution_norm(x), packing))
+        return self.norm(x.add(self.dropout(self.feed_forward(self.feed_forward_norm(x))), alpha=0.5))

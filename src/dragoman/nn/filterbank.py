@@ -1,0 +1,65 @@
+"""Log-mel filterbank features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dragoman.config.schema import FeaturesConfig
+
+# A little above the rounding noise of 16-bit audio, so that digital silence looks like a quiet room.
+_POWER_FLOOR = 1e-7
+# Bands that were empty in training, as above 4 kHz in telephone speech, must not magnify later input.
+_LEAST_DEVIATION = 1.0
+
+
+def _mel(hertz: Tensor) -> Tensor:
+    return 1127 * torch.log1p(hertz / 700)
+
+
+def mel_filters(config: FeaturesConfig) -> Tensor:
+    """`[frequencies, mels]` triangles, evenly spaced on the mel scale from 0 to half the sample rate."""
+    bins = _mel(torch.fft.rfftfreq(config.window, 1 / config.sample_rate, dtype=torch.float64))
+    spacing = _mel(torch.tensor(config.sample_rate / 2, dtype=torch.float64)) / (config.mels + 1)
+    centres = spacing * torch.arange(1, config.mels + 1)
+    return (1 - (bins[:, None] - centres).abs() / spacing).clamp(min=0).float()
+
+
+class Filterbank(nn.Module):
+    """A frame's window ends where its hop ends, so it depends on no later audio. Always fp32."""
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, config: FeaturesConfig):
+        super().__init__()
+        self.config = config
+        self.register_buffer("window", torch.hann_window(config.window, periodic=False), persistent=False)
+        self.register_buffer("filters", mel_filters(config), persistent=False)
+        # Parameters, so that they are stored with the weights; but never trained.
+        self.mean = nn.Parameter(torch.zeros(config.mels), requires_grad=False)
+        self.deviation = nn.Parameter(torch.ones(config.mels), requires_grad=False)
+
+    def forward(self, samples: Tensor) -> Tensor:
+        """Normalised `[frames, mels]` features of mono audio."""
+        return self.normalise(self.log_mels(samples))
+
+    def normalise(self, log_mels: Tensor) -> Tensor:
+        return (log_mels - self.mean) / self.deviation
+
+    def log_mels(self, samples: Tensor) -> Tensor:
+        window, hop = self.config.window, self.config.hop
+        with torch.autocast(samples.device.type, enabled=False):
+            padding = (window - hop, self.config.frames(len(samples)) * hop - len(samples))
+            frames = F.pad(samples.float(), padding).unfold(0, window, hop)
+            spectrum = torch.fft.rfft((frames - frames.mean(1, keepdim=True)) * self.window)
+            return ((spectrum.real.square() + spectrum.imag.square()) @ self.filters + _POWER_FLOOR).log()
+
+    def fit(self, recordings: Iterable[Tensor]) -> None:
+        """Set each band's mean and deviation from these recordings."""
+        deviation, mean = torch.std_mean(torch.cat(list(map(self.log_mels, recordings))), 0, correction=0)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation.clamp(min=_LEAST_DEVIATION))

@@ -1,0 +1,141 @@
+"""What translating and transcribing share: one call's search, and joining the pieces of an input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from dragoman import limits
+from dragoman.config.schema import SearchConfig
+from dragoman.config.settings import flatten, to_recipe
+from dragoman.decoding.beam import BeamSearch, Hypothesis
+from dragoman.decoding.scorers import DecoderScorer, Scorer
+from dragoman.errors import InputError
+from dragoman.tasks.arguments import check_count
+from dragoman.tasks.language.model import LanguageModel, StoredLanguageModel
+from dragoman.tasks.stored import StoredModel
+
+Model = TypeVar("Model", bound=StoredModel[Any, Any])
+
+_SHARE_TOKENIZER = "train it with --set tokenizer.from=MODEL"
+
+
+@dataclass(frozen=True)
+class Search(Generic[Model]):
+    """The models of an ensemble count equally. The first supplies the settings that are left out."""
+
+    models: Sequence[Model]
+    config: SearchConfig
+    lm: StoredLanguageModel | None = None
+    n_best: int = 1
+    batch_size: int | None = None
+
+    @classmethod
+    def checked(
+        cls, model: Model, ensemble: Any, lm: Any, n_best: int | None, batch_size: int | None, **settings: Any
+    ) -> Self:
+        """From the arguments of `translate` or `transcribe`."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        config = to_recipe(flatten({"search": model.config.search.model_dump() | given})).search
+        check_count("n-best", n_best, limits.BEAM)
+        check_count("the batch size", batch_size)
+        members: list[Any] = (
+            [getattr(each, "_model", None) for each in ensemble] if isinstance(ensemble, Sequence) else []
+        )
+        if not isinstance(ensemble, Sequence) or not all(type(each) is type(model) for each in members):
+            raise InputError("an ensemble is a list of models from dragoman.load, all for the same task")
+        if not isinstance(lm, LanguageModel | None):
+            raise InputError("lm takes a language model from dragoman.load; `train --text` makes one")
+        if "lm_weight" in given and not lm:
+            raise InputError("--lm-weight needs a language model; give one with --lm")
+        search = cls([model, *members], config, lm._model if lm else None, n_best or 1, batch_size)
+        search._check_models()
+        return search
+
+    @property
+    def width(self) -> int:
+        return max(self.config.beam, self.n_best)
+
+    def decoders(self, share: float = 1.0) -> list[DecoderScorer]:
+        weight = share / len(self.models)
+        return [DecoderScorer(model.network, weight, self.config.temperature) for model in self.models]
+
+    def run(
+        self, scorers: Sequence[tuple[Scorer, Any]], sizes: Sequence[int], slack: int, shortest: int
+    ) -> list[list[Hypothesis]]:
+        """Search a batch with these scorers, each with its starting state, and with the language model.
+
+        The length ratios refer to `sizes`. `slack` and `shortest` are in tokens.
+        """
+        config, model = self.config, self.models[0]
+        if self.lm and config.lm_weight:
+            lm = DecoderScorer(self.lm.network, config.lm_weight, config.temperature)
+            scorers = [(lm, lm.start(None)), *scorers]
+        target = model.tokenizers.target
+        beam = BeamSearch(
+            [scorer for scorer, _ in scorers],
+            target.bos_id,
+            target.eos_id,
+            beam=self.width,
+            n_best=self.n_best,
+            length_penalty=config.length_penalty,
+            banned_ids=list(target.banned_ids),
+            key=tuple if self.n_best == 1 else model.text_of,
+            device=model.network.device,
+        )
+        tables = [each.network.decoder.position_limit for each in (*self.models, self.lm) if each]
+        longest = min(table or limits.OUTPUT_TOKENS for table in tables)
+        return beam(
+            [state for _, state in scorers],
+            [
+                min(longest, config.max_length or int(config.max_length_ratio * size) + slack)
+                for size in sizes
+            ],
+            [max(shortest, int(config.min_length_ratio * size)) for size in sizes],
+        )
+
+    def _check_models(self) -> None:
+        model, *members = self.models
+        source, target = model.tokenizers.source.fingerprint, model.tokenizers.target.fingerprint
+        for other in members:
+            if (other.tokenizers.source.fingerprint, other.tokenizers.target.fingerprint) != (source, target):
+                raise InputError(f"an ensemble needs the same tokenizer throughout; {_SHARE_TOKENIZER}")
+            if getattr(other.config, "features", None) != getattr(model.config, "features", None):
+                raise InputError("an ensemble needs the same `features` settings throughout")
+            other.check_direction(model.config.source_lang, model.config.target_lang)
+        if self.lm and self.lm.tokenizers.target.fingerprint != target:
+            raise InputError(f"the language model has another tokenizer than the model; {_SHARE_TOKENIZER}")
+        if any(each and each.network.device != model.network.device for each in (*members, self.lm)):
+            raise InputError("the models of one search must be on the same device")
+
+
+class Joined(NamedTuple):
+    text: str
+    score: float
+    truncated: bool
+
+
+def best_joins(
+    pieces: Sequence[Sequence[Hypothesis]], text_of: Callable[[list[int]], str], space: str, count: int
+) -> list[Joined]:
+    """The best distinct ways to join one hypothesis of each piece. Their scores are averaged."""
+    best = [Joined("", 0.0, False)]
+    for hypotheses in pieces:
+        # A model that gives no token a finite score has no hypothesis.
+        endings = [(text_of(each.tokens), each) for each in hypotheses or [Hypothesis([], 0.0, True)]]
+        joined = [
+            Joined(
+                space.join(filter(None, [start.text, text])),
+                start.score + each.score / len(pieces),
+                start.truncated or each.truncated,
+            )
+            for rank, start in enumerate(best)
+            # A pairing has at least (rank + 1) * (its ending's rank + 1) - 1 better ones.
+            for text, each in endings[: count // (rank + 1)]
+        ]
+        distinct: dict[str, Joined] = {}
+        for join in sorted(joined, key=lambda join: -join.score):
+            distinct.setdefault(join.text, join)
+        best = list(distinct.values())[:count]
+    return best

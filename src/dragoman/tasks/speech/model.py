@@ -1,0 +1,28 @@
+"""A recogniser's folder."""
+
+from __future__ import annotations
+
+from dragoman.config.schema import FeaturesConfig, Positive, SearchConfig
+from dragoman.config.tasks import TaskName
+from dragoman.data.tokenizers import TokenizerPair
+from dragoman.models.recognition import RecognitionNetwork
+from dragoman.tasks.stored import Description, StoredModel
+
+
+class SpeechConfig(Description):
+    task: TaskName = "speech"
+    features: FeaturesConfig
+    search: SearchConfig
+    # A recording longer than any in training is cut into pieces of a length that was common there.
+    max_seconds: Positive
+    piece_seconds: Positive
+    spaces_between_words: bool
+
+
+class SpeechModel(StoredModel[SpeechConfig, RecognitionNetwork]):
+    task = "speech"
+    config_type = SpeechConfig
+
+    @staticmethod
+    def build(config: SpeechConfig, tokenizers: TokenizerPair) -> RecognitionNetwork:
+        return RecognitionNetwork(config.model, config.features, tokenizers.target.size)

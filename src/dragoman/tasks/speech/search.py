@@ -1,0 +1,69 @@
+"""Audio in; hypotheses, and where the best one's tokens lie, out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dragoman.data.audio.decoding import Samples
+from dragoman.data.plan import group_by_size
+from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.ctc import CtcPrefixScorer, Span, align, best_path
+from dragoman.decoding.scorers import Scorer
+from dragoman.models.recognition import Heard
+from dragoman.tasks.searching import Search
+from dragoman.tasks.speech.model import SpeechModel
+
+# These bound the memory of a batch: its padded frames, and those times the beam.
+_FRAMES = {"cpu": 12_000, "cuda": 120_000}
+_BEAM_FRAMES = {"cpu": 120_000, "cuda": 1_200_000}
+# CTC scores this many tokens for each hypothesis, or one and a half times the beam if that is more.
+_SHORTLIST = 16
+
+
+class Recognised(NamedTuple):
+    hypotheses: list[Hypothesis]
+    spans: list[Span] | None  # None if CTC cannot fit the best hypothesis in the frames
+
+
+@torch.no_grad()
+def recognise(search: Search[SpeechModel], pieces: Sequence[Samples]) -> list[Recognised]:
+    networks = [model.network for model in search.models]
+    device, filterbank = networks[0].device, networks[0].filterbank
+    sizes = np.array([filterbank.config.frames(len(piece)) for piece in pieces])
+    padded_limit = min(_FRAMES[device.type], _BEAM_FRAMES[device.type] // search.width)
+    results: dict[int, Recognised] = {}
+    for group in group_by_size(np.arange(len(pieces)), sizes, padded_limit, search.batch_size):
+        log_mels = [filterbank.log_mels(torch.from_numpy(pieces[index]).to(device)) for index in group]
+        grid, lengths = pad_sequence(log_mels, batch_first=True), torch.from_numpy(sizes[group])
+        heard = [network.hear(network.filterbank.normalise(grid), lengths) for network in networks]
+        posteriors = [network.posteriors(each) for network, each in zip(networks, heard, strict=True)]
+        for row, found in enumerate(search_heard(search, heard, posteriors)):
+            spans = align(posteriors[0][row, : heard[0].lengths[row]], found[0].tokens) if found else []
+            results[group[row]] = Recognised(found, spans)
+    return [results[index] for index in range(len(pieces))]
+
+
+def search_heard(
+    search: Search[SpeechModel], heard: Sequence[Heard], posteriors: Sequence[Tensor]
+) -> list[list[Hypothesis]]:
+    """Joint search over one batch, as each model of the ensemble heard it."""
+    share, lengths = search.config.ctc_weight, heard[0].lengths
+    tokenizer = search.models[0].tokenizers.target
+    if share == 1 and search.width == 1 and len(search.models) == 1 and not search.lm:
+        return [[best] for best in best_path(posteriors[0], lengths, tokenizer.banned_ids)]
+    scorers: list[tuple[Scorer, Any]] = []
+    if share < 1:
+        for decoder, model, each in zip(search.decoders(1 - share), search.models, heard, strict=True):
+            scorers.append((decoder, decoder.start(model.network.source(each))))
+    if share > 0:
+        # Only a decoder hears enough to draw up a shortlist.
+        shortlist = max(_SHORTLIST, 3 * search.width // 2) if scorers else None
+        ctc = CtcPrefixScorer(tokenizer.eos_id, share / len(search.models), shortlist)
+        scorers += [(ctc, ctc.start(each, lengths)) for each in posteriors]
+    return search.run(scorers, lengths.tolist(), slack=1, shortest=0)

@@ -1,0 +1,108 @@
+"""Speech recognition as the trainer sees it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dragoman.config.schema import Recipe
+from dragoman.data.audio.augment import Floats
+from dragoman.data.batch import Batch, pad, pad_frames
+from dragoman.data.plan import Ids, Plan, group_by_size
+from dragoman.decoding.ctc import best_path
+from dragoman.metrics.wer import character_errors, word_errors
+from dragoman.models.output import Loss, smoothing_floor
+from dragoman.nn.conformer import SUBSAMPLING
+from dragoman.tasks.defaults import usual_rate
+from dragoman.tasks.searching import Search
+from dragoman.tasks.speech.loading import Loader, SpeechExample, Updates
+from dragoman.tasks.speech.model import SpeechModel
+from dragoman.tasks.speech.search import search_heard
+from dragoman.training.task import Validation, dev_figures, samples_of
+
+# A second of development audio costs about this many seconds of training audio: without the beam, and with.
+_VALIDATION_COST, _BEAM_COST = 0.5, 2.0
+
+
+class SpeechTask:
+    def __init__(
+        self,
+        model: SpeechModel,
+        examples: Sequence[SpeechExample],
+        dev: Sequence[SpeechExample],
+        references: Sequence[str],
+        recipe: Recipe,
+    ):
+        self._stored, self._examples, self._dev, self._references = model, examples, dev, references
+        self._recipe = recipe
+        self.model = model.network
+        features, loss, vocabulary = recipe.features, recipe.loss, model.tokenizers.target.size
+        frames, self._dev_frames = (
+            np.array([features.frames(each.samples) for each in part]) for part in (examples, dev)
+        )
+        self.plan = Plan(frames, frames, recipe.batch, recipe.seed, features.frame_seconds)
+        self._updates = Updates(examples, self.plan, self.model.filterbank, recipe)
+        self._loader = Loader(self._updates, recipe.data.workers)
+
+        tokens = sum(len(each.labels) + 1 for each in examples)
+        self.update_tokens = tokens / self.plan.updates_per_epoch
+        self.loss_floor = (1 - loss.ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
+        # CTC guesses once for each frame, not for each token.
+        guesses = 1 - loss.ctc_weight + loss.ctc_weight * frames.sum() / SUBSAMPLING / tokens
+        self.chance_loss = float(guesses * math.log(vocabulary))
+        self.usual_rate = usual_rate(recipe)
+        cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
+        self.validation_updates = float(cost * self._dev_frames.sum() / self.plan.update_size)
+
+    def batch(self, ids: Ids, position: int | None = None) -> Batch:
+        examples = [self._examples[index] for index in ids]
+        if position is None:
+            return self._batch(ids, examples, list(map(self._updates.plain, examples)))
+        loaded = self._loader.features(position)
+        return self._batch(ids, examples, [loaded[index] for index in ids])
+
+    def loss(self, batch: Batch) -> Loss:
+        return self.model(batch, self._recipe.loss.label_smoothing, self._recipe.loss.ctc_weight)
+
+    def place(self, example: int) -> str:
+        return self._examples[example].place
+
+    def model_files(self) -> dict[str, bytes]:
+        return self._stored.files()
+
+    def validate(self, padded_limit: int, number: int) -> Validation:
+        """The decoder's loss, the error rates of CTC's best path, and at intervals those of joint search."""
+        model, config = self._stored, self._recipe.validation
+        with_beam = config.beam and number % config.beam_every == 0
+        search = Search([model], model.config.search.model_copy(update={"beam": config.beam or 1}))
+        losses, greedy, searched = [], [""] * len(self._dev), [""] * len(self._dev)
+        for ids in group_by_size(np.arange(len(self._dev)), self._dev_frames, padded_limit):
+            examples = [self._dev[index] for index in ids]
+            batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
+            heard = self.model.hear(batch.source, batch.source_lengths)
+            losses.append(self.model.loss(batch, heard, 0.0, 0.0))
+            posteriors = self.model.posteriors(heard)
+            for index, best in zip(ids, best_path(posteriors, heard.lengths), strict=True):
+                greedy[index] = model.text_of(best.tokens)
+            if with_beam:
+                for index, found in zip(ids, search_heard(search, [heard], [posteriors]), strict=True):
+                    searched[index] = model.text_of(found[0].tokens) if found else ""
+        references = self._references
+        figures = {
+            "wer": word_errors(greedy, references).rate,
+            "cer": character_errors(greedy, references).rate,
+        }
+        if with_beam:
+            figures["beam_wer"] = word_errors(searched, references).rate
+        figures |= dev_figures(losses, sum(len(each.labels) + 1 for each in self._dev))
+        return Validation(figures, samples_of([each.clip.path for each in self._dev], greedy, references))
+
+    def close(self) -> None:
+        self._loader.close()
+
+    def _batch(self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats]) -> Batch:
+        tokenizer = self._stored.tokenizers.target
+        labels = [each.labels for each in examples]
+        return Batch(ids, *pad_frames(features), *pad(labels, tokenizer.bos_id, tokenizer.eos_id))

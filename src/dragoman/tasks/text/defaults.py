@@ -1,0 +1,82 @@
+"""Settings that follow from the amount of text, the budget and the device. `docs/training.md` lists them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+
+from dragoman.config.schema import Preset, Recipe
+from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.data.store import TokenStore
+from dragoman.models.encoder_decoder import EncoderDecoder
+from dragoman.models.language import LanguageNetwork
+from dragoman.tasks import defaults
+from dragoman.tasks.defaults import Size
+from dragoman.training.device import training_flops
+
+_BYTES_A_TOKEN = 4
+
+
+def tokenizer_size(
+    target_bytes: float, alphabet: int, given: Settings, presets: dict[Preset, Size], device: torch.device
+) -> int:
+    """Enough pieces to shorten the text, yet few enough that training sees each of them often."""
+    tokens = target_bytes / _BYTES_A_TOKEN
+    recipe = to_recipe(combine(presets["tiny"].settings, given))
+    if recipe.budget.minutes or recipe.budget.steps:
+        tokens = min(tokens, _tokens_trained(recipe, given, tokens, 8000, device))
+    return int(min(32_000, max(500, round(5.6 * math.sqrt(tokens) + 2 * max(0, alphabet - 200), -2))))
+
+
+def choose(
+    given: Settings, presets: dict[Preset, Size], store: TokenStore, vocabulary: int, device: torch.device
+) -> Settings:
+    """What to use for the keys that `given` leaves open."""
+    tokens = int(store.target_lengths.sum(dtype=np.int64)) + len(store)
+
+    def plan(recipe: Recipe) -> tuple[float, float]:
+        trained = _tokens_trained(recipe, given, tokens, vocabulary, device)
+        return trained, _tokens_a_second(recipe, vocabulary, device)
+
+    epochs = int(np.clip(round(12 * (5e5 / tokens) ** 0.35), 8, 100))
+    chosen = defaults.architecture(given, presets, tokens, epochs, plan, device)
+    recipe = to_recipe(combine(chosen, given))
+    trained, _ = plan(recipe)
+    batch_tokens = given.get("batch.tokens") or _batch_tokens(trained)
+    steps = recipe.budget.steps or max(1, trained / min(batch_tokens, tokens))
+    longest = int(max(store.source_lengths.max(), store.target_lengths.max())) + 1
+    return {
+        **chosen,
+        **defaults.optimisation(recipe, steps, device),
+        "model.dropout": defaults.dropout(trained / tokens, _layer_parameters(recipe), tokens),
+        "model.max_positions": max(128, 2 * longest),
+        "batch.tokens": batch_tokens,
+        "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
+    }
+
+
+def _layer_parameters(recipe: Recipe) -> int:
+    return (LanguageNetwork if recipe.data.text else EncoderDecoder).layer_parameters(recipe.model)
+
+
+def _tokens_a_second(recipe: Recipe, vocabulary: int, device: torch.device) -> float:
+    return training_flops(device) / (6 * (_layer_parameters(recipe) + vocabulary * recipe.model.dim))
+
+
+def _tokens_trained(
+    recipe: Recipe, given: Settings, tokens: float, vocabulary: int, device: torch.device
+) -> float:
+    """The target tokens that the whole budget covers."""
+    budget = recipe.budget
+    if budget.minutes:
+        return budget.minutes * 60 * _tokens_a_second(recipe, vocabulary, device)
+    if budget.steps:
+        # The default batch grows with the square root of the total, and so in step with the steps.
+        return budget.steps * min(tokens, given.get("batch.tokens") or _batch_tokens(budget.steps**2, 1024))
+    return (budget.epochs or 1) * tokens
+
+
+def _batch_tokens(trained: float, least: int = 256) -> int:
+    return int(np.clip(64 * round(math.sqrt(trained) / 64), least, 32_768))

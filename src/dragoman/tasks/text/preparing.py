@@ -1,0 +1,94 @@
+"""From a corpus and the user's settings to tokenizers, stored tokens and the settings left open."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dragoman.config.schema import Preset, Recipe
+from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.data.pairs import Pair
+from dragoman.data.store import Example, TokenStore
+from dragoman.data.tokenizers import TokenizerPair, looks_bpe_split
+from dragoman.errors import InputError
+from dragoman.nn.positions import position_limit
+from dragoman.tasks.defaults import Size
+from dragoman.tasks.stored import StoredModel
+from dragoman.tasks.text import defaults
+from dragoman.tasks.text.corpus import Corpus
+from dragoman.tasks.text.encoding import dev_examples, make_tokenizers, sample_of, training_store
+
+SAMPLE_BYTES = 2**20
+
+log = logging.getLogger(__name__)
+
+
+def choose_tokenizers(
+    given: Settings,
+    presets: dict[Preset, Size],
+    initial: StoredModel[Any, Any] | None,
+    corpus: Corpus,
+    device: torch.device,
+) -> tuple[Settings, TokenizerPair]:
+    """The settings that were chosen for tokenising, and the tokenizers."""
+    recipe = to_recipe(given)
+    chosen: Settings = {"data.max_length": given.get("data.max_length") or _length_limit(recipe)}
+    if initial:
+        return chosen, initial.tokenizers
+    config = recipe.tokenizer
+    sample = [text for pair in sample_of(corpus, SAMPLE_BYTES) for text in pair[:2] if text]
+    has_raw_text_steps = config.bpe_codes or config.moses or config.truecase_model or config.lowercase
+    if has_raw_text_steps or looks_bpe_split(sample):
+        chosen["tokenizer.type"] = "words"
+    if given.get("tokenizer.type", chosen.get("tokenizer.type")) != "words" and not config.from_:
+        target_bytes = corpus.spool.text_bytes / (2 if corpus.has_source else 1)
+        alphabet = len(set("".join(sample)))
+        chosen["tokenizer.size"] = defaults.tokenizer_size(target_bytes, alphabet, given, presets, device)
+    return chosen, make_tokenizers(to_recipe(combine(chosen, given)).tokenizer, corpus)
+
+
+def choose_all(
+    given: Settings,
+    presets: dict[Preset, Size],
+    initial: StoredModel[Any, Any] | None,
+    corpus: Corpus,
+    folder: Path,
+    device: torch.device,
+) -> tuple[Settings, TokenizerPair, TokenStore]:
+    chosen, tokenizers = choose_tokenizers(given, presets, initial, corpus, device)
+    store = training_store(corpus, tokenizers, chosen["data.max_length"], folder)
+    chosen["model.tie_embeddings"] = "all" if tokenizers.shared else "output"
+    chosen |= defaults.choose(given, presets, store, tokenizers.target.size, device)
+    return chosen, tokenizers, store
+
+
+def examples(
+    recipe: Recipe, tokenizers: TokenizerPair, corpus: Corpus, folder: Path
+) -> tuple[TokenStore, list[tuple[Pair, Example]]]:
+    """The training and the development examples. Says what they are, and what was wrong with them."""
+    store, limit = training_store(corpus, tokenizers, recipe.data.max_length, folder), _length_limit(recipe)
+    if max(store.source_lengths.max(), store.target_lengths.max()) >= limit:
+        raise InputError(
+            f"the data has sentences longer than model.max_positions ({limit}); lower data.max_length"
+        )
+    dev = dev_examples(corpus, tokenizers, limit)
+    corpus.problems.warn()
+    origin = "held out of them, as no development set was given" if corpus.held_out else "for development"
+    if len(corpus.dev) < corpus.dev_count:
+        origin += f" (of {corpus.dev_count:,}; see validation.max_examples)"
+    direction = f" ({recipe.data.source_lang or 'source'} to {recipe.data.target_lang or 'target'})"
+    log.info(
+        f"Data: {len(store):,} training {corpus.unit}s{direction if corpus.has_source else ''} "
+        f"and {len(dev):,} {origin}. Vocabulary: {tokenizers.target.size:,}."
+    )
+    return store, dev
+
+
+def _length_limit(recipe: Recipe) -> int:
+    """`data.max_length`, unless a position table is shorter."""
+    schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
+    tables = [position_limit(scheme, recipe.model) for scheme in schemes]
+    return min([recipe.data.max_length, *filter(None, tables)])

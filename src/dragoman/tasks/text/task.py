@@ -1,0 +1,73 @@
+"""Text as the trainer sees it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from dragoman.config.schema import Recipe
+from dragoman.data.batch import Batch, Tokens, no_source, pad
+from dragoman.data.pairs import Pair
+from dragoman.data.plan import Ids, Plan, group_by_size
+from dragoman.data.store import Example, TokenStore
+from dragoman.models.output import Loss, smoothing_floor
+from dragoman.tasks.defaults import usual_rate
+from dragoman.tasks.stored import StoredModel
+from dragoman.training.task import Validation, dev_figures
+
+
+class TextTask:
+    """As it stands, a language model's task. Translation adds a source, and BLEU."""
+
+    # A development token costs about this many training tokens.
+    _VALIDATION_COST = 0.4
+
+    def __init__(
+        self, model: StoredModel[Any, Any], store: TokenStore, dev: list[tuple[Pair, Example]], recipe: Recipe
+    ):
+        self._stored, self._store = model, store
+        self._dev_pairs = [pair for pair, _ in dev]
+        self._dev = [(example.source, example.target) for _, example in dev]
+        self._smoothing = recipe.loss.label_smoothing
+        self.model = model.network
+        sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
+        self.plan = Plan(sizes, store.target_lengths + 1, recipe.batch, recipe.seed)
+        self.update_tokens = recipe.batch.tokens
+        self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
+        self.chance_loss = math.log(model.tokenizers.target.size)
+        self.usual_rate = usual_rate(recipe)
+        dev_tokens = sum(len(target) + 1 for _, target in self._dev)
+        self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
+
+    def batch(self, ids: Ids, position: int | None = None) -> Batch:
+        return self._batch(ids, [self._store.pair(index) for index in ids.tolist()])
+
+    def loss(self, batch: Batch) -> Loss:
+        return self.model(batch, self._smoothing)
+
+    def place(self, example: int) -> str:
+        return self._store.place(example)
+
+    def model_files(self) -> dict[str, bytes]:
+        return self._stored.files()
+
+    def validate(self, padded_limit: int, number: int) -> Validation:
+        sizes = np.array([max(map(len, pair)) + 1 for pair in self._dev])
+        groups = group_by_size(np.arange(len(sizes)), sizes, padded_limit)
+        losses = [self.model(self._batch(ids, [self._dev[index] for index in ids])) for ids in groups]
+        return Validation(dev_figures(losses, sum(len(target) + 1 for _, target in self._dev)), [])
+
+    def close(self) -> None:
+        """Nothing runs in the background."""
+
+    def _batch(self, ids: Ids, pairs: Sequence[tuple[Tokens, Tokens]]) -> Batch:
+        sources, targets = zip(*pairs, strict=True)
+        tokenizer = self._stored.tokenizers.target
+        return Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))
+
+    def _source(self, sources: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+        return no_source(len(sources))
