@@ -41,3 +41,51 @@ def error_between(found, expected):
     """The root mean square of the difference."""
     assert len(found) == len(expected)
     return float(np.sqrt(np.mean(np.square(found - expected))))
+
+
+RATE = 16_000
+PITCHES = {"a": 350, "b": 800, "c": 1500, "d": 2700}
+WORDS = ["ab", "cad", "b", "dc", "aab"]
+# A speech run of a few seconds, with dropout and augmentation on.
+SMALL_SPEECH_RUN = {
+    **{"model.dim": 32, "model.heads": 2, "model.ffn_dim": 48, "model.encoder_layers": 1},
+    **{
+        "model.decoder_layers": 1,
+        "model.conv_kernel": 7,
+        "model.front_channels": [4, 8],
+        "model.dropout": 0.1,
+    },
+    **{"precision": "fp32", "features.mels": 24, "batch.seconds": 8, "schedule.warmup_steps": 5},
+    **{"augment.frequency_mask_bins": 2, "augment.time_mask_frames": 4, "augment.time_warp": 2},
+    **{"validation.every_steps": 10, "checkpoint.every_steps": 5, "log.every_steps": 1},
+}
+
+
+def spoken(text, seed=0, rate=RATE):
+    """A language of tones, one for each letter, in faint noise. Returns the samples and each word's times."""
+    parts, times = [np.zeros(int(0.25 * rate))], []
+    for word in text.split():
+        start = sum(map(len, parts))
+        for letter in word:
+            time = np.arange(int(0.12 * rate)) / rate
+            parts += [0.3 * np.hanning(len(time)) * np.sin(2 * np.pi * PITCHES[letter] * time)]
+        times.append((start / rate, sum(map(len, parts)) / rate))
+        parts.append(np.zeros(int(0.15 * rate)))
+    samples = np.concatenate([*parts, np.zeros(int(0.1 * rate))])
+    return (samples + np.random.default_rng(seed).normal(0, 0.002, len(samples))).astype(np.float32), times
+
+
+def sentences(count, seed):
+    random = np.random.default_rng(seed)
+    return [" ".join(random.choice(WORDS, random.integers(1, 4))) for _ in range(count)]
+
+
+def write_speech(manifest, texts, more_rows=""):
+    """A manifest of these sentences, with their audio in a folder beside it."""
+    rows = ["id\taudio\ttext"]
+    for index, text in enumerate(texts):
+        name = f"{manifest.stem}/{index}.wav"
+        write_audio(manifest.parent / name, spoken(text, index)[0])
+        rows.append(f"{manifest.stem}-{index}\t{name}\t{text}")
+    manifest.write_text("\n".join(rows) + "\n" + more_rows)
+    return manifest

@@ -154,11 +154,11 @@ def chosen(pairs, given, device="cpu"):
     store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(
         source_lengths=lengths, target_lengths=lengths
     )
-    given = {"precision": "fp32", **given}
     return to_recipe(combine(defaults.choose(given, PRESETS, store, 8000, torch.device(device)), given))
 
 
-def test_defaults_follow_the_data_the_budget_and_the_device():
+def test_defaults_follow_the_data_the_budget_and_the_device(monkeypatch):
+    monkeypatch.setattr("dragoman.tasks.defaults.fastest_precision", lambda _: "fp32")
     assert chosen(20_000, {}).preset == chosen(4_500_000, {"budget.minutes": 10}).preset == "tiny"
     assert chosen(200_000, {"budget.minutes": 60}, "cuda").preset == "small"
     base, big = chosen(4_500_000, {}, "cuda"), chosen(4_500_000, {"budget.epochs": 40}, "cuda")

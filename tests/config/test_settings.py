@@ -29,7 +29,7 @@ def test_values_are_typed_by_their_key(read):
         "budget.steps": 100_000,
     }
     assert read(text) == wanted
-    assert read(to_yaml(to_recipe(wanted))) == settings_of(to_recipe(wanted))
+    assert to_recipe(read(to_yaml(to_recipe(wanted), "translation"))) == to_recipe(wanted)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -108,7 +108,7 @@ def test_odd_folder_and_file_names_are_not_patterns(tmp_path, monkeypatch):
 
 
 def test_a_missing_recipe_lists_the_bundled_ones():
-    with pytest.raises(InputError, match="multi30k, wmt-base, wmt-big"):
+    with pytest.raises(InputError, match=r"an4, .*multi30k, wmt-base, wmt-big"):
         read_recipe("wmt")
 
 

@@ -40,7 +40,9 @@ def forced(log_probabilities, tokens, padding=0, shortlist=False):
     state = scorer.start(padded[None], torch.tensor([len(log_probabilities)]))
     for last, token in itertools.pairwise([BOS, *tokens]):
         candidates = torch.tensor([[EOS, token]]) if shortlist else None
-        scores.append(scorer.score(state, torch.tensor([last]), candidates)[0, 1 if shortlist else token].item())
+        scores.append(
+            scorer.score(state, torch.tensor([last]), candidates)[0, 1 if shortlist else token].item()
+        )
     return scores
 
 
@@ -72,7 +74,9 @@ def test_a_wide_search_ranks_each_input_as_enumeration_does():
     for frames, length, hypotheses in zip(batch, lengths, found, strict=True):
         ranked = sorted(outputs(frames[:length]).items(), key=lambda item: -item[1])[:6]
         assert [tuple(each.tokens) for each in hypotheses] == [labels for labels, _ in ranked]
-        assert [math.exp(each.score) for each in hypotheses] == pytest.approx([p for _, p in ranked], rel=1e-4)
+        assert [math.exp(each.score) for each in hypotheses] == pytest.approx(
+            [p for _, p in ranked], rel=1e-4
+        )
 
 
 @pytest.mark.parametrize("seed", range(3))

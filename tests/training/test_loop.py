@@ -14,7 +14,7 @@ from dragoman.training.task import Validation
 def script_scores(monkeypatch, scores):
     scores = iter(scores)
 
-    def validate(task, limit):
+    def validate(task, limit, number):
         score = next(scores)
         return Validation({"bleu": score, "loss": 5 - score / 100, "perplexity": 1, "accuracy": 1}, [])
 
@@ -72,6 +72,20 @@ def test_a_worse_average_is_not_kept(train, monkeypatch):
     run = train(steps=30)
     assert run.dev["bleu"] == 30
     torch.testing.assert_close(load_file(run.model / "model.safetensors"), last_weights(run), atol=0, rtol=0)
+
+
+def test_the_best_checkpoints_can_be_averaged_in_place_of_the_last(train, monkeypatch):
+    script_scores(monkeypatch, [30, 10, 20, 5, 41])
+    run = train(settings={"checkpoint.average": 2, "checkpoint.average_of": "best"}, steps=40)
+    parts = [load_file(run.path / f"checkpoints/step-00000{step}/model.safetensors") for step in (10, 30)]
+    mean = {name: sum(part[name] for part in parts) / 2 for name in parts[0]}
+    torch.testing.assert_close(load_file(run.model / "model.safetensors"), mean)
+
+
+def test_an_average_with_a_worse_loss_is_not_kept_for_a_lucky_score(train, monkeypatch):
+    figures = iter([{"bleu": 10, "loss": 3}, {"bleu": 20, "loss": 2}, {"bleu": 20.1, "loss": 2.1}])
+    monkeypatch.setattr(TranslationTask, "validate", lambda *_: Validation(next(figures), []))
+    assert train().dev["bleu"] == 20
 
 
 def test_early_stopping_keeps_the_best_and_counts_as_finished(train, monkeypatch):

@@ -12,7 +12,7 @@ from dragoman.config.schema import BatchConfig
 Ids = NDArray[np.int64]
 
 # A large update is drawn from several runs of similar length, so that it does not see one length alone.
-_RUN_TOKENS = 4096
+RUN_TOKENS = 4096
 _RUN_SECONDS = 200
 # The longest example of a bucket over its shortest.
 _BUCKET_RATIO = 1.15
@@ -40,7 +40,7 @@ class Plan:
             runs = config.seconds / _RUN_SECONDS
             self.padded_limit = math.ceil(config.micro_seconds / frame_seconds)
         else:
-            self.update_size, runs = config.tokens, config.tokens / _RUN_TOKENS
+            self.update_size, runs = config.tokens, config.tokens / RUN_TOKENS
             self.padded_limit = config.micro_tokens
         self._total = int(amounts.sum(dtype=np.int64))
         self.updates_per_epoch = min(len(amounts), math.ceil(self._total / self.update_size))

@@ -9,6 +9,7 @@ import torch
 
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.data.plan import RUN_TOKENS
 from dragoman.data.store import TokenStore
 from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.language import LanguageNetwork
@@ -53,6 +54,8 @@ def choose(
         "model.dropout": defaults.dropout(trained / tokens, _layer_parameters(recipe), tokens),
         "model.max_positions": max(128, 2 * longest),
         "batch.tokens": batch_tokens,
+        # A small update of sorted text would see one length alone, and teach less than its speed gains.
+        "batch.sort": "none" if batch_tokens <= RUN_TOKENS else "pool",
         "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
     }
 

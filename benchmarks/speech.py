@@ -1,0 +1,91 @@
+"""Trains a recogniser and a language model through the `dragoman` command, and prints their error rates.
+
+    python benchmarks/speech.py DATA -- --minutes 15
+
+DATA holds `train.tsv`, `dev.tsv` and `test.tsv`. The language model sees only the training transcripts.
+"""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from running import DRAGOMAN, parse_arguments, parser_for, timed
+
+from dragoman.data.audio.decoding import SAMPLE_RATE, read_audio
+from dragoman.data.audio.manifests import read_utterances
+
+SEARCHES = {"CTC greedy": ["--ctc-weight", "1", "--beam", "1"], "Joint search": []}
+LANGUAGE_MODEL_EPOCHS = "10"
+
+
+def output_of(*arguments):
+    return subprocess.run([*DRAGOMAN, *arguments], stdout=subprocess.PIPE, check=True).stdout
+
+
+def error_rates(run, data, *flags):
+    scores = json.loads(output_of("evaluate", run, "--audio", data, "--json", *flags))
+    return f"WER {scores['wer']:.2f}%, CER {scores['cer']:.2f}%"
+
+
+def write_transcripts(manifest, path):
+    path.write_text("".join(f"{each.text}\n" for each in read_utterances([str(manifest)], need_text=True)))
+    return path
+
+
+def write_joined(manifest, path, least_seconds=0):
+    """All the audio in one file, repeated until it is long enough, with its transcript beside it."""
+    utterances = read_utterances([str(manifest)], need_text=True)
+    samples = np.concatenate([read_audio(each.clip) for each in utterances])
+    repeats = 1 + least_seconds * SAMPLE_RATE // len(samples)
+    with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
+        for _ in range(repeats):
+            file.write(samples)
+    path.with_suffix(".txt").write_text(" ".join([each.text for each in utterances] * repeats))
+    return repeats * len(samples) / SAMPLE_RATE
+
+
+def report(data, split, flags, folder):
+    run, lm, scored = folder / "recogniser", folder / "language-model", data / f"{split}.tsv"
+    cost = timed(
+        "train", "--audio", data / "train.tsv", "--dev-audio", data / "dev.tsv", "--out", run, *flags
+    )
+    print(f"Training: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB", flush=True)
+    text, dev_text = (
+        write_transcripts(data / f"{name}.tsv", folder / f"{name}.txt") for name in ("train", "dev")
+    )
+    tokenizer = f"--set=tokenizer.from={run}"
+    output_of(
+        "train",
+        "--text",
+        text,
+        "--dev-text",
+        dev_text,
+        "--out",
+        lm,
+        tokenizer,
+        "--epochs",
+        LANGUAGE_MODEL_EPOCHS,
+    )
+    for name, search in (SEARCHES | {"With the language model": ["--lm", lm]}).items():
+        print(f"{name}: {error_rates(run, scored, *search)}", flush=True)
+
+    alone, batched = (output_of("transcribe", run, scored, "--batch-size", size) for size in ("1", "16"))
+    print(f"Batch sizes 1 and 16 give {'the same' if alone == batched else 'different'} transcripts")
+    write_joined(scored, folder / "joined.wav")
+    print(f"Joined into one file: {error_rates(run, folder / 'joined.wav')}", flush=True)
+    seconds = write_joined(scored, folder / "hour.wav", 3600)
+    cost = timed("transcribe", run, folder / "hour.wav", "-o", folder / "hour.srt")
+    print(f"{seconds:.0f} s of audio in one file: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB")
+
+
+def main():
+    arguments, flags = parse_arguments(parser_for(__doc__))
+    with tempfile.TemporaryDirectory() as scratch:
+        report(arguments.data, arguments.split, flags, arguments.keep or Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
