@@ -138,9 +138,14 @@ class Drill:
     def spike(self):
         """One batch of the corpus is line noise"""
         noise = random.Random(0)
-        garbage = [(source, "".join(noise.choices("~^{}|`", k=120))) for source, _ in self.pairs[:3]]
+        garbage = [(source, "".join(noise.choices("~^{}|`", k=120))) for source, _ in self.pairs[:4]]
         pairs = self.pairs[: 10 * self.steps]
-        settings = {"init": self.trained, "data.pairs": self.write("noisy", pairs + garbage)}
+        # Sorting brings the long lines together.
+        settings = {
+            "init": self.trained,
+            "data.pairs": self.write("noisy", pairs + garbage),
+            "batch.sort": "global",
+        }
         return Fault(settings, {"data.pairs": self.write("quiet", pairs)})
 
     def late_divergence(self):

@@ -63,7 +63,9 @@ SMALL_SPEECH_RUN = {
 
 def spoken(text, seed=0, rate=RATE):
     """A language of tones, one for each letter, in faint noise. Returns the samples and each word's times."""
-    parts, times = [np.zeros(int(0.25 * rate))], []
+    random = np.random.default_rng(seed)
+    lead, trail = (np.zeros(int(random.uniform(least, least + 0.4) * rate)) for least in (0.1, 0))
+    parts, times = [lead], []
     for word in text.split():
         start = sum(map(len, parts))
         for letter in word:
@@ -71,8 +73,8 @@ def spoken(text, seed=0, rate=RATE):
             parts += [0.3 * np.hanning(len(time)) * np.sin(2 * np.pi * PITCHES[letter] * time)]
         times.append((start / rate, sum(map(len, parts)) / rate))
         parts.append(np.zeros(int(0.15 * rate)))
-    samples = np.concatenate([*parts, np.zeros(int(0.1 * rate))])
-    return (samples + np.random.default_rng(seed).normal(0, 0.002, len(samples))).astype(np.float32), times
+    samples = np.concatenate([*parts, trail])
+    return (samples + random.normal(0, 0.002, len(samples))).astype(np.float32), times
 
 
 def sentences(count, seed):

@@ -67,18 +67,18 @@ def test_gain_stays_within_its_decibels():
 def test_pieces_join_up_and_are_cut_between_words_however_the_audio_arrives(block):
     samples, words = spoken(" ".join(sentences(60, seed=0)))
     blocks = (samples[start : start + block] for start in range(0, len(samples), block))
-    pieces = list(cut_at_pauses(blocks, RATE, 5, 3))
+    pieces = [piece[:2] for piece in cut_at_pauses(blocks, RATE, 5, 3)]
     assert np.array_equal(np.concatenate([piece for _, piece in pieces]), samples)
     assert all(one + len(piece) == other for (one, piece), (other, _) in pairwise(pieces))
     assert max(len(piece) for _, piece in pieces) <= 3 * RATE
     assert not [cut for cut, _ in pieces if any(start < cut / RATE < end for start, end in words)]
-    assert [cut for cut, _ in pieces] == [cut for cut, _ in cut_at_pauses([samples], RATE, 5, 3)]
+    assert [cut for cut, _ in pieces] == [each.offset for each in cut_at_pauses([samples], RATE, 5, 3)]
 
 
 def test_audio_of_a_familiar_length_stays_whole_and_audio_with_no_pause_is_still_cut():
     assert len(list(cut_at_pauses([np.ones(5 * RATE, np.float32)], RATE, 5, 1))) == 1
     assert (
-        max(len(piece) for _, piece in cut_at_pauses([np.ones(60 * RATE, np.float32)], RATE, 5, 2))
+        max(len(piece.samples) for piece in cut_at_pauses([np.ones(60 * RATE, np.float32)], RATE, 5, 2))
         <= 2 * RATE
     )
 
@@ -92,7 +92,7 @@ def test_twenty_minutes_are_never_held_at_once():
             given += len(block)
             yield block
 
-    assert max(given - offset for offset, _ in cut_at_pauses(blocks(), RATE, 20, 15)) < 65 * RATE
+    assert max(given - piece.offset for piece in cut_at_pauses(blocks(), RATE, 20, 15)) < 65 * RATE
 
 
 def test_words_get_the_times_of_their_own_tokens():
@@ -102,11 +102,11 @@ def test_words_get_the_times_of_their_own_tokens():
         return b"".join(pieces[token] for token in tokens).decode(errors="replace").strip()
 
     spans = [Span(2 * index, 2 * index + 1, 1 - index / 10) for index in range(8)]
-    words = timed_words(range(8), spans, text_of, 0.5, 10, 17.2)
+    words = timed_words(range(8), spans, text_of, 0.5, 10, 17.2, 0)
     assert [tuple(vars(word).values()) for word in words] == [
         ("hé", 11, 13.5, 0.7),
         ("you,", 14, 15.5, 0.5),
         ("你", 16, 16.5, 0.4),
         ("好。", 16, 17.2, 0.3),
     ]
-    assert [word.confidence for word in timed_words(range(6), None, text_of, 0.5, 0, 1)] == [0, 0]
+    assert [word.confidence for word in timed_words(range(6), None, text_of, 0.5, 0, 1, 0)] == [0, 0]

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from audio_helpers import RATE, SMALL_SPEECH_RUN, sentences, spoken, write_audio, write_speech
+from audio_helpers import RATE, SMALL_SPEECH_RUN, chirp, sentences, spoken, write_audio, write_speech
 from helpers import as_flags, assert_same_run, checkpoints, last_weights, needs_gpu, read_log
 from safetensors.torch import load_file
 
@@ -89,7 +89,7 @@ def test_augmentation_differs_by_epoch_but_not_by_how_the_update_is_split(train_
 def test_check_and_train_name_every_bad_recording(cli, tmp_path):
     frames = {"short.wav": 4, "tight.wav": 5}
     for name, count in frames.items():
-        write_audio(tmp_path / name, spoken("a")[0][4000 : 4000 + 640 * (count - 1) + 100])
+        write_audio(tmp_path / name, chirp()[: 640 * (count - 1) + 100])
     write_audio(tmp_path / "silent.wav", np.zeros(RATE))
     write_audio(tmp_path / "long.wav", spoken("cad " * 90)[0])
     write_audio(tmp_path / "nan.wav", np.full(RATE, np.nan), subtype="FLOAT")

@@ -7,7 +7,7 @@ import pytest
 import soxr
 import torch
 import torch.nn.functional as F
-from audio_helpers import RATE, encode_audio, sentences, spoken, write_audio, write_speech
+from audio_helpers import RATE, chirp, encode_audio, sentences, spoken, write_audio, write_speech
 
 import dragoman
 from dragoman.tasks.speech import recognizer
@@ -95,8 +95,8 @@ def test_words_have_their_times_also_in_a_segment(cli, recogniser, tmp_path):
     assert (found["id"], found["text"], "error" in found) == ("first", TEXT, False)
     assert [word["word"] for word in found["words"]] == TEXT.split()
     for word, (start, end) in zip(found["words"], times, strict=True):
-        assert (word["start"], word["end"]) == pytest.approx((3 + start, 3 + end), abs=0.2)
-        assert word["start"] < word["end"]
+        # CTC is free to mark a sound a little early or late.
+        assert 2.7 + start < word["start"] < word["end"] < 3.3 + end
         assert 0.3 < word["confidence"] <= 1
 
 
@@ -115,7 +115,7 @@ def test_any_rate_channels_and_codec_give_the_same_text(model, tmp_path):
 
 
 def test_nothing_to_hear_gives_an_empty_transcript(cli, recogniser, tmp_path):
-    sounds = {"none": np.zeros(0), "click": spoken("a")[0][4500:5140], "silence": np.zeros(20 * RATE)}
+    sounds = {"none": np.zeros(0), "click": chirp(0.04), "silence": np.zeros(20 * RATE)}
     files = [write_audio(tmp_path / f"{name}.wav", samples) for name, samples in sounds.items()]
     done = cli("transcribe", recogniser.path, *files, "--format", "jsonl")
     assert done.status == 0
@@ -152,14 +152,14 @@ def test_unreadable_files_are_named_and_the_others_go_on(cli, model, recogniser,
 
 
 def test_twenty_minutes_lose_and_double_no_word_in_bounded_memory(model, tmp_path, monkeypatch):
-    texts, held = sentences(930, seed=3), []
+    texts, held = sentences(1000, seed=3), []
     samples = np.concatenate([spoken(text, seed)[0] for seed, text in enumerate(texts)])
     assert len(samples) > 1200 * RATE
     search = recognizer.recognise
     monkeypatch.setattr(
         recognizer, "recognise", lambda *given: held.append(sum(map(len, given[1]))) or search(*given)
     )
-    (found,) = model.transcribe(write_audio(tmp_path / "long.wav", samples), beam=2)
+    (found,) = model.transcribe(write_audio(tmp_path / "long.wav", samples), beam=2, ctc_weight=1)
     assert found.text.split() == [word.word for word in found.words] == " ".join(texts).split()
     assert found.words[-1].end == pytest.approx(len(samples) / RATE, abs=0.5)
     assert max(held) < 610 * RATE

@@ -142,7 +142,7 @@ def test_a_lone_spike_is_skipped_and_its_lines_are_named(drill, run):
     fault = drill.spike()
     guarded = run("run", fault.settings)
     assert kinds(guarded) == {"spike"}
-    noisy = {f"{fault.settings['data.pairs']}:{10 * drill.steps + line}" for line in (1, 2, 3)}
+    noisy = {f"{fault.settings['data.pairs']}:{10 * drill.steps + line}" for line in (1, 2, 3, 4)}
     assert all(noisy.intersection(each["examples"]) for each in incidents(guarded))
 
 

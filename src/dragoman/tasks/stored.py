@@ -32,9 +32,11 @@ class Description(Section):
     @classmethod
     def of(cls, recipe: Recipe, **facts: Any) -> Self:
         """The recipe's part of the description, with what was found in the data."""
-        settings = dict(recipe) | dict(recipe.data)
-        del settings["tokenizer"]
-        return cls(**facts | {key: value for key, value in settings.items() if key in cls.model_fields})
+        sections = {
+            key: getattr(recipe, key) for key in ("model", "features", "search") if key in cls.model_fields
+        }
+        languages = {"source_lang": recipe.data.source_lang, "target_lang": recipe.data.target_lang}
+        return cls(**facts | sections | languages)
 
 
 Config = TypeVar("Config", bound=Description)

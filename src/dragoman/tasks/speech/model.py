@@ -14,7 +14,7 @@ class SpeechConfig(Description):
     features: FeaturesConfig
     search: SearchConfig
     # A recording longer than any in training is cut into pieces of a length that was common there.
-    max_seconds: Positive
+    whole_seconds: Positive
     piece_seconds: Positive
     spaces_between_words: bool
 

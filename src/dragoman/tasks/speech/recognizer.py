@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dragoman.data.audio.decoding import SAMPLE_RATE, Clip, Samples, audio_blocks, from_array
 from dragoman.data.audio.manifests import read_utterances
-from dragoman.data.audio.pauses import cut_at_pauses, is_silent
+from dragoman.data.audio.pauses import Piece, cut_at_pauses, is_silent
 from dragoman.data.problems import Problems
 from dragoman.decoding.beam import Hypothesis
 from dragoman.errors import InputError
@@ -118,19 +118,20 @@ def transcripts(
     """Yield each input's transcript, in order, soon after it is ready."""
     configs = [model.config for model in search.models]
     rate = configs[0].features.sample_rate
-    whole, piece = min(each.max_seconds for each in configs), min(each.piece_seconds for each in configs)
+    whole, longest = min(each.whole_seconds for each in configs), min(each.piece_seconds for each in configs)
     drafts: list[_Draft] = []
-    held: list[tuple[_Draft, int, Samples]] = []
+    held: list[tuple[_Draft, Piece]] = []
     held_samples = 0
     for name, audio in inputs:
         drafts.append(draft := _Draft(name, audio.start if isinstance(audio, Clip) else 0.0))
         blocks = audio_blocks(audio, rate) if isinstance(audio, Clip) else [audio]
         try:
-            for offset, samples in cut_at_pauses(blocks, rate, whole, piece):
+            for piece in cut_at_pauses(blocks, rate, whole, longest):
+                samples = piece.samples
                 if not len(samples) or is_silent(len(samples) / rate, float(np.ptp(samples))):
                     continue
                 # A copy, as a view would keep its whole window in memory.
-                held.append((draft, offset, samples.copy()))
+                held.append((draft, piece._replace(samples=samples.copy())))
                 if (held_samples := held_samples + len(samples)) > _HELD_SECONDS * rate:
                     _search_held(search, held)
                     yield from (_finished(search, each, alternatives) for each in drafts[:-1])
@@ -143,15 +144,17 @@ def transcripts(
     yield from (_finished(search, each, alternatives) for each in drafts)
 
 
-def _search_held(search: Search[SpeechModel], held: list[tuple[_Draft, int, Samples]]) -> None:
+def _search_held(search: Search[SpeechModel], held: list[tuple[_Draft, Piece]]) -> None:
     model = search.models[0]
     rate, frame = model.config.features.sample_rate, SUBSAMPLING * model.config.features.frame_seconds
-    results = recognise(search, [samples for *_, samples in held])
-    for (draft, offset, samples), (hypotheses, spans) in zip(held, results, strict=True):
+    results = recognise(search, [piece.with_margins(rate) for _, piece in held])
+    for (draft, (offset, samples, margin)), (hypotheses, spans) in zip(held, results, strict=True):
         draft.pieces.append(hypotheses)
         if hypotheses:
             start, end = (draft.start + index / rate for index in (offset, offset + len(samples)))
-            draft.words += timed_words(hypotheses[0].tokens, spans, model.text_of, frame, start, end)
+            draft.words += timed_words(
+                hypotheses[0].tokens, spans, model.text_of, frame, start, end, margin / rate
+            )
 
 
 def _finished(search: Search[SpeechModel], draft: _Draft, alternatives: bool) -> Transcript:

@@ -62,13 +62,13 @@ def design(
 
     whole, piece = _LENGTH_MARGIN * durations.max(), np.quantile(durations, _PIECE_QUANTILE)
     if initial:
-        whole, piece = max(whole, initial.config.max_seconds), max(piece, initial.config.piece_seconds)
+        whole, piece = max(whole, initial.config.whole_seconds), max(piece, initial.config.piece_seconds)
     if table := position_limit(recipe.model.positions, recipe.model):
         whole = min(whole, (table - 1) * SUBSAMPLING * recipe.features.frame_seconds)
     config = SpeechConfig.of(
         recipe,
         tokenizer=tokenizers.description(),
-        max_seconds=round(whole, 2),
+        whole_seconds=round(whole, 2),
         piece_seconds=round(min(piece, whole), 2),
         spaces_between_words=spaced,
     )

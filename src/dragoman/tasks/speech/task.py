@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -43,8 +44,6 @@ class SpeechTask:
             np.array([features.frames(each.samples) for each in part]) for part in (examples, dev)
         )
         self.plan = Plan(frames, frames, recipe.batch, recipe.seed, features.frame_seconds)
-        self._updates = Updates(examples, self.plan, self.model.filterbank, recipe)
-        self._loader = Loader(self._updates, recipe.data.workers)
 
         tokens = sum(len(each.labels) + 1 for each in examples)
         self.update_tokens = tokens / self.plan.updates_per_epoch
@@ -55,6 +54,15 @@ class SpeechTask:
         self.usual_rate = usual_rate(recipe)
         cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
         self.validation_updates = float(cost * self._dev_frames.sum() / self.plan.update_size)
+
+    @cached_property
+    def _updates(self) -> Updates:
+        """Made on first use, when the trainer has loaded the filterbank's normalisation with the weights."""
+        return Updates(self._examples, self.plan, self.model.filterbank, self._recipe)
+
+    @cached_property
+    def _loader(self) -> Loader:
+        return Loader(self._updates, self._recipe.data.workers)
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
         examples = [self._examples[index] for index in ids]

@@ -33,11 +33,15 @@ def timed_words(
     frame_seconds: float,
     start: float,
     end: float,
+    margin: float,
 ) -> list[Word]:
-    """The words of audio that runs from `start` to `end`. With no spans, tokens are spread evenly."""
+    """The words of audio from `start` to `end`, whose frames begin `margin` seconds early.
+
+    With no spans, the tokens are spread evenly.
+    """
     if spans is None:
         spans = [Span(index, index + 1, 0.0) for index in range(len(tokens))]
-        frame_seconds = (end - start) / len(tokens)
+        frame_seconds, margin = (end - start) / len(tokens), 0
     text = text_of(tokens)
     # How much of the text is complete after each token. A byte may complete nothing.
     prefixes = (text_of(tokens[:count]) for count in range(1, len(tokens) + 1))
@@ -45,7 +49,10 @@ def timed_words(
     words = []
     for match in _WORD.finditer(text):
         own = spans[bisect_right(ends, match.start()) : bisect_left(ends, match.end()) + 1]
-        times = (min(end, start + frame * frame_seconds) for frame in (own[0].start, own[-1].stop))
-        first, last = (round(time, 3) for time in times)
-        words.append(Word(match[0], first, last, round(min(span.probability for span in own), 4)))
+        first, last = (start - margin + frame * frame_seconds for frame in (own[0].start, own[-1].stop))
+        first = max(start, min(first, end - frame_seconds))
+        last = min(end, max(last, first + frame_seconds))
+        words.append(
+            Word(match[0], round(first, 3), round(last, 3), round(min(span.probability for span in own), 4))
+        )
     return words
