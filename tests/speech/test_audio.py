@@ -83,6 +83,13 @@ def test_audio_of_a_familiar_length_stays_whole_and_audio_with_no_pause_is_still
     )
 
 
+def test_very_short_and_very_long_limits_work():
+    assert len(list(cut_at_pauses([np.ones(RATE // 2, np.float32)], RATE, 0.3, 0.2))) == 1
+    assert (
+        sum(len(each.samples) for each in cut_at_pauses([np.zeros(3_200_000)], 4000, 300, 200)) == 3_200_000
+    )
+
+
 def test_twenty_minutes_are_never_held_at_once():
     block, given = spoken("ab cad dc b")[0], 0
 

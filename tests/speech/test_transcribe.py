@@ -80,7 +80,8 @@ def test_a_language_model_pulls_the_result_its_way(cli, recogniser, language_mod
 
 def test_length_limits_and_ratios_hold(model, recogniser, train_speech):
     (cut,) = model.transcribe(spoken(TEXT)[0], max_length=4)
-    assert (cut.text, cut.truncated) == ("cad", True)
+    (greedy,) = model.transcribe(spoken(TEXT)[0], max_length=4, beam=1, ctc_weight=1)
+    assert (cut.text, cut.truncated) == (greedy.text, greedy.truncated) == ("cad", True)
     settings = {"search.min_length_ratio": 0.5, "search.max_length_ratio": 0.5, "search.ctc_weight": 0}
     bounded = dragoman.load(train_speech(settings=settings, init=recogniser.model, steps=1))
     samples = spoken("b")[0]
@@ -183,11 +184,33 @@ def test_the_wrong_model_for_the_job_is_refused(cli, recogniser, trained, langua
         (["transcribe", recogniser.path, unseen, "--lm-weight", 1], "needs a language model"),
         (["transcribe", recogniser.path, unseen, "--ctc-weight", 2], "ctc_weight"),
         (["transcribe", recogniser.path, unseen, "-o", unseen], "one of the inputs"),
+        (["evaluate", recogniser.path, "--audio", unseen, "--errors", unseen], "one of the inputs"),
         (["translate", trained.path, "--lm", language_model.path], "another tokenizer"),
         (["evaluate", recogniser.path, "--audio", unseen, "--text", unseen], "one kind of data"),
     ]:
         done = cli(*arguments)
         assert (done.status, advice in done.err) == (2, True), done.err
+
+
+def test_a_long_pause_in_room_noise_gets_no_words(model):
+    noise = np.random.default_rng(0).normal(0, 0.002, 30 * RATE).astype(np.float32)
+    (found,) = model.transcribe(np.concatenate([spoken(TEXT)[0], noise, spoken("dc ab")[0]]))
+    assert found.text == f"{TEXT} dc ab"
+
+
+def test_an_unusable_row_is_not_scored_silently(cli, recogniser, tmp_path):
+    listed = write_speech(tmp_path / "list.tsv", [TEXT, TEXT], "odd\t\tab\n")
+    done = cli("evaluate", recogniser.path, "--audio", listed)
+    assert (done.status, "list.tsv:4" in done.err) == (4, True)
+
+
+def test_lines_that_look_like_ids_can_be_paired_as_they_are(cli, tmp_path):
+    (tmp_path / "out").write_text("Note\tone two three\nWarning\tfour five six\n")
+    (tmp_path / "ref").write_text("Hint\tone two three\nDanger\tfour five six\n")
+    files = ["evaluate", "--hypotheses", tmp_path / "out", "--references", tmp_path / "ref", "--json"]
+    assert "--by-line" in cli(*files).err
+    scores = json.loads(cli(*files, "--by-line", "--normalize").out)
+    assert (scores["wer"], scores["signature"].endswith("normalized:yes")) == (25, True)
 
 
 @needs_shared

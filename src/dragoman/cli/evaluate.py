@@ -10,7 +10,7 @@ import typer
 
 from dragoman.cli import options as o
 from dragoman.cli.models import load_for, load_with_search
-from dragoman.cli.output import write, writing
+from dragoman.cli.output import refuse_overwriting, write, writing
 from dragoman.cli.transcribe import EXIT_SOME_UNREAD, listed_utterances, transcribe_utterances
 from dragoman.cli.translate import translate_lines
 from dragoman.errors import InputError
@@ -31,6 +31,7 @@ class _Outputs:
     usual_metrics: tuple[str, ...]
     language: str | None = None
     unread: list[str] = field(default_factory=list)
+    rows_dropped: int = 0
 
 
 def evaluate(
@@ -44,6 +45,7 @@ def evaluate(
     text: o.Text = None,
     hypotheses: Annotated[str | None, o.option("Score this output instead of a model's.", "FILE")] = None,
     references: Annotated[list[str] | None, o.option("What it should be, by line or by id.", "FILE")] = None,
+    by_line: Annotated[bool, o.option("Never match those two by id.", None, "--by-line")] = False,
     source_lang: o.SourceLang = None,
     target_lang: o.TargetLang = None,
     encoding: o.Encoding = None,
@@ -73,6 +75,8 @@ def evaluate(
         raise InputError(_USAGE)
     if ctc_weight is not None and not audio:
         raise InputError("--ctc-weight is for speech recognition")
+    given = (source, target, pairs, audio, references, [hypotheses] if hypotheses else [])
+    refuse_overwriting(errors, (name for names in given for name in names or []))
     if model and text:
         if metric or errors:
             raise InputError(
@@ -83,7 +87,7 @@ def evaluate(
         return
 
     if hypotheses and references:
-        outputs = _from_files(hypotheses, references, encoding, target_lang)
+        outputs = _from_files(hypotheses, references, by_line, encoding, target_lang)
     elif model:
         loaded, search = load_with_search(
             "speech" if audio else "translation", model, ensemble, lm, device, threads, beam=beam,
@@ -104,12 +108,12 @@ def evaluate(
     if errors:
         with writing(errors) as sink:
             write(sink, scoring.error_report(outputs.ids, outputs.hypotheses, outputs.references))
-    if outputs.unread:
+    if outputs.unread or outputs.rows_dropped:
         raise typer.Exit(EXIT_SOME_UNREAD)
 
 
 def _from_files(
-    hypotheses: str, references: list[str], encoding: str | None, language: str | None
+    hypotheses: str, references: list[str], by_line: bool, encoding: str | None, language: str | None
 ) -> _Outputs:
     from dragoman.data.languages import language_of_file
     from dragoman.data.transcripts import matched_transcripts
@@ -117,7 +121,7 @@ def _from_files(
 
     if len(references) > 1:
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
-    matched = matched_transcripts(hypotheses, references[0], encoding)
+    matched = matched_transcripts(hypotheses, references[0], encoding, False if by_line else None)
     if missing := matched.missing:
         log.warning(
             "%s has nothing for %d of the ids, such as %s; they count as empty.",
@@ -152,9 +156,10 @@ def _translated(
 
 
 def _transcribed(recognizer: Any, search: dict[str, Any], audio: list[str], encoding: str | None) -> _Outputs:
-    utterances, _ = listed_utterances(audio, encoding, need_text=True)
+    utterances, rows_dropped = listed_utterances(audio, encoding, need_text=True)
     ids, references = [each.id for each in utterances], [each.text or "" for each in utterances]
     outputs = _Outputs(ids, [], references, ("wer", "cer"), recognizer._model.config.target_lang)
+    outputs.rows_dropped = rows_dropped
     outputs.hypotheses += (
         each.text for each in transcribe_utterances(recognizer, utterances, search, outputs.unread)
     )

@@ -1,8 +1,9 @@
 """Where results go."""
 
 import json
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +27,15 @@ def writing(output: Path | None) -> Iterator[BinaryIO]:
             yield sink
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", output) from None
+
+
+def refuse_overwriting(output: Path | None, inputs: Iterable[str]) -> None:
+    if (
+        output
+        and output.is_file()
+        and any(os.path.isfile(name) and output.samefile(name) for name in set(inputs))
+    ):  # noqa: PTH113
+        raise InputError("is one of the inputs, and would be overwritten; choose another name", output)
 
 
 def write(sink: BinaryIO, text: str) -> None:

@@ -4,14 +4,13 @@ import enum
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dragoman.cli import options as o
 from dragoman.cli.models import load_with_search
-from dragoman.cli.output import json_line, write, writing
+from dragoman.cli.output import json_line, refuse_overwriting, write, writing
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,10 +66,7 @@ def transcribe(
     subtitles = chosen in (Format.SRT, Format.VTT)
     if subtitles and len(files := {each.clip.path for each in utterances}) > 1:
         raise InputError(f"subtitles are for one recording, but there are {len(files):,}; give one at a time")
-    if output and any(
-        str(output.resolve()) in (each.clip.path, str(Path(each.file).resolve())) for each in utterances
-    ):
-        raise InputError("is one of the inputs; choose another --output", output)
+    refuse_overwriting(output, (name for each in utterances for name in (each.clip.path, each.file)))
     recognizer, search = load_with_search(
         "speech", model, ensemble, lm, device, threads, beam=beam, n_best=n_best, ctc_weight=ctc_weight,
         length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -29,6 +30,8 @@ _TRN = re.compile(r"(?P<text>.*)\((?P<id>[^\s()]+)(?: -?\d+)?\)", re.DOTALL)
 _CODE = re.compile(r"(?=\D*\d)\w[\w.+-]*\w", re.ASCII)
 # Sentences may open or close with these: 12, 3rd, 2.4.1, 2024-01-05, 1914-1918.
 _NUMBER = re.compile(r"\d+((\.\d+|-\d\d?)*|-\d{1,4})[a-zA-Z-]*")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ def matched_transcripts(
             if entry.fault:
                 raise InputError(entry.fault, file.name, entry.line)
     if by_id or (by_id is None and output.keyed and wanted.keyed):
+        log.info("Matching the two files by id; --by-line pairs their lines as they are instead.")
         return _by_id(output, wanted)
     return _in_order(output, wanted)
 

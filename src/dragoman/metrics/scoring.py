@@ -44,6 +44,8 @@ class Scoring:
         if "chrf" in metrics:
             scores["chrf"], signature = chrf(hypotheses, references)
             scores.setdefault("signature", signature)
+        if self.normalize and "signature" in scores:
+            scores["signature"] += "|normalized:yes"
         for name, (unit, count) in _ERROR_COUNTS.items():
             if name in metrics:
                 errors = count(hypotheses, references)

@@ -10,12 +10,13 @@ import numpy as np
 from dragoman.data.audio.decoding import Samples
 
 _FRAMES_A_SECOND = 100
-# Loudness is averaged over both spans: the long one prefers long pauses, the short one finds their middle.
-_SPANS = (15, 51)
+# Loudness is averaged over both windows: the long one prefers long pauses, the short one finds their middle.
+_WINDOWS = [np.hanning(span) / np.hanning(span).sum() for span in (15, 51)]
 _SHORTEST_PIECE_SECONDS = 0.5
 _PIECES_HELD = 4
 _SHORTEST_WORD_SECONDS = 0.1
 _FAINTEST_SOUND = 1e-4  # about three steps of 16-bit audio
+_STEADY_DECIBELS = 6
 _MARGIN_SECONDS, _EDGE_SECONDS = 0.2, 0.03
 
 
@@ -23,6 +24,16 @@ class Piece(NamedTuple):
     offset: int  # of its first sample in the recording
     samples: Samples
     margin: int = 0  # samples to add on each side
+
+    def may_hold_speech(self, rate: int) -> bool:
+        """A long pause is cut into pieces of steady noise, in which a model would only invent words."""
+        if not len(self.samples) or is_silent(len(self.samples) / rate, float(np.ptp(self.samples))):
+            return False
+        if not self.margin:
+            return True
+        return bool(
+            np.ptp(np.convolve(_decibels(self.samples, rate), _WINDOWS[0], "valid")) > _STEADY_DECIBELS
+        )
 
     def with_margins(self, rate: int) -> Samples:
         """Draw out the pauses that were cut: a model expects some quiet, and may need it to finish a word."""
@@ -55,7 +66,7 @@ def cut_at_pauses(
             *pieces, (rest, _) = _pieces(held[:window], rate, longest)
             yield from (Piece(offset + start, held[start:stop], margin) for start, stop in pieces)
             held, offset = held[rest:], offset + rest
-    if not offset and len(held) <= whole_seconds * rate:
+    if not offset and len(held) <= max(whole_seconds * rate, longest):
         yield Piece(0, held)
     else:
         yield from (
@@ -65,22 +76,26 @@ def cut_at_pauses(
 
 def _pieces(samples: Samples, rate: int, longest: int) -> list[tuple[int, int]]:
     """Cut at the clearest pause, and again in each part that is still too long."""
-    hop = rate // _FRAMES_A_SECOND
-    # Differences stress the higher frequencies, so hum does not hide a pause, nor a soft "s" pass for one.
-    frames = np.diff(samples[: len(samples) // hop * hop].reshape(-1, hop))
-    decibels = 10 * np.log10(np.square(frames).mean(1) + (_FAINTEST_SOUND / 10) ** 2)
-    windows = [np.hanning(span) / np.hanning(span).sum() for span in _SPANS]
-    loudness = np.mean([np.convolve(decibels, window, "same") for window in windows], axis=0)
+    hop, decibels = rate // _FRAMES_A_SECOND, _decibels(samples, rate)
+    loudness = np.mean([np.convolve(decibels, window, "same") for window in _WINDOWS], axis=0)
     # The slope into a pause that is out of reach must not win over a real, if shallower, one.
     is_dip = (loudness <= np.roll(loudness, 1)) & (loudness <= np.roll(loudness, -1))
     loudness[~is_dip] += np.ptp(loudness)
-    margin = int(_SHORTEST_PIECE_SECONDS * _FRAMES_A_SECOND)
-
-    def cut(start: int, stop: int) -> list[tuple[int, int]]:
+    shortest = int(_SHORTEST_PIECE_SECONDS * _FRAMES_A_SECOND)
+    pieces, waiting = [], [(0, len(samples))]
+    while waiting:
+        start, stop = waiting.pop()
         if stop - start <= longest:
-            return [(start, stop)]
-        first = start // hop + margin
-        middle = hop * (first + int(np.argmin(loudness[first : stop // hop - margin])))
-        return cut(start, middle) + cut(middle, stop)
+            pieces.append((start, stop))
+        else:
+            first = start // hop + shortest
+            middle = hop * (first + int(np.argmin(loudness[first : stop // hop - shortest])))
+            waiting += [(middle, stop), (start, middle)]
+    return pieces
 
-    return cut(0, len(samples))
+
+def _decibels(samples: Samples, rate: int) -> Samples:
+    hop = rate // _FRAMES_A_SECOND
+    # Differences stress the higher frequencies, so hum does not hide a pause, nor a soft "s" pass for one.
+    frames = np.diff(samples[: len(samples) // hop * hop].reshape(-1, hop))
+    return 10 * np.log10(np.square(frames).mean(1) + (_FAINTEST_SOUND / 10) ** 2)

@@ -71,9 +71,6 @@ def choose(
     trained, _ = plan(recipe)
     batch_seconds = given.get("batch.seconds") or int(np.clip(round(math.sqrt(trained) / 16), 10, 2000))
     steps = recipe.budget.steps or max(1, trained / min(batch_seconds, seconds))
-    longest = recipe.features.frames(
-        int(durations.max() / min(recipe.augment.speeds) * recipe.features.sample_rate)
-    )
     # Augmentation does part of dropout's work.
     dropout = defaults.dropout(
         trained / seconds, RecognitionNetwork.layer_parameters(recipe.model), 25 * seconds
@@ -86,7 +83,6 @@ def choose(
         "data.workers": 0 if device.type == "cpu" else min(_MOST_WORKERS, cores - 1),
         "augment.time_masks": max(2, round(float(np.median(durations)) / 1.5)),
         "model.dropout": round(min(0.1, dropout / 2), 2),
-        "model.max_positions": max(128, 2 * subsampled(longest)),
         "model.cross_positions": True,
         "model.tie_embeddings": "output",
         "batch.seconds": batch_seconds,

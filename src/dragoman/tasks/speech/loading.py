@@ -1,17 +1,13 @@
-"""From recordings to augmented features, in worker processes that run ahead of training."""
+"""From recordings to augmented features."""
 
 from __future__ import annotations
 
 import copy
-import signal
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
 
 from dragoman.config.schema import Recipe
 from dragoman.data.audio import augment
@@ -36,7 +32,7 @@ class SpeechExample(NamedTuple):
     place: str
 
 
-class Updates(Dataset[Features | InputError]):
+class Updates:
     """The features of the update at each position. An example's depend only on the seed, epoch and itself."""
 
     def __init__(self, examples: Sequence[SpeechExample], plan: Plan, filterbank: Filterbank, recipe: Recipe):
@@ -45,13 +41,9 @@ class Updates(Dataset[Features | InputError]):
         self._kept: dict[tuple[Clip, float], Floats] = {}
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
 
-    def __getitem__(self, position: int) -> Features | InputError:
+    def at(self, position: int) -> Features:
         epoch = position // self._plan.updates_per_epoch
-        try:
-            return {index: self._augmented(index, epoch) for index in self._plan.update(position).tolist()}
-        except InputError as error:
-            # Raised in a worker, it would reach the user wrapped in a traceback.
-            return error
+        return {index: self._augmented(index, epoch) for index in self._plan.update(position).tolist()}
 
     def plain(self, example: SpeechExample) -> Floats:
         return self._normalised(self._log_mels(example, 1.0))
@@ -79,52 +71,3 @@ class Updates(Dataset[Features | InputError]):
 
     def _normalised(self, log_mels: Floats) -> Floats:
         return self._filterbank.normalise(torch.from_numpy(log_mels)).numpy()
-
-
-class Loader:
-    """Keeps the current update, since the guard may ask for it again. It has no state to save."""
-
-    def __init__(self, updates: Updates, workers: int):
-        self._updates, self._workers = updates, workers
-        self._upcoming: Iterator[Features | InputError] | None = None
-        self._position = -1
-        self._current: Features = {}
-
-    def features(self, position: int) -> Features:
-        if position != self._position:
-            if self._upcoming is None or position != self._position + 1:
-                self._upcoming = self._start(position)
-            loaded = next(self._upcoming)
-            if isinstance(loaded, InputError):
-                raise loaded
-            self._position, self._current = position, loaded
-        return self._current
-
-    def close(self) -> None:
-        """The workers end with their iterator."""
-        self._upcoming = None
-
-    def _start(self, position: int) -> Iterator[Features | InputError]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This DataLoader will create")
-            loader = DataLoader(
-                self._updates,
-                batch_size=None,
-                sampler=range(position, sys.maxsize),
-                num_workers=self._workers,
-                # Arrays travel through a pipe. Tensors would need shared memory, which containers lack.
-                collate_fn=_unchanged,
-                worker_init_fn=_outlast_signals,
-                generator=torch.Generator(),
-            )
-            return iter(loader)
-
-
-def _unchanged(update: Any) -> Any:
-    return update
-
-
-def _outlast_signals(_: int) -> None:
-    """Terminals and schedulers signal every process, but the trainer needs its workers until it has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)

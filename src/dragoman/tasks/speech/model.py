@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from dragoman.config.schema import FeaturesConfig, Positive, SearchConfig
 from dragoman.config.tasks import TaskName
 from dragoman.data.tokenizers import TokenizerPair
@@ -22,6 +24,10 @@ class SpeechConfig(Description):
 class SpeechModel(StoredModel[SpeechConfig, RecognitionNetwork]):
     task = "speech"
     config_type = SpeechConfig
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """With single spaces, as in training."""
+        return " ".join(super().text_of(tokens).split())
 
     @staticmethod
     def build(config: SpeechConfig, tokenizers: TokenizerPair) -> RecognitionNetwork:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dragoman.data.audio.decoding import SAMPLE_RATE, Clip, Samples, audio_blocks, from_array
 from dragoman.data.audio.manifests import read_utterances
-from dragoman.data.audio.pauses import Piece, cut_at_pauses, is_silent
+from dragoman.data.audio.pauses import Piece, cut_at_pauses
 from dragoman.data.problems import Problems
 from dragoman.decoding.beam import Hypothesis
 from dragoman.errors import InputError
@@ -127,12 +127,11 @@ def transcripts(
         blocks = audio_blocks(audio, rate) if isinstance(audio, Clip) else [audio]
         try:
             for piece in cut_at_pauses(blocks, rate, whole, longest):
-                samples = piece.samples
-                if not len(samples) or is_silent(len(samples) / rate, float(np.ptp(samples))):
+                if not piece.may_hold_speech(rate):
                     continue
                 # A copy, as a view would keep its whole window in memory.
-                held.append((draft, piece._replace(samples=samples.copy())))
-                if (held_samples := held_samples + len(samples)) > _HELD_SECONDS * rate:
+                held.append((draft, piece._replace(samples=piece.samples.copy())))
+                if (held_samples := held_samples + len(piece.samples)) > _HELD_SECONDS * rate:
                     _search_held(search, held)
                     yield from (_finished(search, each, alternatives) for each in drafts[:-1])
                     drafts, held, held_samples = drafts[-1:], [], 0

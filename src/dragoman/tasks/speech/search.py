@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +57,11 @@ def search_heard(
     share, lengths = search.config.ctc_weight, heard[0].lengths
     tokenizer = search.models[0].tokenizers.target
     if share == 1 and search.width == 1 and len(search.models) == 1 and not search.lm:
-        return [[best] for best in best_path(posteriors[0], lengths, tokenizer.banned_ids)]
+        most = search.config.max_length or math.inf
+        return [
+            [best if len(best.tokens) < most else Hypothesis(best.tokens[: int(most)], best.score, True)]
+            for best in best_path(posteriors[0], lengths, tokenizer.banned_ids)
+        ]
     scorers: list[tuple[Scorer, Any]] = []
     if share < 1:
         for decoder, model, each in zip(search.decoders(1 - share), search.models, heard, strict=True):

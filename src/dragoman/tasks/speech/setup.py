@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from dragoman import limits
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
 from dragoman.data.audio.decoding import read_audio
@@ -56,6 +57,11 @@ def design(
     texts, durations = [each.text for each in corpus.training], _durations(corpus)
     tokens = sum(map(len, tokenizers.target.encode(texts))) + len(texts)
     chosen |= defaults.choose(given, durations, tokens, tokenizers.target.size, device)
+    longest = max(each.sound.samples for each in corpus.training + corpus.dev) / min(
+        to_recipe(given).augment.speeds
+    )
+    frames = subsampled(to_recipe(given).features.frames(int(longest)))
+    chosen["model.max_positions"] = min(max(128, 2 * frames), 2 * limits.OUTPUT_TOKENS)
     spaced = _has_spaces(given, texts)
     chosen["validation.metric"] = "wer" if spaced else "cer"
     recipe = to_recipe(combine(chosen, given))
@@ -83,12 +89,13 @@ def design(
 def task(recipe: Recipe, model: SpeechModel, corpus: SpeechCorpus, folder: Path) -> SpeechTask:
     tokenizer = model.tokenizers.target
     training, dev = _training_examples(recipe, tokenizer, corpus), _examples(corpus.dev, tokenizer)
-    longest = max(each.samples / min(each.speeds) for each in training + dev)
     table = model.network.encoder.position_limit or model.network.decoder.position_limit
-    if table and subsampled(recipe.features.frames(int(longest))) >= table:
-        raise InputError(
-            f"the data has audio longer than model.max_positions ({table}); lower data.max_seconds"
-        )
+    for example in training + dev if table else []:
+        frames = subsampled(recipe.features.frames(int(example.samples / min(example.speeds))))
+        if max(frames, len(example.labels)) >= (table or 0):
+            raise InputError(
+                f"too long for model.max_positions ({table}); raise it in a new run", example.place
+            )
     corpus.problems.warn()
     origin = "held out of them, as no development set was given" if corpus.held_out else "for development"
     if len(dev) < corpus.dev_count:

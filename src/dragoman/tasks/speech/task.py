@@ -12,13 +12,14 @@ from dragoman.config.schema import Recipe
 from dragoman.data.audio.augment import Floats
 from dragoman.data.batch import Batch, pad, pad_frames
 from dragoman.data.plan import Ids, Plan, group_by_size
+from dragoman.data.prefetch import Prefetcher
 from dragoman.decoding.ctc import best_path
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
 from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.tasks.defaults import usual_rate
 from dragoman.tasks.searching import Search
-from dragoman.tasks.speech.loading import Loader, SpeechExample, Updates
+from dragoman.tasks.speech.loading import Features, SpeechExample, Updates
 from dragoman.tasks.speech.model import SpeechModel
 from dragoman.tasks.speech.search import search_heard
 from dragoman.training.task import Validation, dev_figures, samples_of
@@ -61,14 +62,14 @@ class SpeechTask:
         return Updates(self._examples, self.plan, self.model.filterbank, self._recipe)
 
     @cached_property
-    def _loader(self) -> Loader:
-        return Loader(self._updates, self._recipe.data.workers)
+    def _loader(self) -> Prefetcher[Features]:
+        return Prefetcher(self._updates.at, self._recipe.data.workers)
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
         examples = [self._examples[index] for index in ids]
         if position is None:
             return self._batch(ids, examples, list(map(self._updates.plain, examples)))
-        loaded = self._loader.features(position)
+        loaded = self._loader.get(position)
         return self._batch(ids, examples, [loaded[index] for index in ids])
 
     def loss(self, batch: Batch) -> Loss:
