@@ -30,11 +30,8 @@ def writing(output: Path | None) -> Iterator[BinaryIO]:
 
 
 def refuse_overwriting(output: Path | None, inputs: Iterable[str]) -> None:
-    if (
-        output
-        and output.is_file()
-        and any(os.path.isfile(name) and output.samefile(name) for name in set(inputs))
-    ):  # noqa: PTH113
+    files = filter(os.path.isfile, set(inputs))
+    if output and output.is_file() and any(map(output.samefile, files)):
         raise InputError("is one of the inputs, and would be overwritten; choose another name", output)
 
 

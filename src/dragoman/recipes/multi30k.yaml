@@ -1,6 +1,6 @@
 # For Multi30k, or some 30,000 short sentence pairs like it: about ten minutes on two CPU cores.
 preset: tiny
 tokenizer:
-  size: 3900
+  size: 7000
 budget:
-  epochs: 10
+  epochs: 8

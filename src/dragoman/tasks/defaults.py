@@ -105,4 +105,4 @@ def usual_rate(recipe: Recipe) -> float:
 def dropout(epochs: float, parameters: int, tokens: float) -> float:
     """None for data seen once; more with each doubling of the epochs, if the model could memorise it."""
     capacity = float(np.clip(parameters / tokens, 0.25, 8)) ** 0.25
-    return round(float(np.clip(0.036 * math.log2(max(1.0, epochs)) * capacity, 0.0, 0.3)), 2)
+    return round(float(np.clip(0.03 * math.log2(max(1.0, epochs)) * capacity, 0.0, 0.3)), 2)

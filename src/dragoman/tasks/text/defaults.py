@@ -28,7 +28,7 @@ def tokenizer_size(
     recipe = to_recipe(combine(presets["tiny"].settings, given))
     if recipe.budget.minutes or recipe.budget.steps:
         tokens = min(tokens, _tokens_trained(recipe, given, tokens, 8000, device))
-    return int(min(32_000, max(500, round(5.6 * math.sqrt(tokens) + 2 * max(0, alphabet - 200), -2))))
+    return int(min(32_000, max(500, round(10 * math.sqrt(tokens) + 2 * max(0, alphabet - 200), -2))))
 
 
 def choose(
@@ -56,7 +56,7 @@ def choose(
         "batch.tokens": batch_tokens,
         # A small update of sorted text would see one length alone, and teach less than its speed gains.
         "batch.sort": "none" if batch_tokens <= RUN_TOKENS else "pool",
-        "batch.micro_tokens": 4096 if device.type == "cpu" else 16_384,
+        "batch.micro_tokens": 2048 if device.type == "cpu" else 16_384,
     }
 
 
