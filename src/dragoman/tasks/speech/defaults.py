@@ -29,8 +29,8 @@ PRESETS: dict[Preset, Size] = {
 # Transcripts of fewer characters, some 20 hours of speech, show most subwords too seldom.
 _SUBWORDS_FROM = 10**6
 _MOST_WORKERS = 8
-# Loading and the small operations around the matrix products about double a step's time.
-_EFFICIENCY = 0.6
+# The small operations around the matrix products take most of a step's time.
+_EFFICIENCY = 0.35
 
 
 def tokenizer(texts: Sequence[str], given: Settings) -> Settings:
@@ -61,7 +61,7 @@ def choose(
             return budget.minutes * 60 * speed, speed
         if budget.steps:
             return budget.steps * min(
-                seconds, given.get("batch.seconds") or max(20, budget.steps / 250)
+                seconds, given.get("batch.seconds") or max(20, budget.steps / 200)
             ), speed
         return (budget.epochs or 1) * seconds, speed
 
@@ -69,7 +69,7 @@ def choose(
     chosen = defaults.architecture(given, PRESETS, seconds, epochs, plan, device)
     recipe = to_recipe(combine(chosen, given))
     trained, _ = plan(recipe)
-    batch_seconds = given.get("batch.seconds") or int(np.clip(round(math.sqrt(trained) / 16), 10, 2000))
+    batch_seconds = given.get("batch.seconds") or int(np.clip(round(math.sqrt(trained) / 14), 20, 2000))
     steps = recipe.budget.steps or max(1, trained / min(batch_seconds, seconds))
     # Augmentation does part of dropout's work.
     dropout = defaults.dropout(
