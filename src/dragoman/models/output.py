@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 # Logits in one chunk: few enough to stay in a CPU's cache, or enough to fill a GPU.
-_CPU_CHUNK_VALUES = 2**20
+_CPU_CHUNK_VALUES = 2**21
 _GPU_CHUNK_VALUES = 2**26
 _FEWEST_CHUNK_TOKENS = 128
 
@@ -105,15 +105,21 @@ class _ChunkedLoss(torch.autograd.Function):
             if not learning:
                 continue
             # Every entry lies in [-1, 1], so these products need no loss scaling in fp16.
-            error = probabilities.sub_(smoothing / vocabulary)
-            error.scatter_(1, right, error.gather(1, right) - (1 - smoothing))
+            error = probabilities.scatter_(1, right, probabilities.gather(1, right) - (1 - smoothing))
             error[real:] = 0
             error = low.copy_(error)
             hidden_gradient[rows] = error @ low_weight
-            weight_gradient += error.T @ low_hidden[rows]
+            if dtype == weight.dtype:
+                weight_gradient.addmm_(error.T, low_hidden[rows])
+            else:
+                weight_gradient += error.T @ low_hidden[rows]
 
-        nll = normaliser - right_logits
-        uniform = normaliser - hidden[:real_tokens].sum(0) @ weight.mean(0)
+        # The uniform part of the smoothed target needs only sums, not a pass over the logits.
+        hidden_sum, mean_weight = hidden[:real_tokens].sum(0), weight.mean(0)
+        if learning:
+            hidden_gradient[:real_tokens] -= smoothing * mean_weight
+            weight_gradient -= smoothing / vocabulary * hidden_sum
+        nll, uniform = normaliser - right_logits, normaliser - hidden_sum @ mean_weight
         ctx.mark_non_differentiable(nll, correct)
         return (1 - smoothing) * nll + smoothing * uniform, nll, correct
 
