@@ -17,7 +17,7 @@ _PIECES_HELD = 4
 _SHORTEST_WORD_SECONDS = 0.1
 _FAINTEST_SOUND = 1e-4  # about three steps of 16-bit audio
 _STEADY_DECIBELS = 6
-_MARGIN_SECONDS, _EDGE_SECONDS = 0.2, 0.03
+_MARGIN_SECONDS, _EDGE_SECONDS = 0.1, 0.03
 
 
 class Piece(NamedTuple):

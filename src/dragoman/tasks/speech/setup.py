@@ -35,7 +35,8 @@ MODEL = SpeechModel
 PRESETS = defaults.PRESETS
 
 _NORMALISATION_SECONDS = 1800
-_PIECE_QUANTILE = 0.9
+# The decoder does best on pieces of a usual length: a longer one tends to hold two utterances.
+_PIECE_QUANTILE = 0.6
 # An utterance a little longer than any in training is still better left whole.
 _LENGTH_MARGIN = 1.25
 _CLIPPED_SHARE = 0.01
