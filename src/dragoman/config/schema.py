@@ -242,7 +242,7 @@ class GuardConfig(Section):
 
 class SearchConfig(Section):
     beam: Annotated[Count, Field(le=limits.BEAM)] = 5
-    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.3
+    length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] | None = None
     max_length_ratio: Annotated[Positive, Field(le=limits.OUTPUT_TOKENS)] = 2.0
     min_length_ratio: Annotated[Number, Field(ge=0, le=limits.OUTPUT_TOKENS)] = 0.0

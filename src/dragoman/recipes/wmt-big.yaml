@@ -34,4 +34,3 @@ checkpoint:
   average: 5
 search:
   beam: 5
-  length_penalty: 1

@@ -89,7 +89,6 @@ def choose(
         "batch.micro_seconds": 120 if device.type == "cpu" else 600,
         "batch.sort": "buckets",
         "search.beam": 10,
-        "search.length_penalty": 1.0,
         "search.max_length_ratio": 1.0,
         "search.lm_weight": 0.3,
     }
