@@ -36,7 +36,7 @@ class Description(Section):
             key: getattr(recipe, key) for key in ("model", "features", "search") if key in cls.model_fields
         }
         languages = {"source_lang": recipe.data.source_lang, "target_lang": recipe.data.target_lang}
-        return cls(**facts | sections | languages)
+        return cls.model_validate({**facts, **sections, **languages})
 
 
 Config = TypeVar("Config", bound=Description)

@@ -12,7 +12,8 @@ from dragoman.data.audio.decoding import Samples
 _FRAMES_A_SECOND = 100
 # Loudness is averaged over both windows: the long one prefers long pauses, the short one finds their middle.
 _WINDOWS = [np.hanning(span) / np.hanning(span).sum() for span in (15, 51)]
-_SHORTEST_PIECE_SECONDS = 0.5
+_SHORTEST_PIECE_SECONDS = 0.25
+_LONG_WORD_SECONDS = 1.5
 _PIECES_HELD = 4
 _SHORTEST_WORD_SECONDS = 0.1
 _FAINTEST_SOUND = 1e-4  # about three steps of 16-bit audio
@@ -55,7 +56,7 @@ def cut_at_pauses(
 
     One of up to `whole_seconds` stays whole. A longer one is cut into pieces of up to `piece_seconds`.
     """
-    longest = int(max(piece_seconds, 3 * _SHORTEST_PIECE_SECONDS) * rate)
+    longest = int(max(piece_seconds, _LONG_WORD_SECONDS) * rate)
     window = max(_PIECES_HELD * longest, int(whole_seconds * rate))
     held, offset, margin = np.zeros(0, np.float32), 0, int(_MARGIN_SECONDS * rate)
     for block in blocks:
