@@ -12,7 +12,7 @@ from dragoman.data.audio.pauses import cut_at_pauses
 from dragoman.decoding.ctc import Span
 from dragoman.tasks.speech.words import timed_words
 
-NOTHING = {"time_warp": 0, "frequency_masks": 0, "time_masks": 0, "gain_db": 0, "equalizer_db": 0}
+NOTHING = {"time_warp": 0, "frequency_masks": 0, "time_masks": 0, "gain_db": 0}
 
 
 def augmented(change, features, **settings):
@@ -58,7 +58,7 @@ def test_a_short_utterance_keeps_its_shape_and_something_to_hear(frames):
 
 
 def test_gain_stays_within_its_decibels():
-    gains = np.array(augmented(augment.equalize, np.zeros((2, 8), np.float32), gain_db=6))
+    gains = np.array(augmented(augment.change_gain, np.zeros((2, 8), np.float32), gain_db=6))
     assert np.ptp(gains, axis=(1, 2)).max() == 0
     assert 5.8 < np.abs(10 * np.log10(np.exp(gains))).max() <= 6
 

@@ -137,7 +137,6 @@ class AugmentConfig(Section):
         tuple[Annotated[Number, Field(ge=0.5, le=2)], ...], BeforeValidator(_as_numbers), Field(min_length=1)
     ] = (0.9, 1.0, 1.1)
     gain_db: Annotated[Number, Field(ge=0, le=60)] = 6.0
-    equalizer_db: Annotated[Number, Field(ge=0, le=60)] = 0.0
     time_warp: Amount = 5
     frequency_masks: Annotated[Amount, Field(le=100)] = 2
     frequency_mask_bins: Count = 15

@@ -11,7 +11,6 @@ from dragoman.config.schema import AugmentConfig
 Floats = NDArray[np.float32]
 
 _NATS_A_DECIBEL = np.log(10) / 10
-_EQUALIZER_WAVES = 4
 # A mask wider than this share of a short utterance would leave nothing to hear.
 _MOST_MASKED_SHARE = 0.25
 
@@ -23,13 +22,8 @@ def change_speed(samples: Floats, speed: float, rate: int) -> Floats:
     return samples if speed == 1 else soxr.resample(samples, rate * speed, rate, quality="MQ")
 
 
-def equalize(log_mels: Floats, config: AugmentConfig, random: Generator) -> Floats:
-    """Add a gain, and a smooth curve over the bands, as another microphone would."""
-    waves = np.arange(1, _EQUALIZER_WAVES + 1)
-    shapes = np.cos(waves[:, None] * np.linspace(0, np.pi, log_mels.shape[1]))
-    decibels = (random.uniform(-config.equalizer_db, config.equalizer_db, len(waves)) / waves) @ shapes
-    decibels += random.uniform(-config.gain_db, config.gain_db)
-    return log_mels + (_NATS_A_DECIBEL * decibels).astype(np.float32)
+def change_gain(log_mels: Floats, config: AugmentConfig, random: Generator) -> Floats:
+    return log_mels + np.float32(_NATS_A_DECIBEL * random.uniform(-config.gain_db, config.gain_db))
 
 
 def spec_augment(features: Floats, config: AugmentConfig, random: Generator) -> Floats:

@@ -51,7 +51,7 @@ class Updates:
     def _augmented(self, index: int, epoch: int) -> Floats:
         example, random = self._examples[index], np.random.default_rng([self._seed, epoch, index])
         log_mels = self._log_mels(example, float(random.choice(example.speeds)))
-        features = self._normalised(augment.equalize(log_mels, self._augment, random))
+        features = self._normalised(augment.change_gain(log_mels, self._augment, random))
         return augment.spec_augment(features, self._augment, random)
 
     def _log_mels(self, example: SpeechExample, speed: float) -> Floats:
