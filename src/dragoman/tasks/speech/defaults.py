@@ -90,7 +90,7 @@ def choose(
         "batch.sort": "buckets",
         "search.beam": 10,
         "search.max_length_ratio": 1.0,
-        "search.lm_weight": 0.3,
+        "search.lm_weight": 0.15,
     }
 
 
