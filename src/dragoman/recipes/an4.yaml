@@ -3,4 +3,4 @@ preset: tiny
 tokenizer:
   type: characters
 budget:
-  epochs: 80
+  epochs: 60

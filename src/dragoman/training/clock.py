@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SAFETY_FACTOR = 1.5
-_EXIT_SECONDS = 1.5
+_EXIT_SECONDS = 2.5
 # The first updates build kernels, and any one can stall, so plans go by the median of several.
 _UPDATES_TIMED = 9
 _MOST_RESERVED_SHARE = 0.5
