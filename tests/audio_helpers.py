@@ -61,10 +61,10 @@ SMALL_SPEECH_RUN = {
 }
 
 
-def spoken(text, seed=0, rate=RATE):
+def spoken(text, seed=0, rate=RATE, pause=0.4):
     """A language of tones, one for each letter, in faint noise. Returns the samples and each word's times."""
     random = np.random.default_rng(seed)
-    lead, trail = (np.zeros(int(random.uniform(least, least + 0.4) * rate)) for least in (0.1, 0))
+    lead, trail = (np.zeros(int(random.uniform(least, least + pause) * rate)) for least in (0.1, 0))
     parts, times = [lead], []
     for word in text.split():
         start = sum(map(len, parts))

@@ -95,7 +95,7 @@ def test_check_names_suspicious_pairs(cli, tmp_path, toy):
     ("pairs", "message"),
     [
         ([("a", "b")] * 5, "too few"),
-        ([("a " * 300 + str(number), "b") for number in range(5)], "every training pair is longer"),
+        ([("a " * 300 + str(number), "b") for number in range(5)], "every training example is longer"),
     ],
 )
 def test_a_corpus_with_nothing_to_train_on_is_refused(train, tmp_path, pairs, message):

@@ -77,9 +77,11 @@ def test_augmentation_differs_by_epoch_but_not_by_how_the_update_is_split(train_
 
     monkeypatch.setattr(SpeechTask, "loss", recording)
     settings = {"model.dropout": 0, "optimizer.name": "adamw", "batch.seconds": 80}
-    whole = train_speech("whole", settings | {"batch.micro_examples": 999}, steps=4)
+    whole = train_speech("whole", settings | {"batch.micro_examples": 999}, steps=None, epochs=2)
     first = {index: seen.pop(index) for index in list(seen)}
-    split = train_speech("split", settings | {"batch.micro_examples": 7, "batch.micro_seconds": 10}, steps=4)
+    split = train_speech(
+        "split", settings | {"batch.micro_examples": 7, "batch.micro_seconds": 10}, steps=None, epochs=2
+    )
     assert seen == first
     assert all(one != other for one, other in seen.values())
     assert {one[0] == other[0] for one, other in seen.values()} == {True, False}

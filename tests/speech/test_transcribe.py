@@ -155,8 +155,9 @@ def test_unreadable_files_are_named_and_the_others_go_on(cli, model, recogniser,
 
 
 def test_twenty_minutes_lose_and_double_no_word_in_bounded_memory(model, tmp_path, monkeypatch):
-    texts, held = sentences(1000, seed=3), []
-    samples = np.concatenate([spoken(text, seed)[0] for seed, text in enumerate(texts)])
+    texts, held = sentences(1300, seed=3), []
+    # So small a model invents words in a pause that is longer than any it has heard.
+    samples = np.concatenate([spoken(text, seed, pause=0.1)[0] for seed, text in enumerate(texts)])
     assert len(samples) > 1200 * RATE
     search = recognizer.recognise
     monkeypatch.setattr(

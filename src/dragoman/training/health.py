@@ -17,6 +17,7 @@ _MEMORY = 128
 _TROUBLES_IN_WINDOW = 5
 # A spike is both this many deviations above the recent mean and this many times it.
 _DEVIATIONS = 6
+_DEVIATION_OVER_MEDIAN = 1.48  # of the absolute ones, in a normal distribution
 _LOSS_SPIKE_RATIO = 1.3
 _NORM_SPIKE_RATIO = 5.0
 # Before there is a past to compare with, only a loss this many times that of guessing is a spike.
@@ -35,9 +36,18 @@ def _ceiling(values: Sequence[float], least: float) -> float:
     return max(least, float(np.mean(values) + _DEVIATIONS * np.std(values)))
 
 
+def _without_outliers(losses: list[float]) -> list[float]:
+    """A spike among the first updates goes unseen, and at its full height would hide all later ones."""
+    median = statistics.median(losses)
+    deviation = _DEVIATION_OVER_MEDIAN * statistics.median(abs(loss - median) for loss in losses)
+    return [min(loss, max(_LOSS_SPIKE_RATIO * median, median + _DEVIATIONS * deviation)) for loss in losses]
+
+
 def record(history: History, figures: Figures, chance_loss: float) -> str | None:
     """Add an update to the history, and describe it if it is a spike."""
     losses, log_norms = history.losses, history.log_norms
+    if len(losses) == WINDOW:
+        losses = _without_outliers(losses)
     if len(losses) >= WINDOW:
         highest_loss = _ceiling(losses, max(_LOSS_SPIKE_RATIO * statistics.fmean(losses), _RISE_NATS))
         highest_log_norm = _ceiling(log_norms, statistics.fmean(log_norms) + math.log(_NORM_SPIKE_RATIO))
