@@ -82,12 +82,12 @@ def sentences(count, seed):
     return [" ".join(random.choice(WORDS, random.integers(1, 4))) for _ in range(count)]
 
 
-def write_speech(manifest, texts, more_rows=""):
+def write_speech(manifest, texts, more_rows="", pause=0.4):
     """A manifest of these sentences, with their audio in a folder beside it."""
     rows = ["id\taudio\ttext"]
     for index, text in enumerate(texts):
         name = f"{manifest.stem}/{index}.wav"
-        write_audio(manifest.parent / name, spoken(text, index)[0])
+        write_audio(manifest.parent / name, spoken(text, index, pause=pause)[0])
         rows.append(f"{manifest.stem}-{index}\t{name}\t{text}")
     manifest.write_text("\n".join(rows) + "\n" + more_rows)
     return manifest

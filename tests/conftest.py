@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from audio_helpers import SMALL_SPEECH_RUN, sentences, write_speech
 from helpers import SMALL_RUN, write_pairs
 
 import dragoman
@@ -56,6 +57,19 @@ def trained(tmp_path_factory, toy):
     settings |= {"batch.tokens": 400, "validation.every_steps": 150, "checkpoint.every_steps": 150}
     pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
     return dragoman.train(pairs=pairs, out=folder / "run", steps=400, settings=settings)
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    return write_speech(tmp_path_factory.mktemp("speech") / "train.tsv", sentences(120, seed=0))
+
+
+@pytest.fixture(scope="session")
+def recogniser(tmp_path_factory, manifest):
+    """A run that has learned the language of tones."""
+    rarely = {"validation.every_steps": 500, "checkpoint.every_steps": 500, "log.every_steps": 50}
+    settings = SMALL_SPEECH_RUN | rarely | {"model.dropout": 0, "augment.speeds": 1, "optimizer.lr": 0.02}
+    return dragoman.train(audio=manifest, out=tmp_path_factory.mktemp("asr"), steps=300, settings=settings)
 
 
 @pytest.fixture

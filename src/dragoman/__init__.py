@@ -10,8 +10,12 @@ from dragoman.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from dragoman.api import Run, load, train
     from dragoman.tasks.language.model import LanguageModel
-    from dragoman.tasks.speech.recognizer import Recognizer, Transcript
+    from dragoman.tasks.live import Update
+    from dragoman.tasks.speech.recognizer import Recognizer
+    from dragoman.tasks.speech.stream import SpeechStream, TranslatedSpeechStream
+    from dragoman.tasks.speech.transcribing import Transcript
     from dragoman.tasks.speech.words import Word
+    from dragoman.tasks.translation.stream import TextStream
     from dragoman.tasks.translation.translator import Translation, Translator
 
 __version__ = "0.1.0"
@@ -20,10 +24,14 @@ __all__ = [
     "LanguageModel",
     "Recognizer",
     "Run",
+    "SpeechStream",
+    "TextStream",
     "TrainingError",
     "Transcript",
+    "TranslatedSpeechStream",
     "Translation",
     "Translator",
+    "Update",
     "Word",
     "load",
     "train",
@@ -32,7 +40,11 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Run", "load", "train"], "dragoman.api"),
     **dict.fromkeys(["Translation", "Translator"], "dragoman.tasks.translation.translator"),
-    **dict.fromkeys(["Recognizer", "Transcript"], "dragoman.tasks.speech.recognizer"),
+    **dict.fromkeys(["SpeechStream", "TranslatedSpeechStream"], "dragoman.tasks.speech.stream"),
+    "TextStream": "dragoman.tasks.translation.stream",
+    "Update": "dragoman.tasks.live",
+    "Recognizer": "dragoman.tasks.speech.recognizer",
+    "Transcript": "dragoman.tasks.speech.transcribing",
     "Word": "dragoman.tasks.speech.words",
     "LanguageModel": "dragoman.tasks.language.model",
 }

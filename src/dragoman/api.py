@@ -18,6 +18,7 @@ Files = File | Sequence[File] | None
 
 _KEY_OF_OPTION = {
     "lr": "optimizer.lr",
+    "streaming": "streaming.enabled",
     "steps": "budget.steps",
     "epochs": "budget.epochs",
     "minutes": "budget.minutes",
@@ -59,6 +60,7 @@ def train(
     encoding: str | None = None,
     preset: str | None = None,
     init: File | None = None,
+    streaming: bool | None = None,
     steps: int | None = None,
     epochs: float | None = None,
     minutes: float | None = None,
@@ -93,6 +95,7 @@ def train(
         encoding=encoding,
         preset=preset,
         init=init,
+        streaming=streaming,
         steps=steps,
         epochs=epochs,
         minutes=minutes,

@@ -19,5 +19,7 @@ AUDIO_CHANNELS = 256
 WAV_FILE_BYTES = 2**32 + 8
 # Full scale is 1, but some float files keep the scale of integers. Far more would overflow a spectrum.
 AUDIO_AMPLITUDE = 2**31
+WAIT_K = 1_000_000
+CHUNK_MS = 60_000
 BEAM = 10_000
 OUTPUT_TOKENS = 16_384

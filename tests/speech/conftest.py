@@ -6,11 +6,6 @@ import dragoman
 
 
 @pytest.fixture(scope="session")
-def manifest(tmp_path_factory):
-    return write_speech(tmp_path_factory.mktemp("speech") / "train.tsv", sentences(120, seed=0))
-
-
-@pytest.fixture(scope="session")
 def unseen(tmp_path_factory):
     return write_speech(tmp_path_factory.mktemp("speech") / "test.tsv", sentences(20, seed=1))
 
@@ -22,14 +17,6 @@ def train_speech(tmp_path, manifest):
         return dragoman.train(out=tmp_path / name, settings=SMALL_SPEECH_RUN | (settings or {}), **options)
 
     return run
-
-
-@pytest.fixture(scope="session")
-def recogniser(tmp_path_factory, manifest):
-    """A run that has learned the language of tones."""
-    rarely = {"validation.every_steps": 500, "checkpoint.every_steps": 500, "log.every_steps": 50}
-    settings = SMALL_SPEECH_RUN | rarely | {"model.dropout": 0, "augment.speeds": 1, "optimizer.lr": 0.02}
-    return dragoman.train(audio=manifest, out=tmp_path_factory.mktemp("asr"), steps=300, settings=settings)
 
 
 @pytest.fixture(scope="session")

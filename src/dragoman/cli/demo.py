@@ -12,6 +12,7 @@ from dragoman.cli import options as o
 from dragoman.errors import InputError
 
 _TRAINING_PAIRS, _DEV_PAIRS, _TEST_PAIRS, _SHOWN = 12_000, 100, 200, 6
+_WAIT_K = 3
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def demo(
     with ExitStack() as stack:
         run_demo(out or Path(stack.enter_context(tempfile.TemporaryDirectory())), 1.0, device, threads)
     if out:
-        print(f"\nTry it: echo 'YOUR SENTENCE' | dragoman translate {shlex.quote(str(out))}")
+        log.info("Try it: echo 'YOUR SENTENCE' | dragoman translate %s", shlex.quote(str(out)))
 
 
 def run_demo(out: Path, minutes: float, device: str | None = None, threads: int | None = None) -> None:
@@ -48,10 +49,12 @@ def run_demo(out: Path, minutes: float, device: str | None = None, threads: int 
         raise InputError(f"cannot be written: {error.strerror}", out) from None
 
     run = dragoman.train(
-        pairs=files["train"], dev_pairs=files["dev"], out=out, minutes=minutes, device=device, threads=threads
-    )
+        pairs=files["train"], dev_pairs=files["dev"], out=out, minutes=minutes, streaming=True, device=device,
+        threads=threads,
+    )  # fmt: skip
+    model = dragoman.load(run, device=device)
     sources, references = zip(*test, strict=True)
-    outputs = [translation.text for translation in dragoman.load(run, device=device).translate(sources)]
+    outputs = [translation.text for translation in model.translate(sources)]
     print("\nSentences that the model has never seen:")
     for source, output, reference in zip(sources[:_SHOWN], outputs, references, strict=False):
         print(f"\n  {source}\n  {output}" + ("" if output == reference else f"\n  (should be: {reference})"))
@@ -59,3 +62,14 @@ def run_demo(out: Path, minutes: float, device: str | None = None, threads: int 
     score, _ = bleu(outputs, references, "13a")
     print(f"\n{right} of {len(test)} held-out sentences are exactly right (BLEU {score:.1f}).")
     print("This corpus is a toy: real text is much harder. The README shows how to train on yours.")
+    _show_live(model, max(sources[:_SHOWN], key=len))
+
+
+def _show_live(model: "dragoman.Translator", sentence: str) -> None:
+    print(f"\nThe same model works live, here {_WAIT_K} words behind the source:\n")
+    stream, words = model.stream(_WAIT_K, tentative=False), sentence.split()
+    width, written = max(map(len, words)), ""
+    for word in words:
+        written += stream.push(word + " ").committed
+        print(f"  {word:{width}}  {written}".rstrip())
+    print(f"  {'':{width}}  {written}{stream.finish().committed}")

@@ -2,16 +2,18 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from dragoman.cli import curves
 from dragoman.cli import options as o
 from dragoman.cli.models import load_for, load_with_search
 from dragoman.cli.output import refuse_overwriting, write, writing
-from dragoman.cli.transcribe import EXIT_SOME_UNREAD, listed_utterances, transcribe_utterances
+from dragoman.cli.transcribe import EXIT_SOME_UNREAD, listed_utterances, transcribe_inputs
 from dragoman.cli.translate import translate_lines
 from dragoman.errors import InputError
 
@@ -32,6 +34,8 @@ class _Outputs:
     language: str | None = None
     unread: list[str] = field(default_factory=list)
     rows_dropped: int = 0
+    # For each output: its delays, and the length of its source.
+    delays: list[tuple[Sequence[float], float]] = field(default_factory=list)
 
 
 def evaluate(
@@ -54,6 +58,9 @@ def evaluate(
     normalize: Annotated[bool, o.option("Fold case and punctuation first.", None, "--normalize")] = False,
     errors: Annotated[Path | None, o.option("Write the aligned errors here.", "FILE")] = None,
     as_json: Annotated[bool, o.option("Print one JSON object.", None, "--json")] = False,
+    wait_k: Annotated[str | None, o.option("Translate live at each k, such as 1,3,5.", "K,...")] = None,
+    chunk_ms: Annotated[str | None, o.option("Transcribe live at each chunk size.", "N,...")] = None,
+    plot: Annotated[Path | None, o.option("Draw quality against latency: PNG, SVG or PDF.", "FILE")] = None,
     beam: o.Beam = None,
     ctc_weight: o.CtcWeight = None,
     length_penalty: o.LengthPenalty = None,
@@ -75,6 +82,16 @@ def evaluate(
         raise InputError(_USAGE)
     if ctc_weight is not None and not audio:
         raise InputError("--ctc-weight is for speech recognition")
+    if wait_k is not None and not (source or pairs):
+        raise InputError("--wait-k is for a translation model, with --source and --target or --pairs")
+    if chunk_ms is not None and not audio:
+        raise InputError("--chunk-ms is for speech recognition")
+    knob = "chunk_ms" if audio else "wait_k"
+    latencies = curves.parse_latencies(knob, chunk_ms if audio else wait_k)
+    if plot:
+        curves.check_plot(plot, latencies)
+    if errors and len(latencies) > 1:
+        raise InputError("--errors takes one latency at a time")
     given = (source, target, pairs, audio, references, [hypotheses] if hypotheses else [])
     refuse_overwriting(errors, (name for names in given for name in names or []))
     if model and text:
@@ -87,7 +104,7 @@ def evaluate(
         return
 
     if hypotheses and references:
-        outputs = _from_files(hypotheses, references, by_line, encoding, target_lang)
+        results = [_from_files(hypotheses, references, by_line, encoding, target_lang)]
     elif model:
         loaded, search = load_with_search(
             "speech" if audio else "translation", model, ensemble, lm, device, threads, beam=beam,
@@ -95,21 +112,45 @@ def evaluate(
             lm_weight=lm_weight, batch_size=batch_size,
         )  # fmt: skip
         loaded._model.check_direction(source_lang, target_lang)
+        searches = [search | {knob: latency} for latency in latencies]
         if audio:
-            outputs = _transcribed(loaded, search | {"ctc_weight": ctc_weight}, audio, encoding)
+            results = _transcribed(
+                loaded, [each | {"ctc_weight": ctc_weight} for each in searches], audio, encoding
+            )
         else:
             languages = (source_lang or loaded.source_lang, target_lang or loaded.target_lang)
-            outputs = _translated(
-                loaded, search, (source or [], target or [], pairs or []), languages, encoding
+            results = _translated(
+                loaded, searches, (source or [], target or [], pairs or []), languages, encoding
             )
 
-    scores = scoring.scores(outputs.hypotheses, outputs.references, outputs.usual_metrics, outputs.language)
-    print(json.dumps(scores) if as_json else describe(scores))
+    rows = [
+        scoring.scores(each.hypotheses, each.references, each.usual_metrics, each.language)
+        | ({knob: latency} | _latency(each) if latency else {})
+        for each, latency in zip(results, latencies, strict=True)
+    ]
+    if as_json:
+        print(json.dumps(rows if len(rows) > 1 else rows[0]))
+    else:
+        print(curves.table(rows) if len(rows) > 1 else describe(rows[0]))
+    if plot:
+        with writing(plot) as sink:
+            sink.write(curves.picture(rows, plot.suffix[1:].lower()))
+    outputs = results[0]
     if errors:
         with writing(errors) as sink:
             write(sink, scoring.error_report(outputs.ids, outputs.hypotheses, outputs.references))
     if outputs.unread or outputs.rows_dropped:
         raise typer.Exit(EXIT_SOME_UNREAD)
+
+
+def _latency(outputs: _Outputs) -> dict[str, float]:
+    from dragoman.data.units import split_units
+    from dragoman.metrics.latency import Timing, latency
+
+    return latency(
+        Timing(*delays, len(split_units(reference)))
+        for delays, reference in zip(outputs.delays, outputs.references, strict=True)
+    )
 
 
 def _from_files(
@@ -136,34 +177,48 @@ def _from_files(
 
 def _translated(
     translator: Any,
-    search: dict[str, Any],
+    searches: list[dict[str, Any]],
     files: tuple[list[str], list[str], list[str]],
     languages: tuple[str | None, str | None],
     encoding: str | None,
-) -> _Outputs:
+) -> list[_Outputs]:
     from dragoman.data.pairs import ParallelText
+    from dragoman.data.units import split_units
 
     text = ParallelText(
         *files, encoding=encoding, keep_empty=True, source_lang=languages[0], target_lang=languages[1]
     )
     test = list(text)
     text.problems.warn()
-    hypotheses = [each.text for each in translate_lines(translator, (pair.source for pair in test), search)]
-    references = [translator._model.tokenizers.plain_reference(pair.target) for pair in test]
-    return _Outputs(
-        [str(pair.line) for pair in test], hypotheses, references, ("bleu", "chrf"), text.target_lang
+    tokenizers, sources = translator._model.tokenizers, [pair.source for pair in test]
+    ids, references = (
+        [str(pair.line) for pair in test],
+        [tokenizers.plain_reference(pair.target) for pair in test],
     )
+    results = []
+    for search in searches:
+        outputs = _Outputs(ids, [], references, ("bleu", "chrf"), text.target_lang)
+        for source, each in zip(sources, translate_lines(translator, sources, search), strict=True):
+            outputs.hypotheses.append(each.text)
+            outputs.delays.append((each.delays, len(split_units(source, tokenizers.source.takes_raw_text))))
+        results.append(outputs)
+    return results
 
 
-def _transcribed(recognizer: Any, search: dict[str, Any], audio: list[str], encoding: str | None) -> _Outputs:
+def _transcribed(
+    recognizer: Any, searches: list[dict[str, Any]], audio: list[str], encoding: str | None
+) -> list[_Outputs]:
     utterances, rows_dropped = listed_utterances(audio, encoding, need_text=True)
     ids, references = [each.id for each in utterances], [each.text or "" for each in utterances]
-    outputs = _Outputs(ids, [], references, ("wer", "cer"), recognizer._model.config.target_lang)
-    outputs.rows_dropped = rows_dropped
-    outputs.hypotheses += (
-        each.text for each in transcribe_utterances(recognizer, utterances, search, outputs.unread)
-    )
-    return outputs
+    inputs, language = [(each.id, each.clip) for each in utterances], recognizer._model.config.target_lang
+    results = []
+    for search in searches:
+        outputs = _Outputs(ids, [], references, ("wer", "cer"), language, rows_dropped=rows_dropped)
+        for each in transcribe_inputs(recognizer, inputs, search, outputs.unread):
+            outputs.hypotheses.append(each.text)
+            outputs.delays.append((each.delays, 1000 * each.seconds))
+        results.append(outputs)
+    return results
 
 
 def _perplexity(model: Any, files: list[str], encoding: str | None) -> dict[str, Any]:

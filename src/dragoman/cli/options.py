@@ -46,6 +46,8 @@ Lm = Annotated[Path | None, option("Also use this language model.", "MODEL")]
 LmWeight = Annotated[float | None, option("Its weight. Default: the model's.", "X")]
 CtcWeight = Annotated[float | None, option("CTC's share; 1 with --beam 1 is CTC greedy.", "X")]
 BatchSize = Annotated[int | None, option("Most inputs at a time. Default: by length.", "N")]
+WaitK = Annotated[int | None, option("Translate live, K words behind the source.", "K")]
+ChunkMs = Annotated[int | None, option("Transcribe live, in chunks of N milliseconds.", "N")]
 
 Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
 Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "N")]

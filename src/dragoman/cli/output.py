@@ -48,4 +48,5 @@ def json_line(result: Any, **more: Any) -> str:
         return {"text": each.text, "score": each.score, "truncated": each.truncated}
 
     alternatives = {"alternatives": list(map(fields, result.alternatives))} if result.alternatives else {}
-    return json.dumps(more | fields(result) | alternatives, ensure_ascii=False) + "\n"
+    delays = {"delays": result.delays} if result.delays else {}
+    return json.dumps(more | fields(result) | delays | alternatives, ensure_ascii=False) + "\n"

@@ -4,17 +4,19 @@ import enum
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dragoman.cli import live
 from dragoman.cli import options as o
-from dragoman.cli.models import load_with_search
+from dragoman.cli.models import load_for, load_with_search
 from dragoman.cli.output import json_line, refuse_overwriting, write, writing
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman import Recognizer, Transcript
+    from dragoman import Recognizer, Transcript, Word
     from dragoman.data.audio.utterance import Utterance
 
 EXIT_SOME_UNREAD = 4
@@ -33,12 +35,20 @@ def transcribe(
     model: o.Model,
     audio: Annotated[
         list[str],
-        typer.Argument(metavar="AUDIO_OR_MANIFEST...", help="Files, globs or folders.", show_default=False),
+        typer.Argument(
+            metavar="AUDIO_OR_MANIFEST...",
+            help="Files, globs or folders; - for standard input.",
+            show_default=False,
+        ),
     ],
     output: o.Output = None,
     output_format: Annotated[
         Format | None, o.option("Default: by the suffix of --output, or else text.", None, "--format")
     ] = None,
+    chunk_ms: o.ChunkMs = None,
+    sample_rate: Annotated[int | None, o.option("Of raw 16-bit input. Default: 16000.", "HZ")] = None,
+    translator: Annotated[Path | None, o.option("Translate the words live with this model.", "MODEL")] = None,
+    wait_k: o.WaitK = None,
     beam: o.Beam = None,
     n_best: o.NBest = None,
     ctc_weight: o.CtcWeight = None,
@@ -62,8 +72,16 @@ def transcribe(
     )
     if n_best is not None and chosen is not Format.JSONL:
         raise InputError(f"--n-best writes JSON Lines, so it cannot go with --format {chosen}")
-    utterances, rows_dropped = listed_utterances(audio, encoding, need_text=False)
-    subtitles = chosen in (Format.SRT, Format.VTT)
+    piped, subtitles = audio == ["-"], chosen in (Format.SRT, Format.VTT)
+    if "-" in audio and not piped:
+        raise InputError("- stands for standard input, which cannot go with other inputs")
+    if sample_rate is not None and not piped:
+        raise InputError("--sample-rate is for raw audio on standard input; a file says its own")
+    if wait_k is not None and not translator:
+        raise InputError("--wait-k needs a translation model; give one with --translator")
+    if translator and (subtitles or n_best):
+        raise InputError("--translator writes text or JSON Lines, with no subtitles or --n-best")
+    utterances, rows_dropped = ([], 0) if piped else listed_utterances(audio, encoding, need_text=False)
     if subtitles and len(files := {each.clip.path for each in utterances}) > 1:
         raise InputError(f"subtitles are for one recording, but there are {len(files):,}; give one at a time")
     refuse_overwriting(output, (name for each in utterances for name in (each.clip.path, each.file)))
@@ -72,11 +90,28 @@ def transcribe(
         length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,
         batch_size=batch_size,
     )  # fmt: skip
-    recognizer._model.check_direction(source_lang, target_lang)
-    unread: list[str] = []
-    results = transcribe_utterances(recognizer, utterances, search, unread)
+    recognizer._model.check_direction(source_lang, None if translator else target_lang)
+    config, unread = recognizer._model.config, list[str]()
+    inputs: list[tuple[str, Any]] = [(each.id, each.clip) for each in utterances]
+    if piped:
+        inputs = [("-", live.piped_audio(sample_rate, config.features.sample_rate))]
+    translating = translator and load_for("translation", translator, device)
+    if translating:
+        translating._model.check_direction(config.target_lang or config.source_lang, target_lang)
+    if translating or (piped and not n_best and (chunk_ms is not None or config.streaming.enabled)):
+        start = live.starter(recognizer, search, chunk_ms, translating, wait_k)
+        if not piped:
+            texts = live.translated_lines(start, inputs, config.features.sample_rate, chosen, unread)
+        elif subtitles:
+            words = (word for update in live.updates(start(), inputs[0][1]) for word in update.words)
+            texts = _subtitles(words, recognizer, chosen)
+        else:
+            texts = live.running_text(live.updates(start(), inputs[0][1]), chosen, shown=not output)
+    else:
+        results = transcribe_inputs(recognizer, inputs, search | {"chunk_ms": chunk_ms}, unread)
+        texts = _subtitles(_words(results), recognizer, chosen) if subtitles else _lines(results, chosen)
     with writing(output) as sink:
-        for text in _subtitles(results, recognizer, chosen) if subtitles else _lines(results, chosen):
+        for text in texts:
             write(sink, text)
     if unread or rows_dropped:
         raise typer.Exit(EXIT_SOME_UNREAD)
@@ -95,16 +130,17 @@ def listed_utterances(
     return utterances, problems.dropped
 
 
-def transcribe_utterances(
-    recognizer: "Recognizer", utterances: "list[Utterance]", settings: dict[str, Any], unread: list[str]
+def transcribe_inputs(
+    recognizer: "Recognizer", inputs: Iterable[tuple[str, Any]], settings: dict[str, Any], unread: list[str]
 ) -> "Iterator[Transcript]":
     """Names each input that cannot be read, and adds its id to `unread`."""
     from dragoman.tasks.searching import Search
-    from dragoman.tasks.speech.recognizer import transcripts
+    from dragoman.tasks.speech.transcribing import transcripts
 
-    search = Search.checked(recognizer._model, **{"n_best": None} | settings)
-    inputs = ((each.id, each.clip) for each in utterances)
-    for transcript in transcripts(search, inputs, alternatives=bool(settings.get("n_best")), keep_going=True):
+    settings = {"n_best": None} | settings
+    chunk_ms, several = settings.pop("chunk_ms"), bool(settings["n_best"])
+    search = Search.checked(recognizer._model, **settings)
+    for transcript in transcripts(search, inputs, alternatives=several, keep_going=True, chunk_ms=chunk_ms):
         if transcript.error:
             log.warning("%s", transcript.error)
             unread.append(transcript.id)
@@ -122,9 +158,12 @@ def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
             yield json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
 
 
-def _subtitles(results: "Iterable[Transcript]", recognizer: "Recognizer", chosen: Format) -> Iterator[str]:
+def _words(results: "Iterable[Transcript]") -> "list[Word]":
+    # A manifest may list the segments of its recording in any order.
+    return sorted((word for each in results for word in each.words), key=lambda word: word.start)
+
+
+def _subtitles(words: "Iterable[Word]", recognizer: "Recognizer", chosen: Format) -> Iterator[str]:
     from dragoman.data.subtitles import srt, vtt
 
-    # A manifest may list the segments of its recording in any order.
-    words = sorted((word for each in results for word in each.words), key=lambda word: word.start)
     return (srt if chosen is Format.SRT else vtt)(words, recognizer._model.config.spaces_between_words)

@@ -5,7 +5,8 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +18,7 @@ from dragoman.cli.output import json_line, write, writing
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman import Translation, Translator
+    from dragoman import TextStream, Translation, Translator
 
 # Lines are sorted by length within blocks of this many, so memory does not grow with the input.
 _BLOCK_LINES = 2000
@@ -37,6 +38,10 @@ def translate(
     ] = "-",
     output: o.Output = None,
     output_format: Annotated[Format | None, o.option("JSON Lines add scores.", None, "--format")] = None,
+    wait_k: o.WaitK = None,
+    stream: Annotated[
+        bool, o.option("Each line is the sentence so far; write what it adds.", None, "--stream")
+    ] = False,
     beam: o.Beam = None,
     n_best: o.NBest = None,
     length_penalty: o.LengthPenalty = None,
@@ -55,6 +60,8 @@ def translate(
     """Translate text: one line out for each line in."""
     if n_best is not None and output_format is Format.TEXT:
         raise InputError("--n-best writes JSON Lines, so it cannot go with --format text")
+    if stream and (n_best is not None or output_format is Format.JSONL):
+        raise InputError("--stream writes plain text, so it cannot go with --n-best or --format jsonl")
     if os.path.isfile(file):  # noqa: PTH113
         # A bad byte on the last line should not cost the work on all the others.
         deque(input_lines(file, encoding), maxlen=0)
@@ -65,11 +72,34 @@ def translate(
         batch_size=batch_size,
     )  # fmt: skip
     translator._model.check_direction(source_lang, target_lang)
+    search["wait_k"] = wait_k
+    if stream:
+        del search["n_best"], search["batch_size"]
+        with writing(output) as sink:
+            for text in _stream_file(partial(translator.stream, tentative=False, **search), lines):
+                write(sink, text)
+        return
     line_by_line = batch_size == 1 or (file == "-" and sys.stdin.isatty())
     with writing(output) as sink:
         for translation in translate_lines(translator, lines, search, 1 if line_by_line else _BLOCK_LINES):
             as_json = n_best is not None or output_format is Format.JSONL
             write(sink, json_line(translation) if as_json else translation.text + "\n")
+
+
+def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Iterator[str]:
+    """A line's text is written at once, but only the next line shows whether it gets the sentence's rest."""
+    from dragoman.data.stream_files import growths
+
+    stream, ending = start(), ""
+    for begins, text in growths(lines):
+        if begins:
+            yield stream.finish().committed
+            stream = start()
+        yield ending + stream.push(text).committed
+        # A blank line has no rest to wait for.
+        ending = "" if begins and not text else "\n"
+        yield "" if ending else "\n"
+    yield stream.finish().committed + ending
 
 
 def input_lines(file: str, encoding: str | None) -> Iterator[str]:

@@ -14,6 +14,7 @@ _FIXED = (
     *("preset", "seed", "init", "model.", "tokenizer.", "features.", "optimizer.name"),
     *("batch.tokens", "batch.sort", "batch.pool_size", "batch.seconds"),
     *("data.max_length", "data.max_seconds", "validation.max_examples"),
+    *("streaming.enabled", "streaming.context_ms"),
 )
 _FREE = ("model.dropout", "model.attention_dropout", "model.activation_dropout", "model.attention")
 

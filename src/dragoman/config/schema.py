@@ -61,6 +61,8 @@ Weight = Annotated[Number, Field(ge=0, le=100)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Decay = Annotated[Number, Field(ge=0, lt=1)]
 Channels = Annotated[Count, Field(le=2048)]
+WaitK = Annotated[Count, Field(le=limits.WAIT_K)]
+ChunkMs = Annotated[Count, Field(le=limits.CHUNK_MS)]
 File = Annotated[str, PlainValidator(_as_path)]
 Files = Annotated[tuple[File, ...], BeforeValidator(_as_list)]
 PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r", "xl"]
@@ -168,6 +170,25 @@ class ModelConfig(Section):
     front_channels: tuple[Channels, Channels] = (64, 32)
 
 
+class StreamingConfig(Section):
+    enabled: bool = False
+    # Each example draws one of these or, with `whole_share`, sees all of its source.
+    wait_k: Annotated[tuple[WaitK, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+    )
+    chunk_ms: Annotated[tuple[ChunkMs, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
+        80, 160, 240, 320, 480, 640, 960,
+    )  # fmt: skip
+    whole_share: Share = 0.25
+    context_ms: ChunkMs = 2560
+
+
 class LossConfig(Section):
     label_smoothing: Decay = 0.1
     ctc_weight: Annotated[Number, Field(gt=0, lt=1)] = 0.3
@@ -260,6 +281,7 @@ class Recipe(Section):
     features: FeaturesConfig = FeaturesConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
+    streaming: StreamingConfig = StreamingConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()

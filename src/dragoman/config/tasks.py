@@ -30,16 +30,17 @@ _METRICS: dict[TaskName, tuple[str, ...]] = {
 _TRANSLATION_KEYS = (
     *("data.source", "data.target", "data.pairs", "data.dev_source", "data.dev_target", "data.dev_pairs"),
     *("tokenizer.shared", "tokenizer.target_from", "tokenizer.bpe_codes", "tokenizer.moses"),
-    *("tokenizer.lowercase", "tokenizer.truecase_model"),
+    *("tokenizer.lowercase", "tokenizer.truecase_model", "streaming.wait_k"),
 )
 _SPEECH_KEYS = (
     *("data.audio", "data.dev_audio", "data.max_seconds", "data.workers", "features", "augment"),
     *("model.conv_kernel", "model.front_channels", "loss.ctc_weight", "batch.seconds", "batch.micro_seconds"),
     *("validation.beam", "validation.beam_every", "search.ctc_weight"),
+    *("streaming.chunk_ms", "streaming.context_ms"),
 )
 _LANGUAGE_KEYS = ("data.text", "data.dev_text")
 _TEXT_KEYS = ("data.max_length", "batch.tokens", "batch.micro_tokens")
-_SOURCE_KEYS = ("model.encoder_layers", "model.cross_positions", "search")
+_SOURCE_KEYS = ("model.encoder_layers", "model.cross_positions", "streaming", "search")
 # Keys, and whole sections, that a task has no use for.
 _UNUSED: dict[TaskName, set[str]] = {
     "translation": {*_SPEECH_KEYS, *_LANGUAGE_KEYS},

@@ -13,6 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 Tokens = Sequence[int] | NDArray[np.integer]
 
+# The latency of an example that sees all of its source.
+WHOLE = 2**30
+
 
 def pad(sequences: Sequence[Tokens], first: int | None, last: int) -> tuple[Tensor, Tensor]:
     """Put each sequence between marks, in a grid. Returns it with the lengths, counting `last` only."""
@@ -45,6 +48,8 @@ class Batch:
     source_lengths: Tensor
     target: Tensor  # with the start mark in front and the end mark behind
     target_lengths: Tensor  # tokens to predict: the end mark counts, the start mark does not
+    # In training for live use: each example's k, or the length of its chunks in milliseconds.
+    latencies: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -66,6 +71,7 @@ class Batch:
             source_lengths,
             self.target[start:stop, : int(target_lengths.max()) + 1],
             target_lengths,
+            None if self.latencies is None else self.latencies[start:stop],
         )
 
     def halves(self) -> tuple[Batch, Batch]:

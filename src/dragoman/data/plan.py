@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dragoman.config.schema import BatchConfig
+from dragoman.data.batch import WHOLE
 
 Ids = NDArray[np.int64]
 
@@ -16,6 +18,7 @@ RUN_TOKENS = 4096
 _RUN_SECONDS = 200
 # The longest example of a bucket over its shortest.
 _BUCKET_RATIO = 1.15
+_LATENCY_DRAWS = 1021
 
 
 class Plan:
@@ -55,6 +58,12 @@ class Plan:
             self._epochs = dict([*self._epochs.items(), (epoch, self._shuffled_runs(epoch))][-2:])
         first = index * self._runs_per_update
         return np.concatenate(self._epochs[epoch][first : first + self._runs_per_update])
+
+    def latencies(self, ids: Ids, position: int, choices: Sequence[int], whole_share: float) -> Ids:
+        """A draw for each of these examples, which depends only on the seed, the position and itself."""
+        random = np.random.default_rng([self._seed, position, _LATENCY_DRAWS])
+        is_whole = random.random(_LATENCY_DRAWS) < whole_share
+        return np.where(is_whole, WHOLE, random.choice(choices, _LATENCY_DRAWS))[ids % _LATENCY_DRAWS]
 
     def describe(self, size: int) -> str:
         return f"{size * self.frame_seconds:,.4g} seconds" if self.frame_seconds else f"{size:,} tokens"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,16 @@ class Hypothesis:
     tokens: list[int]  # without marks
     score: float  # log-probability over length ** penalty; the end mark counts in both
     truncated: bool
+
+
+class Prefix(NamedTuple):
+    """Tokens that every hypothesis begins with. The scorers have taken in all but the newest."""
+
+    tokens: Sequence[int]
+    log_probability: float
+
+
+NO_PREFIX = Prefix((), 0.0)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,11 @@ class BeamSearch:
 
     @torch.no_grad()
     def __call__(
-        self, states: Sequence[Any], limits: Sequence[int], shortest: Sequence[int] | None = None
+        self,
+        states: Sequence[Any],
+        limits: Sequence[int],
+        shortest: Sequence[int] | None = None,
+        prefix: Prefix = NO_PREFIX,
     ) -> list[list[Hypothesis]]:
         """The best hypotheses for each input, best first, from each scorer's starting state.
 
@@ -44,10 +58,10 @@ class BeamSearch:
         device = self.device
         finished: list[dict[Hashable, Hypothesis]] = [{} for _ in limits]
         active = list(range(len(limits)))
-        prefixes = torch.full((len(active), 1), self.bos_id, device=device)
-        scores = torch.zeros(len(active), 1, device=device)
+        prefixes = torch.tensor([[self.bos_id, *prefix.tokens]] * len(active), device=device)
+        scores = torch.full((len(active), 1), prefix.log_probability, device=device)
 
-        for length in count(1):
+        for length in count(prefixes.shape[1]):
             too_short = [slot for slot, index in enumerate(active) if shortest and length <= shortest[index]]
             scores, parents, tokens = self._candidates(states, prefixes[:, -1], scores, too_short)
             ends = tokens == self.eos_id

@@ -35,6 +35,16 @@ def best_path(posteriors: Tensor, lengths: Tensor, banned_ids: Sequence[int] = (
     return found
 
 
+def path_starts(posteriors: Tensor, banned_ids: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The best path through one input's frames, as its tokens and the frame at which each begins."""
+    banned = torch.tensor(banned_ids, dtype=torch.long, device=posteriors.device)
+    tokens, counts = (
+        posteriors.index_fill(1, banned, -torch.inf).argmax(-1).unique_consecutive(return_counts=True)
+    )
+    is_label = tokens != posteriors.shape[1] - 1
+    return tokens[is_label], (counts.cumsum(0) - counts)[is_label]
+
+
 @dataclass
 class PrefixState:
     """Time runs from 0, before the first frame. Hypotheses are rows, grouped by input."""
@@ -68,11 +78,7 @@ class CtcPrefixScorer:
         owners = torch.arange(inputs, device=tokens.device).repeat_interleave(len(tokens) // inputs)
         lengths = state.lengths[owners, None]
         past_end = torch.arange(frames, device=tokens.device) >= lengths
-        emitted = state.probabilities[owners, tokens].double().log()
-        # The first token is the start mark, which takes no frame.
-        if state.last is not None:
-            _extend(state, tokens == state.last, emitted, state.blanks[owners], past_end)
-        state.last = tokens
+        emitted = _take_in(state, tokens, owners, past_end)
 
         # A token may start at any frame after the prefix: a sum over time, and so a matrix product.
         before = state.after_any[:, :-1].masked_fill(past_end, _IMPOSSIBLE)
@@ -91,6 +97,12 @@ class CtcPrefixScorer:
         scores = torch.where(candidates == self.eos_id, state.after_any.gather(1, lengths), scores)
         return (scores - state.prefix[:, None]).masked_fill(scores < _IMPOSSIBLE / 2, -torch.inf).float()
 
+    def force(self, state: PrefixState, tokens: Tensor) -> float:
+        owner, past_end = tokens.new_zeros(1), torch.zeros_like(state.blanks[:, 1:], dtype=torch.bool)
+        for token in tokens[:-2, None]:
+            _take_in(state, token, owner, past_end)
+        return float(self.score(state, tokens[-2:-1], tokens[None, -1:]) + state.prefix)
+
     def select(self, state: PrefixState, rows: Tensor, inputs: Tensor | None) -> None:
         assert state.last is not None
         state.after_blank, state.after_any = state.after_blank[rows], state.after_any[rows]
@@ -98,6 +110,16 @@ class CtcPrefixScorer:
         if inputs is not None:
             state.probabilities, state.blanks = state.probabilities[inputs], state.blanks[inputs]
             state.lengths = state.lengths[inputs]
+
+
+def _take_in(state: PrefixState, tokens: Tensor, owners: Tensor, past_end: Tensor) -> Tensor:
+    """Returns the log-probability of each row's token at each frame."""
+    emitted = state.probabilities[owners, tokens].double().log()
+    # The first token is the start mark, which takes no frame.
+    if state.last is not None:
+        _extend(state, tokens == state.last, emitted, state.blanks[owners], past_end)
+    state.last = tokens
+    return emitted
 
 
 def _extend(state: PrefixState, repeats: Tensor, emitted: Tensor, blanks: Tensor, past_end: Tensor) -> None:

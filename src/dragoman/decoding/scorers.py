@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from dragoman.models.decoder import DecoderNetwork, DecoderState
@@ -48,5 +49,29 @@ class DecoderScorer:
         scores = (logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1)
         return scores if candidates is None else scores.gather(1, candidates)
 
+    def force(self, state: DecoderState, tokens: Tensor) -> float:
+        """Take in all but the last of these tokens. Returns the log-probability of all but the first."""
+        logits = self.model.advance(tokens[None, :-1], state)[0].float()
+        return float((logits / self.temperature).log_softmax(-1).gather(1, tokens[1:, None]).sum())
+
     def select(self, state: DecoderState, rows: Tensor, inputs: Tensor | None) -> None:
         state.select(rows, inputs)
+
+
+@dataclass(frozen=True)
+class FirstTokenScorer:
+    """Allows only some tokens at the first step. Its state is a list that holds them until then."""
+
+    vocabulary: int
+    weight = 1.0
+    shortlist = None
+
+    def start(self, allowed: Tensor) -> list[Tensor]:
+        return [allowed]
+
+    def score(self, state: list[Tensor], tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        scores = torch.zeros(len(tokens), self.vocabulary, device=tokens.device)
+        return scores.masked_fill(~state.pop().to(tokens.device), -torch.inf) if state else scores
+
+    def select(self, state: list[Tensor], rows: Tensor, inputs: Tensor | None) -> None:
+        """All rows are alike."""

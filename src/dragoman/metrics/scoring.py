@@ -70,4 +70,8 @@ def describe(scores: Mapping[str, Any]) -> str:
         if counts := scores.get(unit):
             kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in _ERROR_KINDS)
             lines.append(f"{name.upper()} {scores[name]:.3f}% ({kinds} in {counts['total']:,} {unit})")
+    if "al" in scores:
+        unit = "ms" if "chunk_ms" in scores else "words"
+        lags = ", ".join(f"{name.upper()} {scores[name]:.2f}" for name in ("al", "laal", "dal"))
+        lines.append(f"{lags} {unit}; AP {scores['ap']:.3f}")
     return "\n".join(lines + ([f"Signature: {scores['signature']}"] if "signature" in scores else []))

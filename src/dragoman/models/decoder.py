@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -31,6 +32,25 @@ class DecoderState:
         if self.source and inputs is not None:
             self.source.select(inputs)
 
+    def truncate(self, length: int) -> None:
+        """Forget the tokens from this position on."""
+        self.length = length
+        for layer in self.past:
+            layer.keep(0, length)
+
+    def extend_source(self, more: Source) -> None:
+        if self.source is None:
+            self.source = more
+            return
+        for layer, added in zip(self.source.layers, more.layers, strict=True):
+            assert added.keys is not None and added.values is not None
+            layer.extend(added.keys, added.values)
+
+    def copy(self) -> DecoderState:
+        """Cheap, as tensors are shared: nothing changes one in place."""
+        source = self.source and Source(list(map(copy, self.source.layers)), self.source.bias)
+        return DecoderState(source, list(map(copy, self.past)), self.length)
+
 
 class DecoderNetwork(nn.Module):
     """A subclass builds its encoder, if it has one, and then calls `_add_decoder`."""
@@ -50,16 +70,24 @@ class DecoderNetwork(nn.Module):
         for stack in self._stacks():
             stack.scale_branches(0.0)
 
+    def inherit(self, other: DecoderNetwork) -> None:
+        """Take the weights of a network of the same shape."""
+        for name, weight in self.named_parameters():
+            weight.detach().copy_(other.get_parameter(name).detach())
+
     def start(self, source: Source | None) -> DecoderState:
         return DecoderState(source, [KeyValues() for _ in self.decoder.layers])
 
     def advance(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Feed `[rows, n]` further tokens, and return the logits that follow each of them."""
+        return self.output.logits(self.feed(tokens, state))
+
+    def feed(self, tokens: Tensor, state: DecoderState) -> Tensor:
         rows, width = tokens.shape
         packing = Packing.dense(rows, width, state.length, self.device)
         embedded = self._embed(self.target_embedding, packing.pack(tokens))
         state.length += width
-        return packing.unpack(self.output.logits(self.decoder(embedded, packing, state.source, state.past)))
+        return packing.unpack(self.decoder(embedded, packing, state.source, state.past))
 
     def _add_decoder(self, reads_source: bool) -> None:
         """Complete the network, and draw all its matrices."""

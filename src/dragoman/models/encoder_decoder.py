@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from dragoman.config.schema import ModelConfig
 from dragoman.data.batch import Batch
 from dragoman.models.decoder import DecoderNetwork, embedding
 from dragoman.models.output import Loss
+from dragoman.nn.attention import KeyValues
 from dragoman.nn.packing import Packing
 from dragoman.nn.transformer import Source, Stack
 
@@ -20,13 +22,30 @@ class EncoderDecoder(DecoderNetwork):
         self.encoder = Stack(config, config.encoder_layers, config.positions)
         self._add_decoder(reads_source=True)
 
-    def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
-        return self._decoder_loss(batch, self.encode(batch.source, batch.source_lengths), smoothing)
+    def forward(
+        self, batch: Batch, smoothing: float = 0.0, units: Tensor | None = None, views: Tensor | None = None
+    ) -> Loss:
+        """`views` holds, for each token to predict, how many of the source's `units` it may see."""
+        source = self.encode(batch.source, batch.source_lengths, units)
+        if units is not None and views is not None:
+            source.show(torch.searchsorted(units, views, right=True).minimum(batch.source_lengths[:, None]))
+        return self._decoder_loss(batch, source, smoothing)
 
-    def encode(self, tokens: Tensor, lengths: Tensor) -> Source:
+    def encode(self, tokens: Tensor, lengths: Tensor, units: Tensor | None = None) -> Source:
+        """With each token's unit number, the encoder is causal: a token sees no later unit."""
         packing = Packing.of(lengths, tokens.shape[1], self.device)
         embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device, non_blocking=True)))
-        return self.decoder.read(self.encoder(embedded, packing), packing)
+        visible = None
+        if units is not None:
+            units = units.to(self.device, non_blocking=True)
+            visible = units[:, None] <= units[..., None]
+        return self.decoder.read(self.encoder(embedded, packing, visible=visible), packing)
+
+    def encode_unit(self, tokens: Tensor, start: int, past: list[KeyValues]) -> Source:
+        """A causal encoder's next unit, whose first token is at `start`."""
+        packing = Packing.dense(len(tokens), tokens.shape[1], start, self.device)
+        embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device)))
+        return self.decoder.read(self.encoder(embedded, packing, past=past), packing)
 
     @staticmethod
     def layer_parameters(config: ModelConfig) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -13,7 +14,14 @@ from dragoman.config.schema import FeaturesConfig, ModelConfig
 from dragoman.data.batch import Batch, Tokens
 from dragoman.models.decoder import DecoderNetwork
 from dragoman.models.output import Loss
-from dragoman.nn.conformer import ConformerLayer, FrontEnd, subsampled
+from dragoman.nn.conformer import (
+    SUBSAMPLING,
+    ConformerLayer,
+    ConformerPast,
+    Convolution,
+    FrontEnd,
+    subsampled,
+)
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.packing import Packing
 from dragoman.nn.transformer import Source, Stack
@@ -32,6 +40,22 @@ class Heard:
     packing: Packing
     lengths: Tensor  # on the CPU
 
+    @classmethod
+    def alone(cls, frames: Tensor) -> Heard:
+        return cls(frames, Packing.dense(1, len(frames), 0, frames.device), torch.tensor([len(frames)]))
+
+    def rows(self) -> Tensor:
+        return self.packing.unpack(self.frames)
+
+
+@dataclass
+class EncoderState:
+    """What a stream keeps between chunks. Its size is bounded by the model's left context."""
+
+    past: list[ConformerPast]
+    features: Tensor  # the latest, for the front end
+    length: int = 0
+
 
 class CtcLayer(nn.Module):
     """Log-probabilities of each token and, last, of the blank. Always fp32."""
@@ -47,18 +71,36 @@ class CtcLayer(nn.Module):
 
 
 class RecognitionNetwork(DecoderNetwork):
-    def __init__(self, config: ModelConfig, features: FeaturesConfig, vocabulary: int):
+    def __init__(
+        self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, context_ms: int | None = None
+    ):
+        """With `context_ms` it can stream: a chunk sees itself, and so much of what came before it."""
         super().__init__(config, vocabulary)
         self.blank_id = vocabulary
+        self.frame_seconds = SUBSAMPLING * features.frame_seconds
+        self.context_frames = context_ms and int(self.frames_in(torch.tensor(context_ms)))
         self.filterbank = Filterbank(features)
         self.front_end = FrontEnd(config, features.mels)
-        self.encoder = Stack(config, config.encoder_layers, config.positions, layer=ConformerLayer)
+        layer = partial(ConformerLayer, causal=context_ms is not None)
+        self.encoder = Stack(config, config.encoder_layers, config.positions, layer=layer)
         self.ctc = CtcLayer(config.dim, vocabulary)
         self._add_decoder(reads_source=True)
 
     def forward(self, batch: Batch, smoothing: float = 0.0, ctc_weight: float = 0.0) -> Loss:
         """`batch.source` holds the filterbank's features. `nll` and `correct` are the decoder's."""
-        return self.loss(batch, self.hear(batch.source, batch.source_lengths), smoothing, ctc_weight)
+        heard = self.hear(batch.source, batch.source_lengths, batch.latencies)
+        return self.loss(batch, heard, smoothing, ctc_weight)
+
+    def inherit(self, other: DecoderNetwork) -> None:
+        super().inherit(other)
+        if isinstance(other, RecognitionNetwork) and bool(other.context_frames) != bool(self.context_frames):
+            for module in self.modules():
+                if isinstance(module, Convolution):
+                    module.realign()
+
+    def frames_in(self, milliseconds: Tensor) -> Tensor:
+        """The nearest whole number of the encoder's frames, and at least one."""
+        return (milliseconds / (1000 * self.frame_seconds)).round().long().clamp(min=1)
 
     def loss(self, batch: Batch, heard: Heard, smoothing: float, ctc_weight: float) -> Loss:
         loss = self._decoder_loss(batch, self.source(heard), smoothing)
@@ -75,9 +117,32 @@ class RecognitionNetwork(DecoderNetwork):
         )
         return replace(loss, total=(1 - ctc_weight) * loss.total + ctc_weight * ctc)
 
-    def hear(self, features: Tensor, lengths: Tensor) -> Heard:
+    def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
+        """With each row's `chunk_ms`, a frame sees only what it would see in a stream."""
         shortened, packing = self.front_end(features.to(self.device, non_blocking=True), lengths)
-        return Heard(self.encoder(shortened.float(), packing), packing, subsampled(lengths))
+        visible = None
+        if chunk_ms is not None:
+            frames = torch.arange(packing.width, device=self.device)
+            chunk = self.frames_in(chunk_ms).to(self.device, non_blocking=True)[:, None, None]
+            ahead = frames - frames[:, None] // chunk * chunk
+            visible = (ahead < chunk) & (ahead >= -(self.context_frames or 0))
+        return Heard(self.encoder(shortened.float(), packing, visible=visible), packing, subsampled(lengths))
+
+    def listen(self) -> EncoderState:
+        mels = self.filterbank.config.mels
+        return EncoderState(
+            [ConformerPast() for _ in self.encoder.layers], self.ctc.weight.new_zeros(0, mels)
+        )
+
+    def hear_chunk(self, features: Tensor, state: EncoderState) -> Tensor:
+        """The frames of a stream's next chunk. Only the last chunk may end part of the way into a frame."""
+        shortened = self.front_end.continued(state.features, features)
+        packing = Packing.dense(1, len(shortened), state.length, self.device)
+        frames = self.encoder(shortened, packing, past=state.past)
+        state.features, state.length = features[-SUBSAMPLING:], state.length + len(frames)
+        for layer in state.past:
+            layer.keep(-(self.context_frames or 0))
+        return frames
 
     def source(self, heard: Heard) -> Source:
         return self.decoder.read(heard.frames, heard.packing)

@@ -23,6 +23,15 @@ class KeyValues:
     keys: Tensor | None = None
     values: Tensor | None = None
 
+    @property
+    def length(self) -> int:
+        return 0 if self.keys is None else self.keys.shape[2]
+
+    def keep(self, start: int, stop: int | None = None) -> None:
+        """Drop the positions outside this range."""
+        if self.keys is not None and self.values is not None:
+            self.keys, self.values = self.keys[:, :, start:stop], self.values[:, :, start:stop]
+
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         if self.keys is not None and self.values is not None:
             keys, values = torch.cat([self.keys, keys], dim=2), torch.cat([self.values, values], dim=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dragoman.config.schema import ModelConfig, PositionScheme
-from dragoman.nn.attention import SelfAttention
+from dragoman.nn.attention import KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
 from dragoman.nn.packing import Packing
 from dragoman.nn.transformer import Context, FeedForward, layer_norm
@@ -56,51 +57,75 @@ class FrontEnd(nn.Module):
         packing = Packing.of(subsampled(lengths), x.shape[1], x.device)
         return self.projection(packing.pack(x.flatten(2))), packing
 
+    def continued(self, before: Tensor, features: Tensor) -> Tensor:
+        """The frames of `[frames, mels]` features. `before` holds the four that precede them, or none."""
+        x = F.relu(self.second(F.relu(self.first(torch.cat([before, features])[None, ..., None]))))
+        return self.projection(x[0, subsampled(len(before)) :].flatten(1))
+
 
 def _without_padding(grid: Tensor, lengths: Tensor) -> Tensor:
     is_real = torch.arange(grid.shape[1]) < lengths[:, None]
     return torch.where(is_real.to(grid.device, non_blocking=True)[..., None, None], grid, 0.0)
 
 
-class Convolution(nn.Module):
-    """Gate, depthwise convolution over time, LayerNorm and Swish."""
+@dataclass
+class ConformerPast(KeyValues):
+    """What a layer keeps between the chunks of a stream."""
 
-    def __init__(self, config: ModelConfig):
+    gated: Tensor | None = None  # the convolution's latest inputs
+
+
+class Convolution(nn.Module):
+    """Gate, depthwise convolution over time, LayerNorm and Swish. A causal one sees no later frame."""
+
+    def __init__(self, config: ModelConfig, causal: bool):
         super().__init__()
         dim, kernel = config.dim, config.conv_kernel
         self.expand = nn.Linear(dim, 2 * dim, bias=config.bias)
-        self.depthwise = nn.Conv2d(
-            dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim, bias=config.bias
-        )
+        self.history = kernel - 1 if causal else 0
+        padding = (0, 0 if causal else kernel // 2)
+        self.depthwise = nn.Conv2d(dim, dim, (1, kernel), padding=padding, groups=dim, bias=config.bias)
         self.norm = layer_norm(config)
         self.output = nn.Linear(dim, dim, bias=config.bias)
 
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+    def forward(self, x: Tensor, packing: Packing, past: ConformerPast | None = None) -> Tensor:
         grid = packing.unpack(F.glu(self.expand(x)))
-        if packing.is_real is not None:
+        if past and past.gated is not None:
+            grid = torch.cat([past.gated, grid], 1)
+        elif self.history:
+            grid = F.pad(grid, (0, 0, self.history, 0))
+        elif packing.is_real is not None:
             grid = torch.where(packing.is_real[..., None], grid, 0.0)
+        if past:
+            past.gated = grid[:, packing.width :]
         mixed = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
         return self.output(F.silu(self.norm(packing.pack(mixed).float())))
 
+    def realign(self) -> None:
+        """After loading a kernel of the other kind: move its weight for the present frame into place."""
+        weight = self.depthwise.weight.detach()
+        half = weight.shape[-1] // 2
+        weight.copy_(F.pad(weight, (half, -half) if self.history else (-half, half)))
+
 
 class ConformerLayer(nn.Module):
-    def __init__(self, config: ModelConfig, scheme: PositionScheme):
+    def __init__(self, config: ModelConfig, scheme: PositionScheme, causal: bool = False):
         super().__init__()
         self.first_feed_forward_norm = layer_norm(config)
         self.first_feed_forward = FeedForward(config, "swish")
         self.self_attention_norm = layer_norm(config)
         self.self_attention = SelfAttention(config, scheme)
         self.convolution_norm = layer_norm(config)
-        self.convolution = Convolution(config)
+        self.convolution = Convolution(config, causal)
         self.feed_forward_norm = layer_norm(config)
         self.feed_forward = FeedForward(config, "swish")
         self.norm = layer_norm(config)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, x: Tensor, context: Context, *_: None) -> Tensor:
+    def forward(self, x: Tensor, context: Context, _: None, past: ConformerPast | None) -> Tensor:
         packing = context.packing
         x = x.add(self.dropout(self.first_feed_forward(self.first_feed_forward_norm(x))), alpha=0.5)
-        attended = self.self_attention(self.self_attention_norm(x), packing, context.terms, context.self_bias)
-        x = x + self.dropout(attended)
-        x = x + self.dropout(self.convolution(self.convolution_norm(x), packing))
+        normed = self.self_attention_norm(x)
+        x = x + self.dropout(self.self_attention(normed, packing, context.terms, context.self_bias, past))
+        x = x + self.dropout(self.convolution(self.convolution_norm(x), packing, past))
         return self.norm(x.add(self.dropout(self.feed_forward(self.feed_forward_norm(x))), alpha=0.5))

@@ -50,10 +50,13 @@ class Filterbank(nn.Module):
     def normalise(self, log_mels: Tensor) -> Tensor:
         return (log_mels - self.mean) / self.deviation
 
-    def log_mels(self, samples: Tensor) -> Tensor:
+    def log_mels(self, samples: Tensor, before: Tensor | None = None) -> Tensor:
+        """`before` holds the samples that the first window reaches back to. Without it they are zero."""
         window, hop = self.config.window, self.config.hop
         with torch.autocast(samples.device.type, enabled=False):
             padding = (window - hop, self.config.frames(len(samples)) * hop - len(samples))
+            if before is not None:
+                samples, padding = torch.cat([before, samples]), (0, padding[1])
             frames = F.pad(samples.float(), padding).unfold(0, window, hop)
             spectrum = torch.fft.rfft((frames - frames.mean(1, keepdim=True)) * self.window)
             return ((spectrum.real.square() + spectrum.imag.square()) @ self.filters + _POWER_FLOOR).log()

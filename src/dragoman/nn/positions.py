@@ -6,7 +6,7 @@ All of it is computed in fp32: in bf16, positions 256 and 257 are the same numbe
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,11 @@ class PositionTerms:
     rotation: Tensor | None = None  # [tokens, head_dim / 2], complex
     bias: Tensor | None = None  # [heads, queries, keys]
     distances: Tensor | None = None  # [queries + keys - 1, dim]: query less key position, largest first
+
+    def from_key(self, first: int) -> PositionTerms:
+        """For keys that begin at this position."""
+        bias = None if self.bias is None else self.bias[..., first:]
+        return replace(self, bias=bias, distances=None if self.distances is None else self.distances[first:])
 
 
 def _angles(positions: Tensor, dim: int, base: float) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -26,6 +26,13 @@ class Source:
 
     layers: list[KeyValues]
     bias: Tensor | None
+
+    def show(self, visible: Tensor) -> None:
+        """Hide all but the first so many tokens: a count for each input, or for each of its queries."""
+        keys = self.layers[0].keys
+        assert keys is not None
+        counts = visible.to(keys.device, non_blocking=True).view(len(keys), 1, -1, 1)
+        self.bias = torch.where(torch.arange(keys.shape[2], device=keys.device) < counts, 0.0, -torch.inf)
 
     def select(self, inputs: Tensor) -> None:
         for layer in self.layers:
@@ -115,11 +122,21 @@ class Stack(nn.Module):
         self.norm = layer_norm(config) if config.norm == "pre" else nn.Identity()
 
     def forward(
-        self, x: Tensor, packing: Packing, source: Source | None = None, past: list[KeyValues] | None = None
+        self,
+        x: Tensor,
+        packing: Packing,
+        source: Source | None = None,
+        past: Sequence[KeyValues] | None = None,
+        visible: Tensor | None = None,
     ) -> Tensor:
-        """Run packed embeddings through the layers. `past` holds the earlier positions, and is extended."""
+        """Run packed embeddings through the layers. `past` holds the latest positions, and is extended.
+
+        In an encoder, `visible` says which keys each query may see, as `[rows, queries, keys]`.
+        """
         terms = self.positions(packing)
-        mask = _future_mask(packing) if self.causal else _padding_mask(packing)
+        if past and past[0].length < packing.start:
+            terms = terms.from_key(packing.start - past[0].length)
+        mask = _future_mask(packing) if self.causal else _padding_mask(packing, visible)
         if terms.bias is not None:
             mask = terms.bias[None] if mask is None else terms.bias + mask
         context = Context(
@@ -152,10 +169,14 @@ def layer_norm(config: ModelConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.dim, bias=config.bias)
 
 
-def _padding_mask(packing: Packing) -> Tensor | None:
+def _padding_mask(packing: Packing, visible: Tensor | None = None) -> Tensor | None:
     if packing.is_real is None:
         return None
-    return torch.where(packing.is_real, 0.0, -torch.inf)[:, None, None, :]
+    seen = packing.is_real[:, None]
+    if visible is not None:
+        # A padding query must see something, or its NaN would reach the gradient.
+        seen = seen & (visible | ~packing.is_real[..., None])
+    return torch.where(seen, 0.0, -torch.inf)[:, None]
 
 
 def _future_mask(packing: Packing) -> Tensor | None:

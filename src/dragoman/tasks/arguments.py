@@ -17,16 +17,16 @@ def check_count(name: str, value: int | None, most: int = 10**9) -> None:
 
 def checked_texts(texts: str | Iterable[str]) -> Iterator[str]:
     for number, text in enumerate([texts] if isinstance(texts, str) else texts, start=1):
-        if not isinstance(text, str):
-            raise InputError(f"text {number} is a {type(text).__name__}, not a string")
-        if len(text) > limits.LINE_CHARACTERS:
-            raise InputError(
-                f"text {number} is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
-            )
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError(
-                f"text {number} holds half of a surrogate pair, so it is not valid Unicode"
-            ) from None
+        check_text(text, f"text {number}")
         yield clean(text)
+
+
+def check_text(text: object, name: str) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{name} is a {type(text).__name__}, not a string")
+    if len(text) > limits.LINE_CHARACTERS:
+        raise InputError(f"{name} is longer than the limit of {limits.LINE_CHARACTERS:,} characters")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{name} holds half of a surrogate pair, so it is not valid Unicode") from None

@@ -34,10 +34,16 @@ class Size:
 
 
 def before_reading(given: Settings) -> Settings:
-    """In a short time budget, a large development set would leave little for training."""
+    """The settings that follow from the user's alone."""
+    # In a short time budget, a large development set would leave little for training.
     minutes = given.get("budget.minutes", math.inf)
     most = (20 if given.get("data.audio") else 150) * minutes
-    return {"validation.max_examples": int(np.clip(most, 50, ValidationConfig().max_examples))}
+    chosen: Settings = {"validation.max_examples": int(np.clip(most, 50, ValidationConfig().max_examples))}
+    if any(key.startswith("streaming.") for key in given):
+        chosen["streaming.enabled"] = True
+    if len(given.get("streaming.wait_k") or given.get("streaming.chunk_ms") or ()) == 1:
+        chosen["streaming.whole_share"] = 0.0
+    return chosen
 
 
 def preset_of(model: ModelConfig, presets: dict[Preset, Size]) -> Preset:

@@ -14,7 +14,6 @@ from dragoman.config.settings import Settings, combine, to_recipe
 from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
-from dragoman.models.folder import weights_of
 from dragoman.tasks.defaults import before_reading
 from dragoman.tasks.setup import Findings, relevant, setup_of, with_initial_model
 from dragoman.training.loop import Trainer
@@ -56,8 +55,7 @@ def _start(given: Settings, run: RunFolder, device: torch.device, started: float
     with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
         recipe, model = setup.design(given, initial, corpus, run.path, device)
         if initial:
-            for name, weight in weights_of(model.network).items():
-                weight.copy_(initial.network.get_parameter(name).detach())
+            model.network.inherit(initial.network)
         elif recipe.optimizer.name == "muon":
             model.network.start_as_identity()
         task = setup.task(recipe, model, corpus, run.path)

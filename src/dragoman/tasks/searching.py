@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from dragoman import limits
 from dragoman.config.schema import SearchConfig
 from dragoman.config.settings import flatten, to_recipe
-from dragoman.decoding.beam import BeamSearch, Hypothesis
+from dragoman.decoding.beam import NO_PREFIX, BeamSearch, Hypothesis, Prefix
 from dragoman.decoding.scorers import DecoderScorer, Scorer
 from dragoman.errors import InputError
 from dragoman.tasks.arguments import check_count
@@ -61,17 +61,30 @@ class Search(Generic[Model]):
         weight = share / len(self.models)
         return [DecoderScorer(model.network, weight, self.config.temperature) for model in self.models]
 
+    def language_models(self) -> list[DecoderScorer]:
+        """The one that is in use, or none."""
+        weight, temperature = self.config.lm_weight, self.config.temperature
+        return [DecoderScorer(self.lm.network, weight, temperature)] if self.lm and weight else []
+
+    def length_limit(self, size: int, slack: int) -> int:
+        """The most tokens, end mark included, for an input of this size."""
+        tables = [each.network.decoder.position_limit for each in (*self.models, self.lm) if each]
+        longest = min(table or limits.OUTPUT_TOKENS for table in tables)
+        return min(longest, self.config.max_length or int(self.config.max_length_ratio * size) + slack)
+
     def run(
-        self, scorers: Sequence[tuple[Scorer, Any]], sizes: Sequence[int], slack: int, shortest: int
+        self,
+        scorers: Sequence[tuple[Scorer, Any]],
+        sizes: Sequence[int],
+        slack: int,
+        shortest: int,
+        prefix: Prefix = NO_PREFIX,
     ) -> list[list[Hypothesis]]:
-        """Search a batch with these scorers, each with its starting state, and with the language model.
+        """Search a batch with these scorers, each with its starting state.
 
         The length ratios refer to `sizes`. `slack` and `shortest` are in tokens.
         """
         config, model = self.config, self.models[0]
-        if self.lm and config.lm_weight:
-            lm = DecoderScorer(self.lm.network, config.lm_weight, config.temperature)
-            scorers = [(lm, lm.start(None)), *scorers]
         target = model.tokenizers.target
         beam = BeamSearch(
             [scorer for scorer, _ in scorers],
@@ -84,16 +97,15 @@ class Search(Generic[Model]):
             key=tuple if self.n_best == 1 else model.text_of,
             device=model.network.device,
         )
-        tables = [each.network.decoder.position_limit for each in (*self.models, self.lm) if each]
-        longest = min(table or limits.OUTPUT_TOKENS for table in tables)
         return beam(
             [state for _, state in scorers],
-            [
-                min(longest, config.max_length or int(config.max_length_ratio * size) + slack)
-                for size in sizes
-            ],
+            [self.length_limit(size, slack) for size in sizes],
             [max(shortest, int(config.min_length_ratio * size)) for size in sizes],
+            prefix,
         )
+
+    def greedy(self) -> Self:
+        return replace(self, config=self.config.model_copy(update={"beam": 1}), n_best=1)
 
     def _check_models(self) -> None:
         model, *members = self.models

@@ -103,4 +103,7 @@ def with_initial_model(given: Settings, setup: Setup) -> tuple[Settings, StoredM
         )
     del inherited["model.dropout"]
     languages = {"data.source_lang": config.source_lang, "data.target_lang": config.target_lang}
+    streaming = flatten(config.model_dump(mode="json", include={"streaming"}))
+    if streaming.get("streaming.enabled"):
+        inherited |= {key: value for key, value in streaming.items() if applies(key, config.task)}
     return combine(inherited, languages, given), initial

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -14,7 +15,8 @@ from dragoman.config.schema import ModelConfig, Recipe, Section
 from dragoman.config.tasks import TITLES, TaskName, dumped
 from dragoman.data.languages import primary
 from dragoman.data.lines import clean
-from dragoman.data.tokenizers import TokenizerPair
+from dragoman.data.tokenizers import TokenizerPair, unit_table
+from dragoman.data.units import UnitTable
 from dragoman.errors import InputError
 from dragoman.models.decoder import DecoderNetwork
 from dragoman.models.folder import CONFIG, WEIGHTS, config_bytes, load_tensors, read_config, weights_of
@@ -32,9 +34,8 @@ class Description(Section):
     @classmethod
     def of(cls, recipe: Recipe, **facts: Any) -> Self:
         """The recipe's part of the description, with what was found in the data."""
-        sections = {
-            key: getattr(recipe, key) for key in ("model", "features", "search") if key in cls.model_fields
-        }
+        kept = ("model", "features", "streaming", "search")
+        sections = {key: getattr(recipe, key) for key in kept if key in cls.model_fields}
         languages = {"source_lang": recipe.data.source_lang, "target_lang": recipe.data.target_lang}
         return cls.model_validate({**facts, **sections, **languages})
 
@@ -100,6 +101,10 @@ class StoredModel(Generic[Config, Network]):
     def text_of(self, tokens: Sequence[int]) -> str:
         """Raw text on one line."""
         return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
+
+    @cached_property
+    def target_units(self) -> UnitTable:
+        return unit_table(self.tokenizers.target)
 
     def check_direction(self, source_lang: str | None, target_lang: str | None) -> None:
         ours = (self.config.source_lang, self.config.target_lang)

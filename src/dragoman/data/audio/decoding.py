@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -48,6 +48,25 @@ class _Decoder(Protocol):
     def close(self) -> None: ...
 
 
+class Resampler:
+    """For mono audio that comes in blocks. Without a `new_rate`, it stays as it is."""
+
+    def __init__(self, rate: float, new_rate: int | None):
+        _check_format(rate, 1)
+        self._stream = None
+        if new_rate and rate != new_rate:
+            import soxr
+
+            self._stream = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
+
+    def push(self, block: Samples) -> Samples:
+        return self._stream.resample_chunk(block) if self._stream else block
+
+    def finish(self) -> Samples:
+        stream, self._stream, nothing = self._stream, None, np.zeros(0, np.float32)
+        return stream.resample_chunk(nothing, last=True) if stream else nothing
+
+
 def audio_blocks(clip: Clip, rate: int = SAMPLE_RATE) -> Iterator[Samples]:
     """Yield the clip in mono blocks of a few seconds, none empty. A clip may end past the end of its file."""
     with _opened(clip.path) as decoder:
@@ -65,7 +84,7 @@ def native_rate(path: str) -> int:
         return decoder.rate
 
 
-def from_array(samples: ArrayLike, sample_rate: float, rate: int = SAMPLE_RATE) -> Samples:
+def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE_RATE) -> Samples:
     """Convert floats, int16 or int32. Of two axes, the shorter is the channels."""
     try:
         array = np.asarray(samples)
@@ -81,11 +100,16 @@ def from_array(samples: ArrayLike, sample_rate: float, rate: int = SAMPLE_RATE) 
     elif array.shape[0] < array.shape[1]:
         array = array.T
     _check_format(sample_rate, array.shape[1])
-    scale = np.float32(2.0 ** (1 - 8 * array.dtype.itemsize) if is_pcm else 1)
     size = _block_size(sample_rate, array.shape[1])
+    blocks = (mono_samples(array[at : at + size]) for at in range(0, len(array), size))
+    return _joined(_resampled(blocks, sample_rate, rate))
+
+
+def mono_samples(frames: NDArray[Any]) -> Samples:
+    """From integers or floats, as `[frames, channels]`."""
+    scale = np.float32(2.0 ** (1 - 8 * frames.dtype.itemsize) if frames.dtype.kind == "i" else 1)
     with np.errstate(over="ignore"):
-        blocks = (array[at : at + size].astype(np.float32) * scale for at in range(0, len(array), size))
-        return _joined(_resampled((_mono(block, None) for block in blocks), sample_rate, rate))
+        return _mono(frames.astype(np.float32) * scale, None)
 
 
 @contextmanager
@@ -186,17 +210,10 @@ def _mono(block: Samples, channel: int | None) -> Samples:
     return mean
 
 
-def _resampled(blocks: Iterable[Samples], rate: float, new_rate: int) -> Iterator[Samples]:
-    if rate == new_rate:
-        yield from blocks
-        return
-    import soxr
-
-    resampler = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
-    for block in blocks:
-        if len(block := resampler.resample_chunk(block)):
-            yield block
-    if len(rest := resampler.resample_chunk(np.zeros(0, np.float32), last=True)):
+def _resampled(blocks: Iterable[Samples], rate: float, new_rate: int | None) -> Iterator[Samples]:
+    resampler = Resampler(rate, new_rate)
+    yield from filter(len, map(resampler.push, blocks))
+    if len(rest := resampler.finish()):
         yield rest
 
 

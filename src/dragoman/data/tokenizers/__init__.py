@@ -1,6 +1,6 @@
 """Text to token ids and back. `docs/tokenizers.md` explains the choices to users."""
 
-from dragoman.data.tokenizers.base import Tokenizer
+from dragoman.data.tokenizers.base import Tokenizer, unit_table
 from dragoman.data.tokenizers.build import build_tokenizers, read_tokenizer, target_tokenizer
 from dragoman.data.tokenizers.pair import TokenizerPair
 from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
@@ -15,4 +15,5 @@ __all__ = [
     "looks_bpe_split",
     "read_tokenizer",
     "target_tokenizer",
+    "unit_table",
 ]

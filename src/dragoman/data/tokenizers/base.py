@@ -7,6 +7,8 @@ import json
 from collections.abc import Sequence
 from typing import Protocol
 
+from dragoman.data.units import UnitTable
+
 
 class Tokenizer(Protocol):
     """Maps text to ids from 0 to `size` - 1. There is no padding id: masks come from lengths."""
@@ -17,11 +19,19 @@ class Tokenizer(Protocol):
     unk_id: int
     banned_ids: tuple[int, ...]
     """Ids that search must never emit."""
+    takes_raw_text: bool
+    """Otherwise it takes text that has been cut into words, in any script."""
     fingerprint: str
     """Equal for two tokenizers exactly when their ids mean the same."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without start and end marks. No text yields a mark."""
+
+    def encode_joined(self, text: str) -> list[int]:
+        """The ids of text that follows other text with no space between."""
+
+    def spellings(self) -> list[str]:
+        """The text of each id, with the space that it puts before or after itself."""
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`. Start, end and padding marks leave no trace."""
@@ -32,3 +42,7 @@ class Tokenizer(Protocol):
 
 def fingerprint_of(*meaning: object) -> str:
     return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
+
+
+def unit_table(tokenizer: Tokenizer) -> UnitTable:
+    return UnitTable(tokenizer.spellings(), tokenizer.eos_id, tokenizer.takes_raw_text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from dragoman.data.tokenizers.files import Description, StoredFile, StoredTokeni
 from dragoman.data.tokenizers.moses import Moses
 from dragoman.data.tokenizers.truecase import Truecaser, detruecase
 from dragoman.data.tokenizers.vocabulary import Vocabulary, join_bpe
+from dragoman.data.units import has_unspaced_script, split_units
 from dragoman.errors import InputError
 
 
@@ -29,6 +31,7 @@ class _StoredPair(Description):
     lowercase: bool = False
     truecase_model: StoredFile | None = None
     bpe_codes: StoredFile | None = None
+    by_unit: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,33 @@ class TokenizerPair:
     lowercase: bool = False
     truecaser: Truecaser | None = None
     bpe_codes: BpeCodes | None = None
+    # For a streaming model: no source token spans two units, so later text never changes earlier tokens.
+    by_unit: bool = False
 
     @property
     def shared(self) -> bool:
         return self.source is self.target
+
+    def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
+        """Of text that is like the training text."""
+        if not (self.by_unit and self.source.takes_raw_text):
+            return self.source.encode(texts)
+        encoded = self.source.encode([" ".join(text.split()) for text in texts])
+        for index, text in enumerate(texts):
+            if has_unspaced_script(text):
+                units = split_units(" " + text)
+                encoded[index] = [token for unit in units for token in self.encode_unit(unit, first=False)]
+        return encoded
+
+    def encode_unit(self, unit: str, *, first: bool) -> list[int]:
+        """Of one unit of raw text, from `UnitReader`. The first of a sentence is cased differently."""
+        if not self.source.takes_raw_text:
+            lead = "" if first else "x "
+            tokens, before = self.source.encode([self.preprocess(lead + unit), self.preprocess(lead)])
+            return tokens[len(before) :]
+        if first or unit.startswith(" "):
+            return self.source.encode([unit.lstrip()])[0]
+        return self.source.encode_joined(unit)
 
     def preprocess(self, raw: str) -> str:
         """Make raw source text like the training text, which was prepared beforehand."""
@@ -88,7 +114,7 @@ class TokenizerPair:
         source = stored.source.load(folder)
         target = source if stored.target == stored.source else stored.target.load(folder)
         if not (stored.moses or stored.truecase_model or stored.bpe_codes):
-            return cls(source, target, lowercase=stored.lowercase)
+            return cls(source, target, lowercase=stored.lowercase, by_unit=stored.by_unit)
         if not (isinstance(source, Vocabulary) and isinstance(target, Vocabulary)):
             raise InputError("steps for raw text need tokenizers of type words", folder / "config.json")
 
@@ -99,7 +125,7 @@ class TokenizerPair:
             truecaser = Truecaser(entry.read_lines(folder), folder / entry.file, source.ids)
         if entry := stored.bpe_codes:
             bpe_codes = BpeCodes(entry.read_lines(folder), folder / entry.file, source.ids)
-        return cls(source, target, moses, stored.lowercase, truecaser, bpe_codes)
+        return cls(source, target, moses, stored.lowercase, truecaser, bpe_codes, stored.by_unit)
 
     def _stored(self) -> _StoredPair:
         moses, truecaser, codes = self.moses, self.truecaser, self.bpe_codes
@@ -112,4 +138,5 @@ class TokenizerPair:
             lowercase=self.lowercase,
             truecase_model=StoredFile.of("truecase-model.txt", truecaser.to_bytes()) if truecaser else None,
             bpe_codes=StoredFile.of("bpe-codes.txt", codes.to_bytes()) if codes else None,
+            by_unit=self.by_unit,
         )

@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -26,6 +27,8 @@ _RESERVED_CHARACTERS = "\0\t\r\n\u2585" + SPACE_MARK
 
 
 class SentencePieceTokenizer:
+    takes_raw_text = True
+
     def __init__(self, model: bytes, file: Path | None = None):
         self._model = model
         self._processor = processor = sentencepiece.SentencePieceProcessor()
@@ -79,11 +82,26 @@ class SentencePieceTokenizer:
                 encoded[index] = self._encode_keeping_space_marks(text)
         return encoded
 
+    def encode_joined(self, text: str) -> list[int]:
+        return self._joining.encode([text])[0]
+
+    def spellings(self) -> list[str]:
+        pieces = [self._processor.IdToPiece(i) for i in range(self._processor.GetPieceSize())]
+        for byte, i in enumerate(self._byte_ids):
+            pieces[i] = bytes([byte]).decode(errors="replace")
+        return [piece.replace(SPACE_MARK, " ") for piece in pieces] + [""] * (self.size - len(pieces))
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.DecodeIds([int(i) for i in ids if i != self.eos_id]) or ""
 
     def to_bytes(self) -> bytes:
         return self._model
+
+    @cached_property
+    def _joining(self) -> SentencePieceTokenizer:
+        twin = SentencePieceTokenizer(self._model)
+        twin._processor.OverrideNormalizerSpec(add_dummy_prefix=False)
+        return twin
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         try:

@@ -24,6 +24,8 @@ split_tokens = re.compile(r"[^ \t\r\n]+").findall
 
 
 class Vocabulary:
+    takes_raw_text = False
+
     def __init__(self, tokens: Iterable[str]):
         self.tokens = list(tokens)
         self.bos_id = self._find_or_add(_START)
@@ -83,6 +85,12 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         id_of, unknown = self.ids.get, self.unk_id
         return [[id_of(token, unknown) for token in split_tokens(text)] for text in texts]
+
+    def encode_joined(self, text: str) -> list[int]:
+        return self.encode([text])[0]
+
+    def spellings(self) -> list[str]:
+        return [token.removesuffix("@@") if token.endswith("@@") else token + " " for token in self.tokens]
 
     def decode(self, ids: Sequence[int]) -> str:
         return join_bpe(" ".join(self.tokens[i] for i in map(int, ids) if i not in self._silent_ids))

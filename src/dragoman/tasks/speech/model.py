@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dragoman.config.schema import FeaturesConfig, Positive, SearchConfig
+from dragoman.config.schema import FeaturesConfig, Positive, SearchConfig, StreamingConfig
 from dragoman.config.tasks import TaskName
 from dragoman.data.tokenizers import TokenizerPair
 from dragoman.models.recognition import RecognitionNetwork
@@ -14,6 +14,7 @@ from dragoman.tasks.stored import Description, StoredModel
 class SpeechConfig(Description):
     task: TaskName = "speech"
     features: FeaturesConfig
+    streaming: StreamingConfig = StreamingConfig()
     search: SearchConfig
     # A recording longer than any in training is cut into pieces of a length that was common there.
     whole_seconds: Positive
@@ -31,4 +32,5 @@ class SpeechModel(StoredModel[SpeechConfig, RecognitionNetwork]):
 
     @staticmethod
     def build(config: SpeechConfig, tokenizers: TokenizerPair) -> RecognitionNetwork:
-        return RecognitionNetwork(config.model, config.features, tokenizers.target.size)
+        context_ms = config.streaming.context_ms if config.streaming.enabled else None
+        return RecognitionNetwork(config.model, config.features, tokenizers.target.size, context_ms)

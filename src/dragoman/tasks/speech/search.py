@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.data.audio.decoding import Samples
 from dragoman.data.plan import group_by_size
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.beam import Hypothesis, Prefix
 from dragoman.decoding.ctc import CtcPrefixScorer, Span, align, best_path
-from dragoman.decoding.scorers import Scorer
+from dragoman.decoding.scorers import FirstTokenScorer
 from dragoman.models.recognition import Heard
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech.model import SpeechModel
@@ -62,13 +62,35 @@ def search_heard(
             [best if len(best.tokens) < most else Hypothesis(best.tokens[: int(most)], best.score, True)]
             for best in best_path(posteriors[0], lengths, tokenizer.banned_ids)
         ]
-    scorers: list[tuple[Scorer, Any]] = []
+    return search.run(_scorers(search, heard, posteriors), lengths.tolist(), slack=1, shortest=0)
+
+
+def continue_heard(
+    search: Search[SpeechModel], heard: Sequence[Heard], posteriors: Sequence[Tensor], words: Sequence[int]
+) -> list[Hypothesis]:
+    """The same for one input, whose transcript is known to begin with the tokens of these whole words."""
+    if not words:
+        return search_heard(search, heard, posteriors)[0]
+    model, scorers = search.models[0], _scorers(search, heard, posteriors)
+    tokenizer = model.tokenizers.target
+    tokens = torch.tensor([tokenizer.bos_id, *words], device=model.network.device)
+    prefix = Prefix(words, sum(scorer.weight * scorer.force(state, tokens) for scorer, state in scorers))
+    first = FirstTokenScorer(tokenizer.size)
+    starters = first.start(torch.from_numpy(model.target_units.starters(words[-1])))
+    return search.run([(first, starters), *scorers], heard[0].lengths.tolist(), 1, 0, prefix)[0]
+
+
+def _scorers(
+    search: Search[SpeechModel], heard: Sequence[Heard], posteriors: Sequence[Tensor]
+) -> list[tuple[Any, Any]]:
+    share, eos_id = search.config.ctc_weight, search.models[0].tokenizers.target.eos_id
+    scorers: list[tuple[Any, Any]] = [(lm, lm.start(None)) for lm in search.language_models()]
     if share < 1:
         for decoder, model, each in zip(search.decoders(1 - share), search.models, heard, strict=True):
             scorers.append((decoder, decoder.start(model.network.source(each))))
     if share > 0:
         # Only a decoder hears enough to draw up a shortlist.
-        shortlist = max(_SHORTLIST, 3 * search.width // 2) if scorers else None
-        ctc = CtcPrefixScorer(tokenizer.eos_id, share / len(search.models), shortlist)
-        scorers += [(ctc, ctc.start(each, lengths)) for each in posteriors]
-    return search.run(scorers, lengths.tolist(), slack=1, shortest=0)
+        shortlist = max(_SHORTLIST, 3 * search.width // 2) if share < 1 else None
+        ctc = CtcPrefixScorer(eos_id, share / len(search.models), shortlist)
+        scorers += [(ctc, ctc.start(each, heard[0].lengths)) for each in posteriors]
+    return scorers

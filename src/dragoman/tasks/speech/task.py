@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from dragoman.config.schema import Recipe
 from dragoman.data.audio.augment import Floats
@@ -70,7 +72,7 @@ class SpeechTask:
         if position is None:
             return self._batch(ids, examples, list(map(self._updates.plain, examples)))
         loaded = self._loader.get(position)
-        return self._batch(ids, examples, [loaded[index] for index in ids])
+        return self._batch(ids, examples, [loaded[index] for index in ids], position)
 
     def loss(self, batch: Batch) -> Loss:
         return self.model(batch, self._recipe.loss.label_smoothing, self._recipe.loss.ctc_weight)
@@ -90,7 +92,7 @@ class SpeechTask:
         for ids in group_by_size(np.arange(len(self._dev)), self._dev_frames, padded_limit):
             examples = [self._dev[index] for index in ids]
             batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
-            heard = self.model.hear(batch.source, batch.source_lengths)
+            heard = self.model.hear(batch.source, batch.source_lengths, batch.latencies)
             losses.append(self.model.loss(batch, heard, 0.0, 0.0))
             posteriors = self.model.posteriors(heard)
             for index, best in zip(ids, best_path(posteriors, heard.lengths), strict=True):
@@ -111,7 +113,13 @@ class SpeechTask:
     def close(self) -> None:
         self._loader.close()
 
-    def _batch(self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats]) -> Batch:
-        tokenizer = self._stored.tokenizers.target
+    def _batch(
+        self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0
+    ) -> Batch:
+        tokenizer, streaming = self._stored.tokenizers.target, self._recipe.streaming
         labels = [each.labels for each in examples]
-        return Batch(ids, *pad_frames(features), *pad(labels, tokenizer.bos_id, tokenizer.eos_id))
+        batch = Batch(ids, *pad_frames(features), *pad(labels, tokenizer.bos_id, tokenizer.eos_id))
+        if not streaming.enabled:
+            return batch
+        drawn = self.plan.latencies(ids, position, streaming.chunk_ms, streaming.whole_share)
+        return replace(batch, latencies=torch.from_numpy(drawn))

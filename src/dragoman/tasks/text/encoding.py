@@ -41,7 +41,7 @@ def encode(
 ) -> Iterator[tuple[Pair, Example]]:
     """Tokenise, and drop the pairs with a side longer than `max_length`, its end mark included."""
     for block in blocks(pairs):
-        sources = tokenizers.source.encode([pair.source for pair in block])
+        sources = tokenizers.encode_sources([pair.source for pair in block])
         targets = tokenizers.target.encode([pair.target for pair in block])
         for pair, source, target in zip(block, sources, targets, strict=True):
             if max(len(source), len(target)) >= max_length:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def choose_tokenizers(
     recipe = to_recipe(given)
     chosen: Settings = {"data.max_length": given.get("data.max_length") or _length_limit(recipe)}
     if initial:
-        return chosen, initial.tokenizers
+        return chosen, replace(initial.tokenizers, by_unit=recipe.streaming.enabled)
     config = recipe.tokenizer
     sample = [text for pair in sample_of(corpus, SAMPLE_BYTES) for text in pair[:2] if text]
     has_raw_text_steps = config.bpe_codes or config.moses or config.truecase_model or config.lowercase
@@ -47,7 +48,8 @@ def choose_tokenizers(
         target_bytes = corpus.spool.text_bytes / (2 if corpus.has_source else 1)
         alphabet = len(set("".join(sample)))
         chosen["tokenizer.size"] = defaults.tokenizer_size(target_bytes, alphabet, given, presets, device)
-    return chosen, make_tokenizers(to_recipe(combine(chosen, given)).tokenizer, corpus)
+    tokenizers = make_tokenizers(to_recipe(combine(chosen, given)).tokenizer, corpus)
+    return chosen, replace(tokenizers, by_unit=recipe.streaming.enabled)
 
 
 def choose_all(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class TextTask:
         self._stored, self._store = model, store
         self._dev_pairs = [pair for pair, _ in dev]
         self._dev = [(example.source, example.target) for _, example in dev]
-        self._smoothing = recipe.loss.label_smoothing
+        self._smoothing, self._streaming = recipe.loss.label_smoothing, recipe.streaming
         self.model = model.network
         sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
         self.plan = Plan(sizes, store.target_lengths + 1, recipe.batch, recipe.seed)
@@ -44,10 +45,10 @@ class TextTask:
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
-        return self._batch(ids, [self._store.pair(index) for index in ids.tolist()])
+        return self._batch(ids, [self._store.pair(index) for index in ids.tolist()], position or 0)
 
     def loss(self, batch: Batch) -> Loss:
-        return self.model(batch, self._smoothing)
+        return self._loss(batch, self._smoothing)
 
     def place(self, example: int) -> str:
         return self._store.place(example)
@@ -58,16 +59,23 @@ class TextTask:
     def validate(self, padded_limit: int, number: int) -> Validation:
         sizes = np.array([max(map(len, pair)) + 1 for pair in self._dev])
         groups = group_by_size(np.arange(len(sizes)), sizes, padded_limit)
-        losses = [self.model(self._batch(ids, [self._dev[index] for index in ids])) for ids in groups]
+        losses = [self._loss(self._batch(ids, [self._dev[index] for index in ids], 0), 0.0) for ids in groups]
         return Validation(dev_figures(losses, sum(len(target) + 1 for _, target in self._dev)), [])
 
     def close(self) -> None:
         """Nothing runs in the background."""
 
-    def _batch(self, ids: Ids, pairs: Sequence[tuple[Tokens, Tokens]]) -> Batch:
+    def _loss(self, batch: Batch, smoothing: float) -> Loss:
+        return self.model(batch, smoothing)
+
+    def _batch(self, ids: Ids, pairs: Sequence[tuple[Tokens, Tokens]], position: int) -> Batch:
         sources, targets = zip(*pairs, strict=True)
         tokenizer = self._stored.tokenizers.target
-        return Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))
+        batch = Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))
+        if not self._streaming.enabled:
+            return batch
+        drawn = self.plan.latencies(ids, position, self._streaming.wait_k, self._streaming.whole_share)
+        return replace(batch, latencies=torch.from_numpy(drawn))
 
     def _source(self, sources: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
         return no_source(len(sources))

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from dragoman.config.schema import Count, SearchConfig
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from dragoman.config.schema import Count, SearchConfig, StreamingConfig
 from dragoman.config.tasks import TaskName
-from dragoman.data.tokenizers import TokenizerPair
+from dragoman.data.batch import Batch
+from dragoman.data.languages import written_without_spaces
+from dragoman.data.tokenizers import TokenizerPair, unit_table
+from dragoman.data.units import UnitTable
+from dragoman.decoding.policies import visible_units
 from dragoman.errors import InputError
 from dragoman.models.encoder_decoder import EncoderDecoder
+from dragoman.models.output import Loss
+from dragoman.nn.transformer import Source
 from dragoman.tasks.stored import Description, StoredModel
+
+_USUAL_K = 3
 
 
 class TranslationConfig(Description):
     task: TaskName = "translation"
+    streaming: StreamingConfig = StreamingConfig()
     search: SearchConfig
     # A longer sentence, or line of several, is translated in pieces: the model has seen none like it.
     max_sentence_tokens: Count
@@ -27,3 +41,32 @@ class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
         if config.model.tie_embeddings == "all" and not tokenizers.shared:
             raise InputError("model.tie_embeddings=all needs one vocabulary for both sides; use `output`")
         return EncoderDecoder(config.model, tokenizers.source.size, tokenizers.target.size)
+
+    @property
+    def space(self) -> str:
+        """Between translated sentences."""
+        return "" if written_without_spaces(self.config.target_lang) else " "
+
+    @property
+    def usual_k(self) -> int:
+        """Of those that the model was trained with, the nearest to a good balance of quality and delay."""
+        return min(self.config.streaming.wait_k, key=lambda k: abs(k - _USUAL_K))
+
+    @cached_property
+    def source_units(self) -> UnitTable:
+        return self.target_units if self.tokenizers.shared else unit_table(self.tokenizers.source)
+
+    def encode(self, tokens: Tensor, lengths: Tensor) -> Source:
+        return self.network.encode(tokens, lengths, self._units_of(tokens))
+
+    def loss(self, batch: Batch, smoothing: float) -> Loss:
+        views = None
+        if batch.latencies is not None:
+            written = torch.from_numpy(self.target_units.numbers(batch.target[:, 1:].numpy()))
+            views = visible_units(batch.latencies[:, None], written)
+        return self.network(batch, smoothing, self._units_of(batch.source), views)
+
+    def _units_of(self, source: Tensor) -> Tensor | None:
+        if not self.config.streaming.enabled:
+            return None
+        return torch.from_numpy(self.source_units.numbers(source.numpy()))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dragoman.data.batch import Tokens, pad
-from dragoman.data.plan import group_by_size
+from dragoman.data.plan import Ids, group_by_size
 from dragoman.decoding.beam import Hypothesis
 from dragoman.tasks.searching import Search
 from dragoman.tasks.translation.model import TranslationModel
@@ -19,18 +19,21 @@ LENGTH_SLACK = 10
 _BEAM_TOKENS = {"cpu": 8192, "cuda": 65_536}
 
 
+def batches(search: Search[TranslationModel], lengths: Sequence[int], beam_tokens: int | None) -> list[Ids]:
+    padded_limit = (beam_tokens or _BEAM_TOKENS[search.models[0].network.device.type]) // search.width
+    return group_by_size(np.arange(len(lengths)), np.array(lengths) + 1, padded_limit, search.batch_size)
+
+
 @torch.no_grad()
 def translate_tokens(
     search: Search[TranslationModel], sources: Sequence[Tokens], beam_tokens: int | None = None
 ) -> list[list[Hypothesis]]:
     first = search.models[0]
-    sizes = np.array([len(source) + 1 for source in sources])
-    padded_limit = (beam_tokens or _BEAM_TOKENS[first.network.device.type]) // search.width
     results: list[list[Hypothesis]] = [[] for _ in sources]
-    for group in group_by_size(np.arange(len(sources)), sizes, padded_limit, search.batch_size):
+    for group in batches(search, list(map(len, sources)), beam_tokens):
         tokens, lengths = pad([sources[index] for index in group], None, first.tokenizers.source.eos_id)
-        scorers = [
-            (decoder, decoder.start(model.network.encode(tokens, lengths)))
+        scorers = [(lm, lm.start(None)) for lm in search.language_models()] + [
+            (decoder, decoder.start(model.encode(tokens, lengths)))
             for decoder, model in zip(search.decoders(), search.models, strict=True)
         ]
         found = search.run(scorers, lengths.tolist(), LENGTH_SLACK, shortest=1)

@@ -80,7 +80,7 @@ def _familiar_lengths(
     """The most tokens that the model will have seen in one sentence, and in several together."""
     sentence = max(_FEWEST_SENTENCE_TOKENS, int(store.source_lengths.max()) + 1)
     sources = [pair.source for pair in sample_of(corpus, preparing.SAMPLE_BYTES)]
-    passages = tokenizers.source.encode([text if len(split_sentences(text)) > 1 else "" for text in sources])
+    passages = tokenizers.encode_sources([text if len(split_sentences(text)) > 1 else "" for text in sources])
     # A few odd lines do not teach a model to translate several sentences at once.
     passage = int(np.quantile([len(tokens) for tokens in passages], _PASSAGE_QUANTILE, method="lower")) + 1
     if initial:

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from dragoman.data.batch import Tokens, pad
+from dragoman.data.batch import Batch, Tokens, pad
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
+from dragoman.models.output import Loss
 from dragoman.tasks.searching import Search
 from dragoman.tasks.stored import single_line
 from dragoman.tasks.text.task import TextTask
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.search import translate_tokens
+from dragoman.tasks.translation.waiting import sentence_of_tokens, translate_waiting
 from dragoman.training.task import Validation, samples_of
 
 
@@ -21,10 +23,14 @@ class TranslationTask(TextTask):
     _stored: TranslationModel
 
     def validate(self, padded_limit: int, number: int) -> Validation:
-        """Adds the BLEU of greedy search."""
+        """Adds the BLEU of greedy search: for a streaming model, at its usual k."""
         figures, model = super().validate(padded_limit, number).figures, self._stored
-        greedy = Search([model], model.config.search.model_copy(update={"beam": 1}))
-        found = translate_tokens(greedy, [source for source, _ in self._dev], padded_limit)
+        greedy, sources = Search([model], model.config.search).greedy(), [source for source, _ in self._dev]
+        if self._streaming.enabled:
+            sentences = [sentence_of_tokens(model, source) for source in sources]
+            found = [each for each, _ in translate_waiting(greedy, sentences, model.usual_k, padded_limit)]
+        else:
+            found = translate_tokens(greedy, sources, padded_limit)
         outputs = [
             single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found
         ]
@@ -33,6 +39,9 @@ class TranslationTask(TextTask):
         score, _ = bleu(outputs, references, tokenizer, lenient=True)
         inputs = [pair.source for pair in self._dev_pairs]
         return Validation({"bleu": score, **figures}, samples_of(inputs, outputs, references))
+
+    def _loss(self, batch: Batch, smoothing: float) -> Loss:
+        return self._stored.loss(batch, smoothing)
 
     def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         return pad(sources, None, self._stored.tokenizers.source.eos_id)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
 
-from dragoman.data.languages import written_without_spaces
+from dragoman import limits
 from dragoman.data.sentences import split_sentences, split_to_fit
 from dragoman.decoding.beam import Hypothesis
-from dragoman.tasks.arguments import checked_texts
+from dragoman.tasks.arguments import check_count, checked_texts
 from dragoman.tasks.language.model import LanguageModel
 from dragoman.tasks.searching import Search, best_joins
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.search import translate_tokens
+from dragoman.tasks.translation.stream import TextStream, delays_of, sentences_of
+from dragoman.tasks.translation.waiting import translate_waiting
 
 # No token is this long in practice, so longer text is known not to fit without tokenising it.
 _MOST_CHARACTERS_A_TOKEN = 64
@@ -25,12 +27,14 @@ class Translation:
     """`score` is the log-probability over length ** length_penalty; `truncated` means a limit cut it.
 
     With `n_best`, `alternatives` holds that many distinct translations, best first, this one included.
+    With `wait_k`, `delays` holds for each word of the text how many source words had been read by then.
     """
 
     text: str
     score: float
     truncated: bool
     alternatives: tuple[Translation, ...] = ()
+    delays: tuple[int, ...] = ()
 
 
 class Translator:
@@ -60,18 +64,61 @@ class Translator:
         lm: LanguageModel | None = None,
         lm_weight: float | None = None,
         batch_size: int | None = None,
+        wait_k: int | None = None,
     ) -> list[Translation]:
         """One translation for each text, in order. Settings left out are the model's own.
 
         A text of several sentences is translated one at a time, unless training had texts like it.
+        With `wait_k`, the result is what `stream` would give.
         """
         search = Search.checked(
             self._model, ensemble, lm, n_best, batch_size, beam=beam, length_penalty=length_penalty,
             max_length=max_length, temperature=temperature, lm_weight=lm_weight,
         )  # fmt: skip
+        if wait_k is not None:
+            check_count("wait-k", wait_k, limits.WAIT_K)
+            return self._translate_waiting(checked_texts(texts), search, wait_k, n_best)
         lines = [self._sources(text, search.models) for text in checked_texts(texts)]
         found = iter(translate_tokens(search, [source for line in lines for source in line]))
         return [self._joined(list(islice(found, len(line))), n_best) for line in lines]
+
+    def stream(
+        self,
+        wait_k: int | None = None,
+        *,
+        tentative: bool = True,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        max_length: int | None = None,
+        temperature: float | None = None,
+        ensemble: Sequence[Translator] = (),
+        lm: LanguageModel | None = None,
+        lm_weight: float | None = None,
+    ) -> TextStream:
+        """Translate text as it arrives, `wait_k` words behind it. The beam is for the end of each sentence.
+
+        `tentative=False` saves the work of guessing the rest of the sentence at every push.
+        """
+        check_count("wait-k", wait_k, limits.WAIT_K)
+        search = Search.checked(
+            self._model, ensemble, lm, None, None, beam=beam, length_penalty=length_penalty,
+            max_length=max_length, temperature=temperature, lm_weight=lm_weight,
+        )  # fmt: skip
+        return TextStream(search, wait_k or self._model.usual_k, tentative)
+
+    def _translate_waiting(
+        self, texts: Iterable[str], search: Search[TranslationModel], k: int, n_best: int | None
+    ) -> list[Translation]:
+        lines = [sentences_of(text, search.models) for text in texts]
+        found = iter(translate_waiting(search, [sentence for line in lines for sentence, _ in line], k))
+        translations = []
+        for line in lines:
+            pieces, delays = [], []
+            for (_, read), (hypotheses, commits) in zip(line, found, strict=False):
+                pieces.append(hypotheses)
+                delays += delays_of(self._model, hypotheses[0], commits, read) if hypotheses else []
+            translations.append(replace(self._joined(pieces, n_best), delays=tuple(delays)))
+        return translations
 
     def _sources(self, text: str, models: Sequence[TranslationModel]) -> list[list[int]]:
         """The tokens of each piece of a text; none for an empty one."""
@@ -79,7 +126,7 @@ class Translator:
 
         @cache
         def encode(piece: str) -> list[int]:
-            return tokenizers.source.encode([tokenizers.preprocess(piece)])[0]
+            return tokenizers.encode_sources([tokenizers.preprocess(piece)])[0]
 
         def fits(limit: int, piece: str) -> bool:
             return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
@@ -90,6 +137,5 @@ class Translator:
         return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
 
     def _joined(self, pieces: list[list[Hypothesis]], n_best: int | None) -> Translation:
-        space = "" if written_without_spaces(self.target_lang) else " "
-        best = best_joins(pieces, self._model.text_of, space, n_best or 1)
+        best = best_joins(pieces, self._model.text_of, self._model.space, n_best or 1)
         return Translation(*best[0], tuple(Translation(*each) for each in best) if n_best else ())

@@ -1,0 +1,122 @@
+"""The live side of `dragoman transcribe`: audio from a pipe, and speech that is translated as it is heard."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from dragoman.errors import InputError
+
+if TYPE_CHECKING:
+    from dragoman import Recognizer, Translator, Update
+
+log = logging.getLogger(__name__)
+
+
+def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
+    from dragoman.data.audio.pipe import piped_blocks
+
+    if sys.stdin.isatty():
+        raise InputError(
+            "- reads audio from a pipe, as in: arecord -f S16_LE -r 16000 | dragoman transcribe MODEL -"
+        )
+    return piped_blocks(sys.stdin.buffer, raw_rate, rate)  # type: ignore[arg-type]
+
+
+def starter(
+    recognizer: Recognizer,
+    search: dict[str, Any],
+    chunk_ms: int | None,
+    translator: Translator | None,
+    k: int | None,
+) -> Callable[[], Any]:
+    """Makes streams for audio at the model's rate."""
+    settings = {key: value for key, value in search.items() if key not in ("n_best", "batch_size")}
+    settings |= {} if chunk_ms is None else {"chunk_ms": chunk_ms}
+
+    def start() -> Any:
+        speech = recognizer.stream(sample_rate=recognizer._model.config.features.sample_rate, **settings)
+        return speech.into(translator.stream(k)) if translator else speech
+
+    # Bad settings should not wait for the first sound.
+    start()
+    return start
+
+
+def updates(stream: Any, blocks: Iterable[Any]) -> Iterator[Update]:
+    for block in blocks:
+        yield from stream.updates(block)
+    yield from stream.updates(None)
+
+
+def running_text(updates: Iterable[Update], output_format: str, *, shown: bool) -> Iterator[str]:
+    """A line for each utterance, written as it grows; or a JSON object for each change."""
+    text, transcript, tentative, words, lines = "", "", "", list[Any](), 0
+    on_terminal = shown and sys.stdout.isatty()
+    for update in updates:
+        added = update.committed if text else update.committed.lstrip()
+        text += added
+        transcript += update.heard.committed if update.heard else ""
+        words += (update.heard or update).words
+        ended = update.ended and bool(text or not lines)
+        if not (added or ended or update.tentative != tentative):
+            continue
+        tentative = update.tentative if text else update.tentative.lstrip()
+        if output_format == "jsonl":
+            fields = {"id": "-", "text": text, "committed": added, "tentative": tentative, "ended": ended}
+            yield _json(fields, transcript if update.heard else None, words)
+        elif on_terminal:
+            yield f"\x1b[K{added}" + ("\n" if ended else _greyed(tentative, text))
+        else:
+            yield added + "\n" * ended
+        tentative = update.tentative
+        if ended:
+            text, transcript, words, lines = "", "", [], lines + 1
+
+
+def translated_lines(
+    start: Callable[[], Any],
+    clips: Iterable[tuple[str, Any]],
+    rate: int,
+    output_format: str,
+    unread: list[str],
+) -> Iterator[str]:
+    """A line for each recording."""
+    from dragoman.data.audio.decoding import audio_blocks
+
+    for name, clip in clips:
+        found, failure = [], {}
+        try:
+            found = list(updates(start(), audio_blocks(clip, rate)))
+        except InputError as error:
+            log.warning("%s", error)
+            unread.append(name)
+            failure = {"error": str(error)}
+        text, heard = "".join(each.committed for each in found), [each.heard for each in found if each.heard]
+        if output_format == "jsonl":
+            transcript, words = (
+                "".join(each.committed for each in heard),
+                [w for each in heard for w in each.words],
+            )
+            yield _json({"id": name, "text": text, **failure}, transcript, words)
+        else:
+            yield text + "\n"
+
+
+def _json(fields: dict[str, Any], transcript: str | None, words: list[Any]) -> str:
+    fields |= {} if transcript is None else {"transcript": transcript.strip()}
+    return json.dumps(fields | {"words": list(map(asdict, words))}, ensure_ascii=False) + "\n"
+
+
+def _greyed(tentative: str, line: str) -> str:
+    """As much as fits on the row, with the cursor moved back so that the next update overwrites it."""
+    from rich.cells import cell_len, set_cell_size
+
+    columns = shutil.get_terminal_size().columns
+    width = min(cell_len(tentative), columns - 1 - cell_len(line) % columns)
+    return f"\x1b[2m{set_cell_size(tentative, width)}\x1b[0m\x1b[{width}D" if width > 0 else ""

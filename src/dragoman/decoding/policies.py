@@ -1,0 +1,86 @@
+"""When live output may be written: wait-k, and local agreement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dragoman.data.units import UnitTable
+
+Number = TypeVar("Number", int, Tensor)
+
+
+def visible_units(k: Number, target_unit: Number) -> Number:
+    """How many source units a target unit, counted from 1, may see. The end mark is one of them."""
+    return k + target_unit - 1
+
+
+class Commit(NamedTuple):
+    tokens: int  # all that are final by now
+    view: int
+
+
+@dataclass
+class Pace:
+    """One sentence under wait-k: what has been written, and how many source units the next token sees."""
+
+    k: int
+    table: UnitTable
+    view: int
+    tokens: list[int] = field(default_factory=list)
+    commits: list[Commit] = field(default_factory=list)
+
+    @classmethod
+    def start(cls, k: int, table: UnitTable) -> Pace:
+        return cls(k, table, visible_units(k, 1))
+
+    def copy(self) -> Pace:
+        return replace(self, tokens=list(self.tokens), commits=list(self.commits))
+
+    @property
+    def committed(self) -> int:
+        return self.commits[-1].tokens if self.commits else 0
+
+    def rule_out(self, scores: Tensor) -> None:
+        """Ban the tokens that would lengthen a word that has been committed."""
+        if self.tokens and self.committed == len(self.tokens):
+            continuing = torch.from_numpy(~self.table.starters(self.tokens[-1]))
+            scores.masked_fill_(continuing.to(scores.device), -torch.inf)
+
+    def offer(self, token: int, *, would_end: bool) -> bool:
+        """Take the best token under the present view, or widen the view and ask again."""
+        view = self.view
+        # Under word-initial marks, only a look at the next token shows that a word is complete.
+        if self.tokens and self.table.starts(self.tokens[-1], token):
+            self._commit()
+        if self.view == view and would_end:
+            # The source is not over. Banning the end instead would force words of junk.
+            self.view += 1
+        if self.view > view:
+            return False
+        self.tokens.append(token)
+        if self.table.ends_unit(token):
+            self._commit()
+        return True
+
+    def _commit(self) -> None:
+        if self.committed < len(self.tokens):
+            self.commits.append(Commit(len(self.tokens), self.view))
+            following = int(self.table.numbers(np.array([*self.tokens, self.table.eos_id]))[-1])
+            self.view = max(self.view, visible_units(self.k, following))
+
+
+def agreed_units(earlier: Sequence[int], later: Sequence[int], table: UnitTable) -> int:
+    """The length in tokens of the whole units with which two hypotheses both begin and both go on."""
+    agreed = 0
+    for index in range(1, min(len(earlier), len(later))):
+        if earlier[index - 1] != later[index - 1]:
+            break
+        if all(table.starts(each[index - 1], each[index]) for each in (earlier, later)):
+            agreed = index
+    return agreed
