@@ -6,9 +6,9 @@ import io
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from dragoman.data.tokenizers.extra import import_extra
 from dragoman.data.tokenizers.vocabulary import split_tokens
 from dragoman.errors import InputError
+from dragoman.extras import import_extra
 
 _CACHED_WORDS = 100_000
 # Merging takes quadratic time in the length of a word, so a longer one is split in parts.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from dragoman.data.tokenizers.extra import import_extra
 from dragoman.data.tokenizers.vocabulary import Vocabulary
+from dragoman.extras import import_extra
 
 
 class Moses:
