@@ -40,7 +40,7 @@ def starter(
     settings |= {} if chunk_ms is None else {"chunk_ms": chunk_ms}
 
     def start() -> Any:
-        speech = recognizer.stream(sample_rate=recognizer._model.config.features.sample_rate, **settings)
+        speech = recognizer.stream(sample_rate=recognizer.sample_rate, **settings)
         return speech.into(translator.stream(k)) if translator else speech
 
     # Bad settings should not wait for the first sound.

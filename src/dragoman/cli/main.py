@@ -9,6 +9,7 @@ import typer
 import dragoman
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
+from dragoman.cli.serve import serve
 from dragoman.cli.train import check, report, train
 from dragoman.cli.transcribe import transcribe
 from dragoman.cli.translate import translate
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo, train, check, translate, transcribe, evaluate, report):
+for command in (demo, train, check, translate, transcribe, evaluate, report, serve):
     app.command()(command)
 
 

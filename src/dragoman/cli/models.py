@@ -15,8 +15,8 @@ _USES = {
 
 def load_for(task: str, model: Path, device: str | None, threads: int | None = None) -> Any:
     loaded = dragoman.load(model, device=device, threads=threads)
-    if loaded._model.task != task:
-        raise InputError(f"this is {_USES[loaded._model.task]}", model)
+    if loaded.task != task:
+        raise InputError(f"this is {_USES[loaded.task]}", model)
     return loaded
 
 

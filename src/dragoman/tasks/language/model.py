@@ -38,6 +38,8 @@ class StoredLanguageModel(StoredModel[LanguageConfig, LanguageNetwork]):
 class LanguageModel:
     """A loaded language model, from `dragoman.load`. Pass it as `lm` to `translate` or `transcribe`."""
 
+    task = "language"
+
     def __init__(self, model: StoredLanguageModel):
         self._model = model
 

@@ -25,14 +25,26 @@ Audio = str | os.PathLike[str] | NDArray[Any] | torch.Tensor
 class Recognizer:
     """A loaded speech model, from `dragoman.load`. It keeps no state between calls."""
 
+    task = "speech"
+
     def __init__(self, model: SpeechModel):
         self._model = model
+
+    @property
+    def source_lang(self) -> str | None:
+        return self._model.config.source_lang
+
+    @property
+    def sample_rate(self) -> int:
+        """Audio at another rate is converted to this one."""
+        return self._model.config.features.sample_rate
 
     def transcribe(
         self,
         audio: Audio | Iterable[Audio],
         *,
         sample_rate: int = SAMPLE_RATE,
+        source_lang: str | None = None,
         beam: int | None = None,
         n_best: int | None = None,
         ctc_weight: float | None = None,
@@ -52,6 +64,7 @@ class Recognizer:
         cannot be read raises `InputError`; with `keep_going`, its transcript has an `error` instead.
         With `chunk_ms`, the result is what `stream` would give.
         """
+        self._model.check_direction(source_lang, None)
         search = Search.checked(
             self._model, ensemble, lm, n_best, batch_size, beam=beam, ctc_weight=ctc_weight,
             length_penalty=length_penalty, max_length=max_length, temperature=temperature,
@@ -67,6 +80,7 @@ class Recognizer:
         chunk_ms: int = USUAL_CHUNK_MS,
         sample_rate: int = SAMPLE_RATE,
         *,
+        source_lang: str | None = None,
         pause_ms: int = USUAL_PAUSE_MS,
         beam: int | None = None,
         ctc_weight: float | None = None,
@@ -78,6 +92,7 @@ class Recognizer:
         lm_weight: float | None = None,
     ) -> SpeechStream:
         """Transcribe audio as it arrives, a chunk at a time. A pause of `pause_ms` ends an utterance."""
+        self._model.check_direction(source_lang, None)
         search = Search.checked(
             self._model, ensemble, lm, None, None, beam=beam, ctc_weight=ctc_weight,
             length_penalty=length_penalty, max_length=max_length, temperature=temperature,

@@ -40,8 +40,15 @@ class Translation:
 class Translator:
     """A loaded translation model, from `dragoman.load`. It keeps no state between calls."""
 
+    task = "translation"
+
     def __init__(self, model: TranslationModel):
         self._model = model
+
+    @property
+    def directions(self) -> tuple[tuple[str | None, str | None], ...]:
+        """The pairs of source and target language that it translates. None is a language with no name."""
+        return ((self.source_lang, self.target_lang),)
 
     @property
     def source_lang(self) -> str | None:
@@ -55,6 +62,8 @@ class Translator:
         self,
         texts: str | Iterable[str],
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         beam: int | None = None,
         n_best: int | None = None,
         length_penalty: float | None = None,
@@ -71,6 +80,7 @@ class Translator:
         A text of several sentences is translated one at a time, unless training had texts like it.
         With `wait_k`, the result is what `stream` would give.
         """
+        self._model.check_direction(source_lang, target_lang)
         search = Search.checked(
             self._model, ensemble, lm, n_best, batch_size, beam=beam, length_penalty=length_penalty,
             max_length=max_length, temperature=temperature, lm_weight=lm_weight,
@@ -86,6 +96,8 @@ class Translator:
         self,
         wait_k: int | None = None,
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         tentative: bool = True,
         beam: int | None = None,
         length_penalty: float | None = None,
@@ -100,6 +112,7 @@ class Translator:
         `tentative=False` saves the work of guessing the rest of the sentence at every push.
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
+        self._model.check_direction(source_lang, target_lang)
         search = Search.checked(
             self._model, ensemble, lm, None, None, beam=beam, length_penalty=length_penalty,
             max_length=max_length, temperature=temperature, lm_weight=lm_weight,

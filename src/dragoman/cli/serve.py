@@ -1,0 +1,6 @@
+"""`dragoman serve`."""
+
+
+def serve() -> None:
+    """Serve models over HTTP."""
+    raise NotImplementedError
