@@ -61,7 +61,7 @@ class SpeechStream:
 
     def push(self, samples: Any) -> Update:
         """Take any number of mono samples: floats from -1 to 1, or int16."""
-        return merged(self.updates(samples), self._tentative)
+        return merged(self.updates(_given(samples)), self._tentative)
 
     def finish(self) -> Update:
         """The audio is over: commit the rest."""
@@ -150,7 +150,7 @@ class TranslatedSpeechStream:
         self._tentative = ""
 
     def push(self, samples: Any) -> Update:
-        return self._merged(list(self.updates(samples)))
+        return self._merged(list(self.updates(_given(samples))))
 
     def finish(self) -> Update:
         return self._merged(list(self.updates(None)))
@@ -168,6 +168,12 @@ class TranslatedSpeechStream:
     def _merged(self, updates: list[Update]) -> Update:
         heard = merged((each.heard for each in updates if each.heard), self._speech._tentative)
         return replace(merged(updates, self._tentative), heard=heard)
+
+
+def _given(samples: Any) -> Any:
+    if samples is None:
+        raise InputError("push takes an array of samples; call finish() to end a stream")
+    return samples
 
 
 def merged(updates: Iterable[Update], tentative: str) -> Update:
