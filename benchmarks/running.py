@@ -4,7 +4,9 @@ import argparse
 import os
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,19 @@ def timed(*arguments):
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
     return Cost(time.monotonic() - start, usage.ru_maxrss / 2**20)
+
+
+def output_of(*arguments):
+    return subprocess.run([*DRAGOMAN, *arguments], stdout=subprocess.PIPE, check=True).stdout
+
+
+def environment_with(folder, *packages):
+    """Install these in an environment that sees this one's packages too. Returns its folder of commands."""
+    venv.create(folder, with_pip=True)
+    own = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    (own / "outer.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
+    subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], stdout=sys.stderr, check=True)
+    return folder / "bin"
 
 
 def parser_for(description):

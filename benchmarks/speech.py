@@ -6,23 +6,18 @@ DATA holds `train.tsv`, `dev.tsv` and `test.tsv`. The language model sees only t
 """
 
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import soundfile
-from running import DRAGOMAN, parse_arguments, parser_for, timed
+from running import output_of, parse_arguments, parser_for, timed
 
 from dragoman.data.audio.decoding import SAMPLE_RATE, read_audio
 from dragoman.data.audio.manifests import read_utterances
 
 SEARCHES = {"CTC greedy": ["--ctc-weight", "1", "--beam", "1"], "Joint search": []}
 LANGUAGE_MODEL_EPOCHS = "10"
-
-
-def output_of(*arguments):
-    return subprocess.run([*DRAGOMAN, *arguments], stdout=subprocess.PIPE, check=True).stdout
 
 
 def error_rates(run, data, *flags):

@@ -160,7 +160,8 @@ def test_unsure_words_wait_for_the_decoder(model, monkeypatch):
 def test_speech_with_no_pause_is_followed_in_bounded_memory(model):
     text = " ".join(sentences(60, seed=5))
     samples, times = spoken(text)
-    stream, updates = model.stream(), []
+    # The toy decoder has never seen more than three words.
+    stream, updates = model.stream(ctc_weight=1), []
     for start in range(0, len(samples), RATE):
         updates.append(stream.push(samples[start : start + RATE]))
         assert len(stream._utterance.samples) <= model._model.config.whole_seconds * RATE

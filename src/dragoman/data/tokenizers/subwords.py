@@ -24,6 +24,8 @@ SMALLEST_SIZE = 260
 _TRAINING_LINE_CHARACTERS = 1000
 # The trainer has its own uses for these, and drops any line that holds U+2585.
 _RESERVED_CHARACTERS = "\0\t\r\n\u2585" + SPACE_MARK
+# A protocol buffer's later fields override earlier ones. This is `normalizer_spec {add_dummy_prefix: false}`.
+_NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 
 
 class SentencePieceTokenizer:
@@ -99,9 +101,7 @@ class SentencePieceTokenizer:
 
     @cached_property
     def _joining(self) -> SentencePieceTokenizer:
-        twin = SentencePieceTokenizer(self._model)
-        twin._processor.OverrideNormalizerSpec(add_dummy_prefix=False)
-        return twin
+        return SentencePieceTokenizer(self._model + _NO_LEADING_SPACE)
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         try:
