@@ -13,6 +13,8 @@ from helpers import SCHEMES, SMALL_RUN, assert_same_run, last_weights, write_pai
 
 import dragoman
 from dragoman.data.batch import WHOLE, Batch, pad
+from dragoman.data.units import UnitTable
+from dragoman.decoding.policies import Pace, units_with_peeks
 from dragoman.decoding.simultaneous import WaitKScorer
 from dragoman.metrics.bleu import bleu
 from dragoman.models.output import OutputLayer
@@ -278,3 +280,19 @@ def test_a_stream_file_works_in_a_pipe(interpreter):
         assert process.stdout.readline().strip()
         process.stdin.close()
         assert process.stdout.read().count(b"\n") == 1
+
+
+def test_in_training_a_view_does_not_give_away_where_a_word_ends():
+    table = UnitTable([" a", "b", "", " "], eos_id=2)
+    going_on, ending = (np.tile([0, second, 2], (500, 1)) for second in (1, 0))
+    one, other = (units_with_peeks(each, table, 257 * np.arange(500)) for each in (going_on, ending))
+    assert (one[:, 1] == other[:, 1]).all() and set(one[:, 1]) == {1, 2} and set(one[:, 0]) == {1}
+    after_a_space = units_with_peeks(np.tile([3, 1], (500, 1)), table, np.arange(500))
+    assert set(after_a_space.flat) == {1}
+
+
+def test_a_word_ends_if_the_words_that_may_follow_are_likelier_together():
+    pace = Pace.start(1, UnitTable([" a", " b", ",", ""], eos_id=3))
+    pace.offer(0, would_end=False)
+    assert pace.best(torch.tensor([0.25, 0.35, 0.4, 0]).log()) == 1
+    assert pace.best(torch.tensor([0.15, 0.25, 0.6, 0]).log()) == 2

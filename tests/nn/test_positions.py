@@ -60,7 +60,7 @@ def test_tupe_r_follows_the_formula():
     relative = module.relative.table.weight[16 + j - i, head]
     torch.testing.assert_close(found.bias[head, i, j], query @ key / math.sqrt(2 * width) + relative)
     assert found.added is None
-    assert content_scale("tupe-r", width) == pytest.approx(1 / math.sqrt(2 * width))
+    assert content_scale("tupe-r", ModelConfig(head_dim=width)) == pytest.approx(1 / math.sqrt(2 * width))
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():

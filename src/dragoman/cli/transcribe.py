@@ -95,7 +95,7 @@ def transcribe(
     inputs: list[tuple[str, Any]] = [(each.id, each.clip) for each in utterances]
     if piped:
         inputs = [("-", live.piped_audio(sample_rate, config.features.sample_rate))]
-    translating = translator and load_for("translation", translator, device)
+    translating = load_for("translation", translator, device) if translator else None
     if translating:
         translating._model.check_direction(config.target_lang or config.source_lang, target_lang)
     if translating or (piped and not n_best and (chunk_ms is not None or config.streaming.enabled)):

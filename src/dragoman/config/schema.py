@@ -111,6 +111,8 @@ class FeaturesConfig(Section):
     mels: Annotated[Count, Field(le=512)] = 80
     window_ms: Annotated[Number, Field(ge=1, le=200)] = 25.0
     hop_ms: Annotated[Number, Field(ge=1, le=100)] = 10.0
+    # Whisper was trained on windows of 30 seconds, filled up with silence.
+    fill_window: bool = False
 
     @property
     def window(self) -> int:
@@ -149,6 +151,7 @@ class AugmentConfig(Section):
 class ModelConfig(Section):
     dim: Annotated[Count, Field(le=16_384)] = 512
     heads: Count = 8
+    head_dim: Annotated[Count, Field(le=2048)] | None = None
     ffn_dim: Annotated[Count, Field(le=131_072)] = 2048
     encoder_layers: Annotated[Count, Field(le=256)] = 6
     decoder_layers: Annotated[Count, Field(le=256)] = 6
@@ -158,10 +161,18 @@ class ModelConfig(Section):
     max_positions: Annotated[Count, Field(ge=2, le=2 * limits.OUTPUT_TOKENS)] = 512
     rotary_base: Annotated[Number, Field(gt=1)] = 1000.0
     norm: Literal["pre", "post"] = "pre"
+    rms_norm: bool = False
+    norm_eps: Positive = 1e-5
+    embedding_norm: bool = False
     qk_norm: bool = True
+    scale_embeddings: bool = True
+    scale_attention: bool = True
+    scale_output: bool = False
     attention: Literal["fused", "plain"] = "fused"
-    activation: Literal["relu", "gelu", "swish"] = "relu"
+    activation: Literal["relu", "gelu", "gelu-tanh", "swish"] = "relu"
+    gated_ffn: bool = False
     bias: bool = False
+    output_bias: bool = False
     tie_embeddings: Literal["all", "output", "none"] = "all"
     dropout: Share = 0.1
     attention_dropout: Share = 0.0
@@ -169,19 +180,17 @@ class ModelConfig(Section):
     conv_kernel: Annotated[Count, Field(le=255), AfterValidator(_odd)] = 31
     front_channels: tuple[Channels, Channels] = (64, 32)
 
+    @property
+    def head_width(self) -> int:
+        return self.head_dim or self.dim // self.heads
+
 
 class StreamingConfig(Section):
     enabled: bool = False
     # Each example draws one of these or, with `whole_share`, sees all of its source.
     wait_k: Annotated[tuple[WaitK, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
-        1,
-        2,
-        3,
-        4,
-        5,
-        6,
-        7,
-    )
+        1, 2, 3, 4, 5, 6, 7,
+    )  # fmt: skip
     chunk_ms: Annotated[tuple[ChunkMs, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
         80, 160, 240, 320, 480, 640, 960,
     )  # fmt: skip
@@ -264,8 +273,10 @@ class SearchConfig(Section):
     beam: Annotated[Count, Field(le=limits.BEAM)] = 5
     length_penalty: Annotated[Number, Field(ge=-10, le=10)] = 1.0
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] | None = None
+    min_length: Annotated[Amount, Field(le=limits.OUTPUT_TOKENS)] = 0
     max_length_ratio: Annotated[Positive, Field(le=limits.OUTPUT_TOKENS)] = 2.0
     min_length_ratio: Annotated[Number, Field(ge=0, le=limits.OUTPUT_TOKENS)] = 0.0
+    no_repeat_ngram: Annotated[Amount, Field(le=100)] = 0
     ctc_weight: Share = 0.4
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
@@ -276,6 +287,7 @@ class Recipe(Section):
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     init: File | None = None
+    freeze: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     data: DataConfig = DataConfig()
     tokenizer: TokenizerConfig = TokenizerConfig()
     features: FeaturesConfig = FeaturesConfig()

@@ -82,6 +82,10 @@ class UnitTable:
         """Whether a unit is known to be complete after this token, whatever comes next."""
         return bool(self._closes[token] and not self._blank[token])
 
+    def leave_open(self, tokens: NDArray[np.integer]) -> NDArray[np.bool_]:
+        """For each token, whether only the next one shows if its unit goes on."""
+        return ~(self._closes[tokens] | self._blank[tokens])
+
     def starters(self, previous: int) -> NDArray[np.bool_]:
         """For every token, whether it begins a unit if it follows `previous`."""
         return self._starts(previous, slice(None))

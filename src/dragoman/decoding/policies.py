@@ -8,16 +8,34 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dragoman.data.units import UnitTable
 
 Number = TypeVar("Number", int, Tensor)
 
+_COINS = np.random.default_rng(0).random(10_007) < 0.6
+
 
 def visible_units(k: Number, target_unit: Number) -> Number:
     """How many source units a target unit, counted from 1, may see. The end mark is one of them."""
     return k + target_unit - 1
+
+
+def units_with_peeks(
+    targets: NDArray[np.integer], table: UnitTable, seeds: NDArray[np.integer]
+) -> NDArray[np.int64]:
+    """For training: the unit whose view each token gets. `seeds` has a number for each row.
+
+    Decoding looks at the next token under the present word's view, and again under the next word's if it
+    begins one. If training gave each token its own word's view, the view would give away where words
+    end, and a look under the narrower one would always lengthen the word. So a coin picks the view.
+    """
+    units = table.numbers(targets)
+    coins = _COINS[(seeds[:, None] + np.arange(1, targets.shape[1])) % len(_COINS)]
+    units[:, 1:] = np.where(table.leave_open(targets[:, :-1]), units[:, :-1] + coins, units[:, 1:])
+    return units
 
 
 class Commit(NamedTuple):
@@ -51,6 +69,19 @@ class Pace:
         if self.tokens and self.committed == len(self.tokens):
             continuing = torch.from_numpy(~self.table.starters(self.tokens[-1]))
             scores.masked_fill_(continuing.to(scores.device), -torch.inf)
+
+    def best(self, scores: Tensor) -> int:
+        """The likeliest token, or the likeliest that begins a word if all those together are likelier.
+
+        The next word's source is not in view yet, so a comma would often beat each single guess at it.
+        """
+        values = scores.numpy()
+        best = int(values.argmax())
+        if self.committed == len(self.tokens) or self.table.starts(self.tokens[-1], best):
+            return best
+        starters, shares = self.table.starters(self.tokens[-1]), np.exp(values - values[best])
+        starting = np.where(starters, shares, 0)
+        return int(starting.argmax()) if 2 * starting.sum() > shares.sum() else best
 
     def offer(self, token: int, *, would_end: bool) -> bool:
         """Take the best token under the present view, or widen the view and ask again."""

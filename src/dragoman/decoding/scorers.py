@@ -75,3 +75,29 @@ class FirstTokenScorer:
 
     def select(self, state: list[Tensor], rows: Tensor, inputs: Tensor | None) -> None:
         """All rows are alike."""
+
+
+@dataclass(frozen=True)
+class NoRepeatScorer:
+    """Bans a token that would repeat an n-gram. Its state is a list of each step's tokens."""
+
+    size: int
+    vocabulary: int
+    weight = 1.0
+    shortlist = None
+
+    def start(self) -> list[Tensor]:
+        return []
+
+    def score(self, state: list[Tensor], tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        state.append(tokens)
+        scores = torch.zeros(len(tokens), self.vocabulary, device=tokens.device)
+        if len(state) >= self.size:
+            history = torch.stack(state, 1)
+            grams = history.unfold(1, self.size, 1)
+            repeats = (grams[..., :-1] == history[:, None, len(state) + 1 - self.size :]).all(-1)
+            scores.scatter_add_(1, grams[..., -1], torch.where(repeats, -torch.inf, 0.0))
+        return scores if candidates is None else scores.gather(1, candidates)
+
+    def select(self, state: list[Tensor], rows: Tensor, inputs: Tensor | None) -> None:
+        state[:] = torch.stack(state)[:, rows]

@@ -71,11 +71,13 @@ class MaskedReading(Reading):
         ends = [list(map(len, each.prefixes)) for each in sentences]
         units = np.stack([np.searchsorted(row, np.arange(tokens.shape[1]), "right") for row in ends])
         self.state.source = network.encode(tokens, lengths, torch.from_numpy(units))
+        self._prompt = len(network.source_prompt)
 
     def show(self, sentences: Sequence[Sentence], views: Sequence[int]) -> None:
         assert self.state.source
         pairs = zip(sentences, views, strict=True)
-        self.state.source.show(torch.tensor([len(each.tokens(n)) + each.shows_end(n) for each, n in pairs]))
+        visible = torch.tensor([len(each.tokens(n)) + each.shows_end(n) for each, n in pairs])
+        self.state.source.show(self._prompt + visible)
 
 
 class GrowingReading(Reading):
@@ -85,13 +87,17 @@ class GrowingReading(Reading):
         super().__init__(scorer)
         self._network, self._units = network, 0
         self._past = [KeyValues() for _ in network.encoder.layers]
+        if network.source_prompt:
+            self._take_in(network.source_prompt)
 
     def show(self, sentences: Sequence[Sentence], views: Sequence[int]) -> None:
         (sentence,), (view,) = sentences, views
         while self._units < min(view, sentence.units + sentence.ended):
             start, self._units = len(sentence.tokens(self._units)), self._units + 1
-            unit = sentence.tokens(self._units)[start:] or [sentence.eos_id]
-            self.state.extend_source(self._network.encode_unit(torch.tensor([unit]), start, self._past))
+            self._take_in(sentence.tokens(self._units)[start:] or [sentence.eos_id])
+
+    def _take_in(self, unit: Sequence[int]) -> None:
+        self.state.extend_source(self._network.encode_unit(torch.tensor([unit]), self._past))
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -199,7 +205,7 @@ class WaitKScorer:
     def choose(self, sentence: Sentence, pace: Pace, scores: Tensor) -> bool:
         """Offer the best token to the pace. False if it has asked for more of the source instead."""
         pace.rule_out(scores)
-        best = int(scores.numpy().argmax())
+        best = pace.best(scores)
         at_limit = len(pace.tokens) + 1 >= self.length_limit(len(sentence.tokens(pace.view)) + 1)
         return pace.offer(best, would_end=best == self.eos_id or at_limit)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ class DecoderState:
     source: Source | None
     past: list[KeyValues]
     length: int = 0
+    prompt: Tensor | None = None  # [inputs, tokens], or one row for all
 
     def select(self, rows: Tensor, inputs: Tensor | None = None) -> None:
         """Keep these hypotheses, in this order, and (if some have finished) these inputs."""
@@ -31,6 +33,8 @@ class DecoderState:
             layer.select(rows)
         if self.source and inputs is not None:
             self.source.select(inputs)
+        if self.prompt is not None and len(self.prompt) > 1 and inputs is not None:
+            self.prompt = self.prompt[inputs]
 
     def truncate(self, length: int) -> None:
         """Forget the tokens from this position on."""
@@ -49,11 +53,15 @@ class DecoderState:
     def copy(self) -> DecoderState:
         """Cheap, as tensors are shared: nothing changes one in place."""
         source = self.source and Source(list(map(copy, self.source.layers)), self.source.bias)
-        return DecoderState(source, list(map(copy, self.past)), self.length)
+        return DecoderState(source, list(map(copy, self.past)), self.length, self.prompt)
 
 
 class DecoderNetwork(nn.Module):
     """A subclass builds its encoder, if it has one, and then calls `_add_decoder`."""
+
+    # Tokens that an imported model expects first, such as language tags. Callers never see them.
+    source_prompt: tuple[int, ...] = ()
+    target_prompt: tuple[int, ...] = ()  # after the start mark
 
     def __init__(self, config: ModelConfig, vocabulary: int):
         super().__init__()
@@ -64,6 +72,18 @@ class DecoderNetwork(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.output.weight.device
+
+    @property
+    def longest_output(self) -> int | None:
+        """In tokens, end mark included, if the decoder has a table of positions."""
+        limit = self.decoder.position_limit
+        return limit and limit - len(self.target_prompt)
+
+    def prompted(self, source: tuple[int, ...], target: tuple[int, ...]) -> Self:
+        """A view with the same weights, so that requests in different languages can share them."""
+        view = copy(self)
+        view.source_prompt, view.target_prompt = source, target
+        return view
 
     def start_as_identity(self) -> None:
         """Zero each branch's last matrix. Muon learns sooner from there."""
@@ -76,18 +96,22 @@ class DecoderNetwork(nn.Module):
             weight.detach().copy_(other.get_parameter(name).detach())
 
     def start(self, source: Source | None) -> DecoderState:
-        return DecoderState(source, [KeyValues() for _ in self.decoder.layers])
+        prompt = torch.tensor([self.target_prompt], device=self.device) if self.target_prompt else None
+        return DecoderState(source, [KeyValues() for _ in self.decoder.layers], prompt=prompt)
 
     def advance(self, tokens: Tensor, state: DecoderState) -> Tensor:
         """Feed `[rows, n]` further tokens, and return the logits that follow each of them."""
         return self.output.logits(self.feed(tokens, state))
 
     def feed(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        given = tokens.shape[1]
+        if state.prompt is not None and state.length <= state.prompt.shape[1]:
+            tokens = _with_prompt(tokens, state.prompt)[:, state.length :]
         rows, width = tokens.shape
         packing = Packing.dense(rows, width, state.length, self.device)
         embedded = self._embed(self.target_embedding, packing.pack(tokens))
         state.length += width
-        return packing.unpack(self.decoder(embedded, packing, state.source, state.past))
+        return packing.unpack(self.decoder(embedded, packing, state.source, state.past))[:, width - given :]
 
     def _add_decoder(self, reads_source: bool) -> None:
         """Complete the network, and draw all its matrices."""
@@ -95,7 +119,11 @@ class DecoderNetwork(nn.Module):
         scheme = config.decoder_positions or config.positions
         self.decoder = Stack(config, config.decoder_layers, scheme, causal=True, reads_source=reads_source)
         tied_to = None if config.tie_embeddings == "none" else self.target_embedding
-        self.output = OutputLayer(config.dim, self.target_embedding.num_embeddings, tied_to)
+        vocabulary, scale = (
+            self.target_embedding.num_embeddings,
+            config.dim**-0.5 if config.scale_output else 1,
+        )
+        self.output = OutputLayer(config.dim, vocabulary, tied_to, scale, config.output_bias)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=module.in_features**-0.5)
@@ -108,15 +136,26 @@ class DecoderNetwork(nn.Module):
     def _decoder_loss(self, batch: Batch, source: Source | None, smoothing: float) -> Loss:
         target = batch.target.to(self.device, non_blocking=True)
         packing = Packing.of(batch.target_lengths, target.shape[1] - 1, self.device)
-        embedded = self._embed(self.target_embedding, packing.pack(target[:, :-1]))
-        hidden = self.decoder(embedded, packing, source)
+        fed, fed_packing, extra = target[:, :-1], packing, len(self.target_prompt)
+        if extra:
+            fed = _with_prompt(fed, fed.new_tensor([self.target_prompt]))
+            fed_packing = Packing.of(batch.target_lengths + extra, fed.shape[1], self.device)
+        hidden = self.decoder(self._embed(self.target_embedding, fed_packing.pack(fed)), fed_packing, source)
+        if extra:
+            hidden = packing.pack(fed_packing.unpack(hidden)[:, extra:])
         return self.output(hidden, packing.pack(target[:, 1:]), packing.real_tokens, smoothing)
 
     def _embed(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
-        return table(tokens) * self.config.dim**0.5
+        return table(tokens) * self.config.dim**0.5 if self.config.scale_embeddings else table(tokens)
 
     def _stacks(self) -> list[Stack]:
         return [module for module in self.children() if isinstance(module, Stack)]
+
+
+def _with_prompt(tokens: Tensor, prompt: Tensor) -> Tensor:
+    """Put it after the start mark."""
+    rows = prompt.repeat_interleave(len(tokens) // len(prompt), 0)
+    return torch.cat([tokens[:, :1], rows, tokens[:, 1:]], 1)
 
 
 def embedding(vocabulary: int, dim: int) -> nn.Embedding:
@@ -126,7 +165,7 @@ def embedding(vocabulary: int, dim: int) -> nn.Embedding:
 
 
 def _check_shape(config: ModelConfig) -> None:
-    if config.dim % config.heads:
+    if config.dim % config.heads and not config.head_dim:
         raise InputError(f"model.dim ({config.dim}) must be a multiple of model.heads ({config.heads})")
-    if "rotary" in (config.positions, config.decoder_positions) and config.dim // config.heads % 2:
+    if "rotary" in (config.positions, config.decoder_positions) and config.head_width % 2:
         raise InputError("rotary positions need an even head width, but model.dim / model.heads is odd")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dragoman.config.schema import ModelConfig
@@ -22,18 +23,29 @@ class EncoderDecoder(DecoderNetwork):
         self.encoder = Stack(config, config.encoder_layers, config.positions)
         self._add_decoder(reads_source=True)
 
+    @property
+    def longest_source(self) -> int | None:
+        """In tokens, end mark included, if the encoder has a table of positions."""
+        limit = self.encoder.position_limit
+        return limit and limit - len(self.source_prompt)
+
     def forward(
         self, batch: Batch, smoothing: float = 0.0, units: Tensor | None = None, views: Tensor | None = None
     ) -> Loss:
         """`views` holds, for each token to predict, how many of the source's `units` it may see."""
         source = self.encode(batch.source, batch.source_lengths, units)
         if units is not None and views is not None:
-            source.show(torch.searchsorted(units, views, right=True).minimum(batch.source_lengths[:, None]))
+            views = torch.cat([views[:, :1].expand(-1, len(self.target_prompt)), views], 1)
+            visible = torch.searchsorted(units, views, right=True).minimum(batch.source_lengths[:, None])
+            source.show(visible + len(self.source_prompt))
         return self._decoder_loss(batch, source, smoothing)
 
     def encode(self, tokens: Tensor, lengths: Tensor, units: Tensor | None = None) -> Source:
         """With each token's unit number, the encoder is causal: a token sees no later unit."""
-        packing = Packing.of(lengths, tokens.shape[1], self.device)
+        if prompt := self.source_prompt:
+            tokens = torch.cat([torch.tensor(prompt).expand(len(tokens), -1), tokens], 1)
+            units = None if units is None else F.pad(units, (len(prompt), 0))
+        packing = Packing.of(lengths + len(prompt), tokens.shape[1], self.device)
         embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device, non_blocking=True)))
         visible = None
         if units is not None:
@@ -41,9 +53,9 @@ class EncoderDecoder(DecoderNetwork):
             visible = units[:, None] <= units[..., None]
         return self.decoder.read(self.encoder(embedded, packing, visible=visible), packing)
 
-    def encode_unit(self, tokens: Tensor, start: int, past: list[KeyValues]) -> Source:
-        """A causal encoder's next unit, whose first token is at `start`."""
-        packing = Packing.dense(len(tokens), tokens.shape[1], start, self.device)
+    def encode_unit(self, tokens: Tensor, past: list[KeyValues]) -> Source:
+        """A causal encoder's next unit, after those in `past`. The prompt, if any, is the first unit."""
+        packing = Packing.dense(len(tokens), tokens.shape[1], past[0].length, self.device)
         embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device)))
         return self.decoder.read(self.encoder(embedded, packing, past=past), packing)
 

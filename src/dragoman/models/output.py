@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 # Logits in one chunk: few enough to stay in a CPU's cache, or enough to fill a GPU.
@@ -36,8 +37,13 @@ def smoothing_floor(smoothing: float, vocabulary: int) -> float:
 
 
 class OutputLayer(nn.Module):
-    def __init__(self, dim: int, vocabulary: int, tied_to: nn.Embedding | None):
+    def __init__(
+        self, dim: int, vocabulary: int, tied_to: nn.Embedding | None, scale: float = 1.0, bias: bool = False
+    ):
         super().__init__()
+        self.scale = scale
+        # Only imported models have one, and it stays as it came.
+        self.bias = nn.Parameter(torch.zeros(vocabulary), requires_grad=False) if bias else None
         self.weight = (
             tied_to.weight if tied_to else nn.Parameter(torch.randn(vocabulary, dim) * 0.5 * dim**-0.5)
         )
@@ -48,7 +54,9 @@ class OutputLayer(nn.Module):
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
         learning = torch.is_grad_enabled()
         with torch.autocast(device, enabled=False):
-            sums = _ChunkedLoss.apply(hidden, self.weight, targets, real_tokens, smoothing, dtype, learning)
+            sums = _ChunkedLoss.apply(
+                self._scaled(hidden), self.weight, self.bias, targets, real_tokens, smoothing, dtype, learning
+            )
         return Loss(*sums)
 
     def inner_peaks(self, hidden: Tensor, *_: object) -> dict[str, Tensor]:
@@ -56,7 +64,10 @@ class OutputLayer(nn.Module):
         return {"activation": self.logits(hidden[:: 1 + len(hidden) // _FEWEST_CHUNK_TOKENS].float())}
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return hidden @ self.weight.T
+        return F.linear(self._scaled(hidden), self.weight, self.bias)
+
+    def _scaled(self, hidden: Tensor) -> Tensor:
+        return hidden if self.scale == 1 else hidden * self.scale
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -67,6 +78,7 @@ class _ChunkedLoss(torch.autograd.Function):
         ctx: Any,
         hidden: Tensor,
         weight: Tensor,
+        bias: Tensor | None,
         targets: Tensor,
         real_tokens: int,
         smoothing: float,
@@ -78,11 +90,9 @@ class _ChunkedLoss(torch.autograd.Function):
         chunk_tokens = max(1, values // vocabulary // _FEWEST_CHUNK_TOKENS) * _FEWEST_CHUNK_TOKENS
         low_hidden, low_weight = hidden.to(dtype), weight.to(dtype)
         normaliser, right_logits, correct = (hidden.new_zeros((), dtype=torch.float32) for _ in range(3))
-        if learning:
-            ctx.gradients = hidden_gradient, weight_gradient = (
-                torch.zeros_like(hidden),
-                torch.zeros_like(weight),
-            )
+        hidden_gradient = torch.zeros_like(hidden)
+        weight_gradient = torch.zeros_like(weight) if learning and weight.requires_grad else None
+        ctx.gradients = hidden_gradient, weight_gradient
 
         # Reused by every chunk, since fresh memory costs as much as the softmax.
         shape = (min(chunk_tokens, len(hidden)), vocabulary)
@@ -95,6 +105,8 @@ class _ChunkedLoss(torch.autograd.Function):
             right = targets[rows, None]
             wide, low = wide_buffer[: len(right)], low_buffer[: len(right)]
             logits = wide.copy_(torch.mm(low_hidden[rows], low_weight.T, out=low))
+            if bias is not None:
+                logits += bias
             right_logit, highest_logit = logits.gather(1, right), logits.amax(-1)
             if not learning:
                 correct += (logits.argmax(-1) == right[:, 0])[:real].sum()
@@ -109,6 +121,8 @@ class _ChunkedLoss(torch.autograd.Function):
             error[real:] = 0
             error = low.copy_(error)
             hidden_gradient[rows] = error @ low_weight
+            if weight_gradient is None:
+                continue
             if dtype == weight.dtype:
                 weight_gradient.addmm_(error.T, low_hidden[rows])
             else:
@@ -116,14 +130,15 @@ class _ChunkedLoss(torch.autograd.Function):
 
         # The uniform part of the smoothed target needs only sums, not a pass over the logits.
         hidden_sum, mean_weight = hidden[:real_tokens].sum(0), weight.mean(0)
-        if learning:
-            hidden_gradient[:real_tokens] -= smoothing * mean_weight
+        hidden_gradient[:real_tokens] -= smoothing * mean_weight
+        if weight_gradient is not None:
             weight_gradient -= smoothing / vocabulary * hidden_sum
         nll, uniform = normaliser - right_logits, normaliser - hidden_sum @ mean_weight
+        if bias is not None:
+            uniform -= real_tokens * bias.mean()
         ctx.mark_non_differentiable(nll, correct)
         return (1 - smoothing) * nll + smoothing * uniform, nll, correct
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_gradient, weight_gradient = ctx.gradients
-        return hidden_gradient * scale, weight_gradient * scale, None, None, None, None, None
+        return *(None if each is None else each * scale for each in ctx.gradients), *[None] * 6

@@ -43,6 +43,13 @@ class KeyValues:
             self.keys, self.values = self.keys.index_select(0, rows), self.values.index_select(0, rows)
 
 
+@dataclass
+class Observed(KeyValues):
+    """A source that notes how it was last attended to, as `[inputs, heads, queries, keys]`."""
+
+    logits: Tensor | None = None
+
+
 class DotProduct(nn.Module):
     """Softmax of scaled products. A module of its own, so that the guard can watch it and run it in fp32."""
 
@@ -95,12 +102,13 @@ class SelfAttention(nn.Module):
     def __init__(self, config: ModelConfig, scheme: PositionScheme):
         super().__init__()
         self.heads = config.heads
-        self.query_key_value = nn.Linear(config.dim, 3 * config.dim, bias=config.bias)
+        width = config.heads * config.head_width
+        self.query_key_value = nn.Linear(config.dim, 3 * width, bias=config.bias)
         self.query_norm = _head_norm(config) if config.qk_norm else None
         self.key_norm = _head_norm(config) if config.qk_norm else None
         self.distance_scores = DistanceScores(config) if scheme == "xl" else None
-        self.product = DotProduct(config, content_scale(scheme, config.dim // config.heads))
-        self.output = nn.Linear(config.dim, config.dim, bias=config.bias)
+        self.product = DotProduct(config, content_scale(scheme, config))
+        self.output = nn.Linear(width, config.dim, bias=config.bias)
 
     def forward(
         self,
@@ -129,26 +137,30 @@ class CrossAttention(nn.Module):
     def __init__(self, config: ModelConfig):
         super().__init__()
         self.heads = config.heads
-        self.query = nn.Linear(config.dim, config.dim, bias=config.bias)
-        self.key_value = nn.Linear(config.dim, 2 * config.dim, bias=config.bias)
-        self.product = DotProduct(config, (config.dim // config.heads) ** -0.5)
-        self.output = nn.Linear(config.dim, config.dim, bias=config.bias)
+        width = config.heads * config.head_width
+        self.query = nn.Linear(config.dim, width, bias=config.bias)
+        self.key_value = nn.Linear(config.dim, 2 * width, bias=config.bias)
+        self.product = DotProduct(config, content_scale(None, config))
+        self.output = nn.Linear(width, config.dim, bias=config.bias)
 
     def project(self, encoded: Tensor, packing: Packing) -> KeyValues:
         grid = packing.unpack(self.key_value(encoded)).unflatten(-1, (2, self.heads, -1))
         keys, values = grid.unbind(2)
-        return KeyValues(keys.transpose(1, 2), values.transpose(1, 2))
+        # Laid out once, or attention would copy them at every step of the search.
+        return KeyValues(keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous())
 
     def forward(self, x: Tensor, packing: Packing, source: KeyValues, bias: Tensor | None) -> Tensor:
         assert source.keys is not None
         # The beams of one input become extra queries, so its keys are stored once.
         inputs, _, _, head_dim = source.keys.shape
         queries = packing.unpack(self.query(x)).view(inputs, -1, self.heads, head_dim)
+        if isinstance(source, Observed):
+            source.logits = queries.transpose(1, 2) * self.product.scale @ source.keys.mT
         mixed = self.product(queries.transpose(1, 2), source.keys, source.values, bias)
         return self.output(packing.pack(mixed.transpose(1, 2).reshape(packing.rows, packing.width, -1)))
 
 
 def _head_norm(config: ModelConfig) -> nn.RMSNorm:
-    norm = nn.RMSNorm(config.dim // config.heads, eps=1e-6)
+    norm = nn.RMSNorm(config.head_width, eps=1e-6)
     nn.init.constant_(norm.weight, _QK_GAIN)
     return norm

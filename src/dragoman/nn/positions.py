@@ -123,8 +123,8 @@ class Tupe(nn.Module):
         self.table = nn.Embedding(config.max_positions, config.dim)
         nn.init.normal_(self.table.weight, std=config.dim**-0.5)
         self.norm = nn.LayerNorm(config.dim)
-        self.query = nn.Linear(config.dim, config.dim, bias=False)
-        self.key = nn.Linear(config.dim, config.dim, bias=False)
+        self.query = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
+        self.key = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
         self.relative = relative
 
     def forward(self, packing: Packing) -> PositionTerms:
@@ -154,10 +154,10 @@ class DistanceScores(nn.Module):
 
     def __init__(self, config: ModelConfig):
         super().__init__()
-        shape = (config.heads, 1, config.dim // config.heads)
+        shape = (config.heads, 1, config.head_width)
         self.content_bias = nn.Parameter(torch.zeros(shape))
         self.position_bias = nn.Parameter(torch.zeros(shape))
-        self.projection = nn.Linear(config.dim, config.dim, bias=False)
+        self.projection = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
 
     def forward(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
         """From `[rows, heads, queries, head_dim]`: the queries for the first term, and the second, scaled."""
@@ -178,7 +178,7 @@ def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -
         case "learned":
             return Learned(config.dim, config.max_positions)
         case "rotary":
-            return Rotary(config.dim // config.heads, config.rotary_base)
+            return Rotary(config.head_width, config.rotary_base)
         case "t5":
             return BucketBias(config.heads, causal)
         case "tupe":
@@ -189,9 +189,10 @@ def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -
             return Distances(config.dim)
 
 
-def content_scale(scheme: PositionScheme, head_dim: int) -> float:
+def content_scale(scheme: PositionScheme | None, config: ModelConfig) -> float:
     """TUPE adds two products, so it scales each to half the usual variance."""
-    return (2 * head_dim if scheme in ("tupe", "tupe-r") else head_dim) ** -0.5
+    products = 2 if scheme in ("tupe", "tupe-r") else 1
+    return (products * config.head_width) ** -0.5 if config.scale_attention else 1.0
 
 
 def position_limit(scheme: PositionScheme, config: ModelConfig) -> int | None:

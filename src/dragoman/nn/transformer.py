@@ -17,7 +17,12 @@ from dragoman.nn.dropout import Dropout
 from dragoman.nn.packing import Packing
 from dragoman.nn.positions import PositionTerms, build_positions, position_limit, sinusoids
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu, "swish": F.silu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu-tanh": partial(F.gelu, approximate="tanh"),
+    "swish": F.silu,
+}
 
 
 @dataclass
@@ -55,13 +60,18 @@ class Context:
 class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig, activation: str):
         super().__init__()
-        self.expand = nn.Linear(config.dim, config.ffn_dim, bias=config.bias)
+        self.gated = config.gated_ffn
+        self.expand = nn.Linear(config.dim, (1 + self.gated) * config.ffn_dim, bias=config.bias)
         self.activation = _ACTIVATIONS[activation]
         self.dropout = Dropout(config.activation_dropout)
         self.output = nn.Linear(config.ffn_dim, config.dim, bias=config.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output(self.dropout(self.activation(self.expand(x))))
+        expanded = self.expand(x)
+        if not self.gated:
+            return self.output(self.dropout(self.activation(expanded)))
+        gate, value = expanded.chunk(2, -1)
+        return self.output(self.dropout(self.activation(gate) * value))
 
 
 class Layer(nn.Module):
@@ -116,6 +126,7 @@ class Stack(nn.Module):
         self.cross_positions = reads_source and config.cross_positions
         self.position_limit = position_limit(scheme, config)
         self.positions = build_positions(scheme, config, causal)
+        self.embedding_norm = layer_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
         layer = layer or partial(Layer, reads_source=reads_source)
         self.layers = nn.ModuleList(layer(config, scheme) for _ in range(depth))
@@ -146,7 +157,7 @@ class Stack(nn.Module):
             source.bias if source else None,
             sinusoids(packing, x.shape[-1]) if self.cross_positions else None,
         )
-        x = self.dropout(x if terms.added is None else x + terms.added)
+        x = self.dropout(self.embedding_norm(x if terms.added is None else x + terms.added))
         for index, layer in enumerate(self.layers):
             x = layer(x, context, source.layers[index] if source else None, past[index] if past else None)
         return self.norm(x)
@@ -165,8 +176,10 @@ class Stack(nn.Module):
                 weight.detach().mul_(factor)
 
 
-def layer_norm(config: ModelConfig) -> nn.LayerNorm:
-    return nn.LayerNorm(config.dim, bias=config.bias)
+def layer_norm(config: ModelConfig) -> nn.Module:
+    if config.rms_norm:
+        return nn.RMSNorm(config.dim, config.norm_eps)
+    return nn.LayerNorm(config.dim, config.norm_eps, bias=config.bias)
 
 
 def _padding_mask(packing: Packing, visible: Tensor | None = None) -> Tensor | None:

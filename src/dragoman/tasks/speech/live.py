@@ -190,5 +190,6 @@ class LiveUtterance:
 def _probability(posteriors: Tensor, tokens: Sequence[int]) -> float:
     """That these frames hold just these tokens."""
     targets = torch.tensor(tokens, device=posteriors.device)
-    loss = F.ctc_loss(posteriors, targets, (len(posteriors),), (len(tokens),), posteriors.shape[1] - 1, "sum")
+    lengths = torch.tensor([len(posteriors), len(tokens)])
+    loss = F.ctc_loss(posteriors, targets, lengths[0], lengths[1], posteriors.shape[1] - 1, "sum")
     return float((-loss).exp())

@@ -13,7 +13,7 @@ from dragoman.data.batch import Batch
 from dragoman.data.languages import written_without_spaces
 from dragoman.data.tokenizers import TokenizerPair, unit_table
 from dragoman.data.units import UnitTable
-from dragoman.decoding.policies import visible_units
+from dragoman.decoding.policies import units_with_peeks, visible_units
 from dragoman.errors import InputError
 from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.output import Loss
@@ -62,8 +62,12 @@ class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         views = None
         if batch.latencies is not None:
-            written = torch.from_numpy(self.target_units.numbers(batch.target[:, 1:].numpy()))
-            views = visible_units(batch.latencies[:, None], written)
+            targets, table = batch.target[:, 1:].numpy(), self.target_units
+            seeds = 257 * batch.ids + 4099 * batch.latencies.numpy()
+            units = (
+                units_with_peeks(targets, table, seeds) if self.network.training else table.numbers(targets)
+            )
+            views = visible_units(batch.latencies[:, None], torch.from_numpy(units))
         return self.network(batch, smoothing, self._units_of(batch.source), views)
 
     def _units_of(self, source: Tensor) -> Tensor | None:
