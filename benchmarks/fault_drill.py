@@ -21,7 +21,8 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 
 from dragoman.data.pairs import ParallelText
-from dragoman.models.folder import WEIGHTS, read_notes
+from dragoman.models.folder import WEIGHTS
+from dragoman.models.weights import read_notes
 from dragoman.tasks.translation.model import TranslationModel
 
 # Very small, because fp16 products are slow on a CPU.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dragoman.config.settings import Settings, checked, combine, flatten, read_recipe
+from dragoman.config.settings import MODEL_KEYS, Settings, checked, combine, flatten, read_recipe
 from dragoman.messages import show_messages
 from dragoman.storage import user_path
 
@@ -33,9 +33,9 @@ class Run:
     path: Path
     model: Path  # the best model's folder
     step: int  # at which the best model was taken
-    dev: Mapping[
-        str, float
-    ]  # its development figures: `loss`, `perplexity`, `accuracy`; `bleu`, or `wer` and `cer`
+    # Its development figures: `loss`, `perplexity`, `accuracy`; `bleu`, or `wer` and `cer`.
+    dev: Mapping[str, float]
+    dev_before: Mapping[str, float]  # those of the `init` model, if there was one
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -106,24 +106,35 @@ def train(
     from dragoman.tasks import runs
     from dragoman.training.device import choose_device
 
-    show_messages()
-    run = runs.train(given, user_path(out), choose_device(device, threads), started)
+    run = runs.train(with_local_models(given), user_path(out), choose_device(device, threads), started)
     best = run.best_notes()
-    return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}))
+    return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}), best.get("dev_before", {}))
 
 
 def load(model: File, *, device: str | None = None, threads: int | None = None) -> Any:
-    """Open a model folder, or the best model of a run: a `Translator`, `Recognizer` or `LanguageModel`."""
+    """Open a model folder, the best model of a run, or a Hugging Face model by its id or folder.
+
+    Returns a `Translator`, `Recognizer` or `LanguageModel`.
+    """
+    from dragoman.interop.cache import local_model
     from dragoman.models.folder import find_model
+    from dragoman.tasks.description import task_of_model
     from dragoman.tasks.setup import setup_of
-    from dragoman.tasks.stored import task_of_model
     from dragoman.training.device import choose_device
 
-    chosen, folder = choose_device(device, threads), find_model(Path(model))
+    chosen, folder = choose_device(device, threads), find_model(local_model(model))
     setup = setup_of(task_of_model(folder))
     loaded = setup.MODEL.load(folder)
     loaded.network.to(chosen)
     return setup.for_users(loaded)
+
+
+def with_local_models(given: Settings) -> Settings:
+    """Pretrained models that the settings name are converted, unless they have been before."""
+    from dragoman.interop.cache import local_model
+
+    show_messages()
+    return given | {key: str(local_model(given[key])) for key in MODEL_KEYS if given.get(key)}
 
 
 def gather_settings(recipe: File | None, settings: Mapping[str, Any] | None, **options: Any) -> Settings:

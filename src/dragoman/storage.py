@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,13 @@ _UNFINISHED = ".unfinished"
 def user_path(path: str | os.PathLike[str]) -> Path:
     """Expand `~`. Unlike pathlib's way, this leaves a name such as `~notes.tsv` alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_hub_id(name: str, beside: Path = Path()) -> bool:
+    """Whether a name is like `owner/model`, and cannot be a mistyped path: there is no folder `owner`."""
+    owner = name.partition("/")[0]
+    is_local = any(os.path.lexists(base / owner) for base in (beside, Path()))
+    return bool(re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", name, re.ASCII)) and not is_local
 
 
 @contextmanager
@@ -57,6 +65,12 @@ def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     _sync_folder(path.parent)
+
+
+def refuse_taken(folder: Path) -> None:
+    """For a folder that is about to be written whole."""
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError("exists already; choose another --out, or remove it", folder)
 
 
 def remove_folder(path: Path) -> None:

@@ -19,7 +19,7 @@ from dragoman.data.batch import WHOLE, pad_frames
 from dragoman.decoding.ctc import CtcPrefixScorer
 from dragoman.metrics.wer import word_errors
 from dragoman.models.recognition import RecognitionNetwork
-from dragoman.tasks.speech.live import Ear
+from dragoman.tasks.speech.live_ctc import Ear
 from dragoman.tasks.speech.model import SpeechModel
 
 TEXT = "cad ab dc"
@@ -149,10 +149,10 @@ def test_a_pause_ends_an_utterance_and_commits_all_of_it(model):
 
 
 def test_unsure_words_wait_for_the_decoder(model, monkeypatch):
-    monkeypatch.setattr("dragoman.tasks.speech.live._SURE", 2)
+    monkeypatch.setattr("dragoman.tasks.speech.live_ctc._SURE", 2)
     *early, last = pushed(model.stream(160), spoken(TEXT, 1, pause=0.1)[0], 2560)
     assert (text_of(early), last.committed) == ("", TEXT)
-    monkeypatch.setattr("dragoman.tasks.speech.live._LONGEST_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("dragoman.tasks.speech.live_ctc._LONGEST_WAIT_SECONDS", 0.2)
     *early, last = pushed(model.stream(160), spoken(TEXT, 1, pause=0.1)[0], 2560)
     assert text_of(early).startswith("cad") and text_of([*early, last]) == TEXT
 

@@ -11,7 +11,7 @@ from audio_helpers import RATE, chirp, encode_audio, sentences, spoken, write_au
 
 import dragoman
 from dragoman.metrics.wer import word_errors
-from dragoman.tasks.speech import recognizer
+from dragoman.tasks.speech import transcribing
 
 TEXT = "cad b aab"
 SHARED = Path(__file__).parents[3] / "shared/data"
@@ -159,9 +159,9 @@ def test_twenty_minutes_lose_and_double_no_word_in_bounded_memory(model, tmp_pat
     # So small a model invents words in a pause that is longer than any it has heard.
     samples = np.concatenate([spoken(text, seed, pause=0.1)[0] for seed, text in enumerate(texts)])
     assert len(samples) > 1200 * RATE
-    search = recognizer.recognise
+    search = transcribing.recognise
     monkeypatch.setattr(
-        recognizer, "recognise", lambda *given: held.append(sum(map(len, given[1]))) or search(*given)
+        transcribing, "recognise", lambda *given: held.append(sum(map(len, given[1]))) or search(*given)
     )
     (found,) = model.transcribe(write_audio(tmp_path / "long.wav", samples), beam=2, ctc_weight=1)
     assert found.text.split() == [word.word for word in found.words]

@@ -40,7 +40,10 @@ class _Outputs:
 
 def evaluate(
     model: Annotated[
-        Path | None, typer.Argument(metavar="[MODEL]", help="A model or run folder.", show_default=False)
+        Path | None,
+        typer.Argument(
+            metavar="[MODEL]", help="A model or run folder, or a Hugging Face id.", show_default=False
+        ),
     ] = None,
     source: o.Source = None,
     target: o.Target = None,
@@ -111,7 +114,7 @@ def evaluate(
             length_penalty=length_penalty, max_length=max_length, temperature=temperature,
             lm_weight=lm_weight, batch_size=batch_size,
         )  # fmt: skip
-        loaded._model.check_direction(source_lang, target_lang)
+        search |= {"source_lang": source_lang, "target_lang": target_lang}
         searches = [search | {knob: latency} for latency in latencies]
         if audio:
             results = _transcribed(
@@ -195,8 +198,9 @@ def _translated(
         [str(pair.line) for pair in test],
         [tokenizers.plain_reference(pair.target) for pair in test],
     )
-    results = []
-    for search in searches:
+    # The files may name the languages that a multilingual model needs.
+    found, results = {"source_lang": text.source_lang, "target_lang": text.target_lang}, []
+    for search in (each | found for each in searches):
         outputs = _Outputs(ids, [], references, ("bleu", "chrf"), text.target_lang)
         for source, each in zip(sources, translate_lines(translator, sources, search), strict=True):
             outputs.hypotheses.append(each.text)
@@ -210,7 +214,10 @@ def _transcribed(
 ) -> list[_Outputs]:
     utterances, rows_dropped = listed_utterances(audio, encoding, need_text=True)
     ids, references = [each.id for each in utterances], [each.text or "" for each in utterances]
-    inputs, language = [(each.id, each.clip) for each in utterances], recognizer._model.config.target_lang
+    inputs, language = (
+        [(each.id, each.clip) for each in utterances],
+        searches[0]["target_lang"] or recognizer._model.config.target_lang,
+    )
     results = []
     for search in searches:
         outputs = _Outputs(ids, [], references, ("wer", "cer"), language, rows_dropped=rows_dropped)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman import Recognizer, Translator, Update
+    from dragoman import Recognizer, TextStream, Update
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,7 @@ def starter(
     recognizer: Recognizer,
     search: dict[str, Any],
     chunk_ms: int | None,
-    translator: Translator | None,
-    k: int | None,
+    translating: Callable[[], TextStream] | None,
 ) -> Callable[[], Any]:
     """Makes streams for audio at the model's rate."""
     settings = {key: value for key, value in search.items() if key not in ("n_best", "batch_size")}
@@ -41,7 +40,7 @@ def starter(
 
     def start() -> Any:
         speech = recognizer.stream(sample_rate=recognizer.sample_rate, **settings)
-        return speech.into(translator.stream(k)) if translator else speech
+        return speech.into(translating()) if translating else speech
 
     # Bad settings should not wait for the first sound.
     start()

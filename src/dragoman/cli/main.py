@@ -9,6 +9,7 @@ import typer
 import dragoman
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
+from dragoman.cli.interop import import_
 from dragoman.cli.serve import serve
 from dragoman.cli.train import check, report, train
 from dragoman.cli.transcribe import transcribe
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for command in (demo, train, check, translate, transcribe, evaluate, report, serve):
     app.command()(command)
+app.command("import")(import_)
 
 
 def _print_version(wanted: bool) -> None:

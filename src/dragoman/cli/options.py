@@ -16,7 +16,10 @@ Recipe = Annotated[
         metavar="[RECIPE]", help="A YAML file, or the name of a bundled recipe.", show_default=False
     ),
 ]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model or run folder.", show_default=False)]
+Model = Annotated[
+    Path,
+    typer.Argument(metavar="MODEL", help="A model or run folder, or a Hugging Face id.", show_default=False),
+]
 Output = Annotated[Path | None, option("Default: standard output.", "FILE", "--output", "-o")]
 Assignments = Annotated[
     list[str] | None, option("Set any recipe key. Can be repeated.", "KEY=VALUE", "--set")

@@ -29,7 +29,7 @@ def train(
     epochs: Annotated[float | None, o.option("Passes over the data. Default: by its size.", "N")] = None,
     steps: Annotated[int | None, o.option("Updates.", "N")] = None,
     preset: Annotated[str | None, o.option("tiny, small, base or big. Default: chosen.", "NAME")] = None,
-    init: Annotated[Path | None, o.option("Start from this model.", "MODEL")] = None,
+    init: Annotated[Path | None, o.option("Fine-tune this model, run or Hugging Face id.", "MODEL")] = None,
     streaming: Annotated[bool, o.option("Make a model that also works live.", None, "--streaming")] = False,
     lr: Annotated[float | None, o.option("The peak learning rate.", "X")] = None,
     seed: Annotated[int | None, o.option("Default: 1.", "N")] = None,
@@ -72,6 +72,8 @@ def train(
     )
     from dragoman.training.progress import describe
 
+    if run.dev_before:
+        print(f"Before training: dev {describe(run.dev_before)}")
     print(f"Best model: {run.model} (step {run.step}; dev {describe(run.dev)})")
 
 
@@ -93,7 +95,7 @@ def check(
     assignments: o.Assignments = None,
 ) -> None:
     """Print counts, lengths and every problem in the data, without training."""
-    from dragoman.api import gather_settings
+    from dragoman.api import gather_settings, with_local_models
     from dragoman.config.settings import parse_assignments
 
     given = gather_settings(
@@ -104,7 +106,7 @@ def check(
 
     from dragoman.tasks import runs
 
-    found = runs.check(given)
+    found = runs.check(with_local_models(given))
     for name, fact in found.facts.items():
         print(f"{name + ':':14}{fact}")
     print("\n".join(["", *(found.problems or ["No problems found."])]))

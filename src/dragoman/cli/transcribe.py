@@ -4,6 +4,7 @@ import enum
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,26 +91,28 @@ def transcribe(
         length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,
         batch_size=batch_size,
     )  # fmt: skip
-    recognizer._model.check_direction(source_lang, None if translator else target_lang)
-    config, unread = recognizer._model.config, list[str]()
+    search |= {"source_lang": source_lang, "target_lang": None if translator else target_lang}
+    config, unread = recognizer._model.directed(source_lang, search["target_lang"]).config, list[str]()
+    spaced = config.spaces_between_words
     inputs: list[tuple[str, Any]] = [(each.id, each.clip) for each in utterances]
     if piped:
         inputs = [("-", live.piped_audio(sample_rate, config.features.sample_rate))]
-    translating = load_for("translation", translator, device) if translator else None
-    if translating:
-        translating._model.check_direction(config.target_lang or config.source_lang, target_lang)
+    translating = None
+    if translator:
+        languages = {"source_lang": config.target_lang or config.source_lang, "target_lang": target_lang}
+        translating = partial(load_for("translation", translator, device).stream, wait_k, **languages)
     if translating or (piped and not n_best and (chunk_ms is not None or config.streaming.enabled)):
-        start = live.starter(recognizer, search, chunk_ms, translating, wait_k)
+        start = live.starter(recognizer, search, chunk_ms, translating)
         if not piped:
             texts = live.translated_lines(start, inputs, config.features.sample_rate, chosen, unread)
         elif subtitles:
             words = (word for update in live.updates(start(), inputs[0][1]) for word in update.words)
-            texts = _subtitles(words, recognizer, chosen)
+            texts = _subtitles(words, spaced, chosen)
         else:
             texts = live.running_text(live.updates(start(), inputs[0][1]), chosen, shown=not output)
     else:
         results = transcribe_inputs(recognizer, inputs, search | {"chunk_ms": chunk_ms}, unread)
-        texts = _subtitles(_words(results), recognizer, chosen) if subtitles else _lines(results, chosen)
+        texts = _subtitles(_words(results), spaced, chosen) if subtitles else _lines(results, chosen)
     with writing(output) as sink:
         for text in texts:
             write(sink, text)
@@ -163,7 +166,7 @@ def _words(results: "Iterable[Transcript]") -> "list[Word]":
     return sorted((word for each in results for word in each.words), key=lambda word: word.start)
 
 
-def _subtitles(words: "Iterable[Word]", recognizer: "Recognizer", chosen: Format) -> Iterator[str]:
+def _subtitles(words: "Iterable[Word]", spaced: bool, chosen: Format) -> Iterator[str]:
     from dragoman.data.subtitles import srt, vtt
 
-    return (srt if chosen is Format.SRT else vtt)(words, recognizer._model.config.spaces_between_words)
+    return (srt if chosen is Format.SRT else vtt)(words, spaced)

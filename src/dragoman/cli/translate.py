@@ -71,8 +71,7 @@ def translate(
         length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,
         batch_size=batch_size,
     )  # fmt: skip
-    translator._model.check_direction(source_lang, target_lang)
-    search["wait_k"] = wait_k
+    search |= {"source_lang": source_lang, "target_lang": target_lang, "wait_k": wait_k}
     if stream:
         del search["n_best"], search["batch_size"]
         with writing(output) as sink:

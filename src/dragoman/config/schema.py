@@ -95,7 +95,7 @@ class DataConfig(Section):
 class TokenizerConfig(Section):
     # `words` takes text that is already tokenised or split with @@; the others are SentencePiece models.
     type: Literal["bpe", "unigram", "characters", "words"] = "bpe"
-    size: Annotated[Count, Field(le=1_000_000)] | None = None
+    size: Annotated[Count, Field(le=limits.VOCABULARY)] | None = None
     shared: bool = True
     from_: File | None = Field(default=None, alias="from")
     target_from: File | None = None

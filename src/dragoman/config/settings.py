@@ -16,7 +16,7 @@ from dragoman.config.schema import Recipe
 from dragoman.config.tasks import DEV_FILES, TRAINING_FILES, TaskName, dumped
 from dragoman.config.yaml_reader import read_document, read_value
 from dragoman.errors import InputError
-from dragoman.storage import user_path
+from dragoman.storage import is_hub_id, user_path
 
 Settings = dict[str, Any]
 
@@ -27,6 +27,7 @@ TOKENIZER_FILES = (
     "tokenizer.bpe_codes",
     "tokenizer.truecase_model",
 )
+MODEL_KEYS = ("init", "tokenizer.from", "tokenizer.target_from")
 PATH_KEYS = (*TRAINING_FILES, *DEV_FILES, *TOKENIZER_FILES, "init")
 # A layer that sets one key of a group replaces the whole group: --minutes overrides a recipe's steps.
 _GROUPS = (
@@ -86,7 +87,8 @@ def checked(settings: Mapping[str, Any], file: Path | None = None, lines: Mappin
     """The same keys with typed values and absolute paths."""
     typed = settings_of(to_recipe(settings, file, lines))
     folder = file.parent if file else Path()
-    typed |= {key: _map_paths(typed[key], lambda path: _locate(path, folder)) for key in PATH_KEYS}
+    paths = [key for key in PATH_KEYS if not (key in MODEL_KEYS and is_hub_id(typed[key] or "", folder))]
+    typed |= {key: _map_paths(typed[key], lambda path: _locate(path, folder)) for key in paths}
     return {key: None if value is None else typed[key] for key, value in settings.items()}
 
 

@@ -67,6 +67,12 @@ def recognize(name: str) -> str | None:
     return standard(name) if first in _CODES and all(map(_SUBTAG.fullmatch, subtags)) else None
 
 
+def english_name(code: str) -> str:
+    """`German` for `de`. A language that is not in the table goes by its code."""
+    names = (alias for alias, known in _CODES.items() if known == primary(code) and len(alias) > 3)
+    return next(names, primary(code)).title()
+
+
 def compatible(one: str, other: str) -> bool:
     """Whether two tags can mean the same language: `en` and `en-US` can, `en-GB` and `en-US` cannot."""
     parts, other_parts = _parts(one), _parts(other)

@@ -107,3 +107,8 @@ def uncompressed_name(path: str | Path) -> Path:
 def _stem_first(path: Path) -> tuple[Path, str, str]:
     # By whole names, `a.extra.en` would follow `a.en` but `a.extra.fr` precede `a.fr`, and so be mispaired.
     return path.parent, uncompressed_name(path).stem, path.name
+
+
+def single_line(text: str) -> str:
+    """With byte fallback a model can emit a line break."""
+    return clean(text.replace("\r", " ").replace("\n", " "))

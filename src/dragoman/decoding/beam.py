@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -42,6 +43,10 @@ class BeamSearch:
     # Hypotheses with equal keys count as one: different subwords can spell the same text.
     key: Callable[[list[int]], Hashable] = tuple
     device: torch.device | None = None
+
+    @cached_property
+    def _banned(self) -> Tensor:
+        return torch.tensor(self.banned_ids, dtype=torch.long, device=self.device)
 
     @torch.no_grad()
     def __call__(
@@ -109,7 +114,7 @@ class BeamSearch:
                 totals, candidates = self._shortlisted(totals, scorer.shortlist)
             totals = totals.add(scorer.score(state, newest, candidates), alpha=scorer.weight)
             if index == 0:
-                totals[:, list(self.banned_ids)] = -torch.inf
+                totals.index_fill_(1, self._banned, -torch.inf)
                 totals.view(inputs, width, -1)[too_short, :, self.eos_id] = -torch.inf
         choices = totals.shape[1]
         scores, flat = totals.view(inputs, -1).topk(min(2 * self.beam, width * choices))

@@ -25,6 +25,7 @@ from dragoman.nn.conformer import (
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.packing import Packing
 from dragoman.nn.transformer import Source, Stack
+from dragoman.nn.whisper import WhisperFilterbank
 
 
 def frames_needed(labels: Tokens) -> int:
@@ -70,7 +71,35 @@ class CtcLayer(nn.Module):
             return F.linear(frames.float(), self.weight, self.bias).log_softmax(-1)
 
 
-class RecognitionNetwork(DecoderNetwork):
+class HearingNetwork(DecoderNetwork):
+    """What all recognisers have."""
+
+    frame_seconds: float  # of the encoder's output
+    filterbank: Filterbank | WhisperFilterbank
+    encoder: Stack
+
+    def forward(self, batch: Batch, smoothing: float = 0.0, ctc_weight: float = 0.0) -> Loss:
+        """`batch.source` holds the filterbank's features. `nll` and `correct` are the decoder's."""
+        heard = self.hear(batch.source, batch.source_lengths, batch.latencies)
+        return self.loss(batch, heard, smoothing, ctc_weight)
+
+    def loss(self, batch: Batch, heard: Heard, smoothing: float, ctc_weight: float) -> Loss:
+        raise NotImplementedError
+
+    def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
+        raise NotImplementedError
+
+    def frames_in(self, milliseconds: Tensor) -> Tensor:
+        """The nearest whole number of the encoder's frames, and at least one."""
+        return (milliseconds / (1000 * self.frame_seconds)).round().long().clamp(min=1)
+
+    def source(self, heard: Heard) -> Source:
+        return self.decoder.read(heard.frames, heard.packing)
+
+
+class RecognitionNetwork(HearingNetwork):
+    filterbank: Filterbank
+
     def __init__(
         self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, context_ms: int | None = None
     ):
@@ -86,21 +115,12 @@ class RecognitionNetwork(DecoderNetwork):
         self.ctc = CtcLayer(config.dim, vocabulary)
         self._add_decoder(reads_source=True)
 
-    def forward(self, batch: Batch, smoothing: float = 0.0, ctc_weight: float = 0.0) -> Loss:
-        """`batch.source` holds the filterbank's features. `nll` and `correct` are the decoder's."""
-        heard = self.hear(batch.source, batch.source_lengths, batch.latencies)
-        return self.loss(batch, heard, smoothing, ctc_weight)
-
     def inherit(self, other: DecoderNetwork) -> None:
         super().inherit(other)
         if isinstance(other, RecognitionNetwork) and bool(other.context_frames) != bool(self.context_frames):
             for module in self.modules():
                 if isinstance(module, Convolution):
                     module.realign()
-
-    def frames_in(self, milliseconds: Tensor) -> Tensor:
-        """The nearest whole number of the encoder's frames, and at least one."""
-        return (milliseconds / (1000 * self.frame_seconds)).round().long().clamp(min=1)
 
     def loss(self, batch: Batch, heard: Heard, smoothing: float, ctc_weight: float) -> Loss:
         loss = self._decoder_loss(batch, self.source(heard), smoothing)
@@ -143,9 +163,6 @@ class RecognitionNetwork(DecoderNetwork):
         for layer in state.past:
             layer.keep(-(self.context_frames or 0))
         return frames
-
-    def source(self, heard: Heard) -> Source:
-        return self.decoder.read(heard.frames, heard.packing)
 
     def posteriors(self, heard: Heard) -> Tensor:
         """CTC's `[rows, frames, vocabulary + 1]` log-probabilities."""

@@ -52,8 +52,8 @@ class FrontEnd(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
         """From a `[rows, frames, mels]` grid, with its lengths on the CPU, to packed frames."""
-        x = F.relu(self.first(_without_padding(features[..., None], lengths)))
-        x = F.relu(self.second(_without_padding(x, subsampled(lengths, 2))))
+        x = F.relu(self.first(without_padding(features[..., None], lengths)))
+        x = F.relu(self.second(without_padding(x, subsampled(lengths, 2))))
         packing = Packing.of(subsampled(lengths), x.shape[1], x.device)
         return self.projection(packing.pack(x.flatten(2))), packing
 
@@ -63,9 +63,9 @@ class FrontEnd(nn.Module):
         return self.projection(x[0, subsampled(len(before)) :].flatten(1))
 
 
-def _without_padding(grid: Tensor, lengths: Tensor) -> Tensor:
-    is_real = torch.arange(grid.shape[1]) < lengths[:, None]
-    return torch.where(is_real.to(grid.device, non_blocking=True)[..., None, None], grid, 0.0)
+def without_padding(grid: Tensor, lengths: Tensor) -> Tensor:
+    is_real = (torch.arange(grid.shape[1]) < lengths[:, None]).to(grid.device, non_blocking=True)
+    return torch.where(is_real.view(*is_real.shape, *[1] * (grid.ndim - 2)), grid, 0.0)
 
 
 @dataclass

@@ -47,6 +47,9 @@ class Filterbank(nn.Module):
         """Normalised `[frames, mels]` features of mono audio."""
         return self.normalise(self.log_mels(samples))
 
+    def frames(self, samples: int) -> int:
+        return self.config.frames(samples)
+
     def normalise(self, log_mels: Tensor) -> Tensor:
         return (log_mels - self.mean) / self.deviation
 

@@ -11,10 +11,13 @@ import torch
 
 from dragoman.config.schema import ModelConfig, Preset, Recipe, ValidationConfig
 from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.tasks.description import Pretrained
 from dragoman.training.precision import fastest_precision
 
 # With no budget, a larger preset is chosen only if it can finish within this time.
 _PATIENCE_SECONDS = {"cpu": 4 * 3600, "cuda": 72 * 3600}
+# Imported models are far larger than those that the same budget would train from nothing.
+_PRETRAINED_COST = 6
 _SHAPE = ("dim", "heads", "ffn_dim", "decoder_layers", "encoder_layers", "conv_kernel", "front_channels")
 
 
@@ -33,16 +36,19 @@ class Size:
         return cls(settings, least_data, least_training)
 
 
-def before_reading(given: Settings) -> Settings:
-    """The settings that follow from the user's alone."""
+def before_reading(given: Settings, pretrained: Pretrained | None) -> Settings:
+    """The settings that follow from the user's alone, and from an imported model to start from."""
     # In a short time budget, a large development set would leave little for training.
     minutes = given.get("budget.minutes", math.inf)
-    most = (20 if given.get("data.audio") else 150) * minutes
+    most = (20 if given.get("data.audio") else 150) * minutes / (_PRETRAINED_COST if pretrained else 1)
     chosen: Settings = {"validation.max_examples": int(np.clip(most, 50, ValidationConfig().max_examples))}
     if any(key.startswith("streaming.") for key in given):
         chosen["streaming.enabled"] = True
     if len(given.get("streaming.wait_k") or given.get("streaming.chunk_ms") or ()) == 1:
         chosen["streaming.whole_share"] = 0.0
+    if pretrained:
+        # Frozen, the tokens that a small corpus lacks keep their meaning; and a step costs less.
+        chosen |= {"optimizer.name": "adamw", "freeze": ["embeddings"], "checkpoint.average": 1}
     return chosen
 
 
@@ -83,13 +89,15 @@ def architecture(
     return chosen
 
 
-def optimisation(recipe: Recipe, steps: float, device: torch.device) -> Settings:
+def optimisation(
+    recipe: Recipe, steps: float, device: torch.device, pretrained: Pretrained | None
+) -> Settings:
     """The settings that follow from the optimiser and the number of updates."""
     muon = recipe.optimizer.name == "muon"
-    validate_every = int(np.clip(round(steps / 6, -1), 50, 5000))
+    validate_every = int(np.clip(round(steps / (2.5 if pretrained else 6), -1), 50, 5000))
     return {
         "precision": fastest_precision(device),
-        "optimizer.lr": usual_rate(recipe),
+        "optimizer.lr": usual_rate(recipe, pretrained),
         "optimizer.weight_decay": 0.1 if muon else 0.01,
         "schedule.warmup_steps": int(np.clip(steps * (0.03 if muon else 0.1), min(10, steps // 4), 4000)),
         "validation.every_steps": validate_every,
@@ -98,14 +106,22 @@ def optimisation(recipe: Recipe, steps: float, device: torch.device) -> Settings
     }
 
 
-def usual_rate(recipe: Recipe) -> float:
+def usual_rate(recipe: Recipe, pretrained: Pretrained | None) -> float:
     """A peak rate that is safe and close to the best for this optimiser and width."""
+    if pretrained:
+        # At one rate, Muon moves each weight less than Adam does, the more so the wider the matrix.
+        factor = recipe.model.dim**0.5 / 5 if recipe.optimizer.name == "muon" else 1
+        return float(f"{pretrained.rate * factor:.2g}")
     narrowness = 128 / max(recipe.model.dim, 128)
     if recipe.optimizer.name == "muon":
         rate = 0.012 * narrowness**0.5
     else:
         rate = (0.004 if recipe.model.norm == "pre" else 0.0015) * narrowness
     return float(f"{rate / 4 if recipe.init else rate:.2g}")
+
+
+def tuning_epochs(epochs: int, pretrained: Pretrained | None) -> int:
+    return max(3, epochs // 5) if pretrained else epochs
 
 
 def dropout(epochs: float, parameters: int, tokens: float) -> float:

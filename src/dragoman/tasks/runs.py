@@ -14,8 +14,8 @@ from dragoman.config.settings import Settings, combine, to_recipe
 from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
-from dragoman.tasks.defaults import before_reading
-from dragoman.tasks.setup import Findings, relevant, setup_of, with_initial_model
+from dragoman.tasks.setup import Findings, relevant, setup_of, starting_point
+from dragoman.training.freezing import freeze
 from dragoman.training.loop import Trainer
 from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
@@ -42,7 +42,7 @@ def train(given: Settings, out: Path, device: torch.device, started: float) -> R
 
 def check(given: Settings) -> Findings:
     setup = setup_of(task_of(given))
-    given, initial = with_initial_model(relevant(given, task_of(given)), setup)
+    given, initial = starting_point(relevant(given, task_of(given)), setup)
     with closing(setup.read(to_recipe(given), None, Problems(_PLACES_CHECK_NAMES))) as corpus:
         return setup.check(given, initial, corpus)
 
@@ -50,7 +50,7 @@ def check(given: Settings) -> Findings:
 def _start(given: Settings, run: RunFolder, device: torch.device, started: float) -> None:
     setup = setup_of(task_of(given))
     given = relevant(given, task_of(given))
-    given, initial = with_initial_model(combine(before_reading(given), given), setup)
+    given, initial = starting_point(given, setup)
     torch.manual_seed(to_recipe(given).seed)
     with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
         recipe, model = setup.design(given, initial, corpus, run.path, device)
@@ -59,6 +59,9 @@ def _start(given: Settings, run: RunFolder, device: torch.device, started: float
         elif recipe.optimizer.name == "muon":
             model.network.start_as_identity()
         task = setup.task(recipe, model, corpus, run.path)
+    before = task.as_it_came(initial.config) if initial else None
+    del initial
+    freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     _announce(recipe, task, device)
     state = RunState(
@@ -66,7 +69,7 @@ def _start(given: Settings, run: RunFolder, device: torch.device, started: float
         updates_per_epoch=task.plan.updates_per_epoch,
         course=Course(phase=Phase(budget=recipe.budget)),
     )
-    Trainer(task, recipe, run, device, state, started).train(None)
+    Trainer(task, recipe, run, device, state, started).train(None, before)
 
 
 def _resume(
@@ -101,8 +104,9 @@ def _resume(
             return
         # The trainer loads the weights.
         stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
-        model = setup.MODEL.create(stored.of(recipe, **dict(stored)), tokenizers)
+        model = setup.MODEL.empty(stored.of(recipe, **dict(stored)), tokenizers)
         task = setup.task(recipe, model, corpus, run.path)
+    freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     log.info("Resuming from step %d%s.", state.course.step, "".join(f"; {change}" for change in accepted))
     Trainer(task, recipe, run, device, state, started).train(checkpoint)
@@ -129,9 +133,11 @@ def _announce(recipe: Recipe, task: Task, device: torch.device) -> None:
     unit, amount = next((unit, amount) for unit, amount in recipe.budget if amount)
     where = _counted(torch.get_num_threads(), "CPU threads") if device.type == "cpu" else str(device)
     layers = model.decoder_layers if recipe.data.text else f"{model.encoder_layers}+{model.decoder_layers}"
+    origin = "pretrained" if recipe.init else f"{recipe.preset} preset"
+    frozen = f"; frozen: {', '.join(recipe.freeze)}" if recipe.freeze else ""
     log.info(
-        f"Model: {recipe.preset} preset, {layers} layers "
-        f"of width {model.dim}, {parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}."
+        f"Model: {origin}, {layers} layers "
+        f"of width {model.dim}, {parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}{frozen}."
     )
     log.info(
         f"Training: {_counted(amount, unit)} on {where} in {recipe.precision}; {recipe.optimizer.name} at "

@@ -10,7 +10,7 @@ from dragoman import limits
 from dragoman.config.schema import SearchConfig
 from dragoman.config.settings import flatten, to_recipe
 from dragoman.decoding.beam import NO_PREFIX, BeamSearch, Hypothesis, Prefix
-from dragoman.decoding.scorers import DecoderScorer, Scorer
+from dragoman.decoding.scorers import DecoderScorer, NoRepeatScorer, Scorer
 from dragoman.errors import InputError
 from dragoman.tasks.arguments import check_count
 from dragoman.tasks.language.model import LanguageModel, StoredLanguageModel
@@ -33,7 +33,15 @@ class Search(Generic[Model]):
 
     @classmethod
     def checked(
-        cls, model: Model, ensemble: Any, lm: Any, n_best: int | None, batch_size: int | None, **settings: Any
+        cls,
+        model: Model,
+        ensemble: Any,
+        lm: Any,
+        n_best: int | None,
+        batch_size: int | None,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        **settings: Any,
     ) -> Self:
         """From the arguments of `translate` or `transcribe`."""
         given = {key: value for key, value in settings.items() if value is not None}
@@ -49,6 +57,10 @@ class Search(Generic[Model]):
             raise InputError("lm takes a language model from dragoman.load; `train --text` makes one")
         if "lm_weight" in given and not lm:
             raise InputError("--lm-weight needs a language model; give one with --lm")
+        if given.get("ctc_weight") and getattr(model.config, "whisper", None):
+            raise InputError("Whisper has no CTC layer, so --ctc-weight does not apply")
+        model = model.directed(source_lang, target_lang)
+        members = [each.directed(model.config.source_lang, model.config.target_lang) for each in members]
         search = cls([model, *members], config, lm._model if lm else None, n_best or 1, batch_size)
         search._check_models()
         return search
@@ -68,7 +80,7 @@ class Search(Generic[Model]):
 
     def length_limit(self, size: int, slack: int) -> int:
         """The most tokens, end mark included, for an input of this size."""
-        tables = [each.network.decoder.position_limit for each in (*self.models, self.lm) if each]
+        tables = [each.network.longest_output for each in (*self.models, self.lm) if each]
         longest = min(table or limits.OUTPUT_TOKENS for table in tables)
         return min(longest, self.config.max_length or int(self.config.max_length_ratio * size) + slack)
 
@@ -79,13 +91,19 @@ class Search(Generic[Model]):
         slack: int,
         shortest: int,
         prefix: Prefix = NO_PREFIX,
+        *,
+        live: bool = False,
     ) -> list[list[Hypothesis]]:
         """Search a batch with these scorers, each with its starting state.
 
-        The length ratios refer to `sizes`. `slack` and `shortest` are in tokens.
+        The length ratios refer to `sizes`. `slack` and `shortest` are in tokens. A `live` search has no
+        say over what it has committed, so `min_length` and `no_repeat_ngram` do not apply to it.
         """
         config, model = self.config, self.models[0]
         target = model.tokenizers.target
+        if config.no_repeat_ngram and not live:
+            blocker = NoRepeatScorer(config.no_repeat_ngram, target.size)
+            scorers = [*scorers, (blocker, blocker.start())]
         beam = BeamSearch(
             [scorer for scorer, _ in scorers],
             target.bos_id,
@@ -93,10 +111,11 @@ class Search(Generic[Model]):
             beam=self.width,
             n_best=self.n_best,
             length_penalty=config.length_penalty,
-            banned_ids=list(target.banned_ids),
+            banned_ids=list(model.banned_ids),
             key=tuple if self.n_best == 1 else model.text_of,
             device=model.network.device,
         )
+        shortest = max(shortest, 0 if live else config.min_length)
         return beam(
             [state for _, state in scorers],
             [self.length_limit(size, slack) for size in sizes],
@@ -115,7 +134,8 @@ class Search(Generic[Model]):
                 raise InputError(f"an ensemble needs the same tokenizer throughout; {_SHARE_TOKENIZER}")
             if getattr(other.config, "features", None) != getattr(model.config, "features", None):
                 raise InputError("an ensemble needs the same `features` settings throughout")
-            other.check_direction(model.config.source_lang, model.config.target_lang)
+            if type(other.network) is not type(model.network):
+                raise InputError("Whisper and a Conformer cannot be in one ensemble")
         if self.lm and self.lm.tokenizers.target.fingerprint != target:
             raise InputError(f"the language model has another tokenizer than the model; {_SHARE_TOKENIZER}")
         if any(each and each.network.device != model.network.device for each in (*members, self.lm)):

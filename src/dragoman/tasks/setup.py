@@ -16,7 +16,7 @@ from dragoman.config.tasks import TITLES, TaskName, applies, check_metric
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
 from dragoman.models.folder import find_model
-from dragoman.tasks.defaults import Size, preset_of
+from dragoman.tasks.defaults import Size, before_reading, preset_of
 from dragoman.tasks.stored import StoredModel
 from dragoman.training.task import Task
 
@@ -86,13 +86,15 @@ def relevant(given: Settings, task: TaskName) -> Settings:
     return {key: value for key, value in given.items() if key not in unused}
 
 
-def with_initial_model(given: Settings, setup: Setup) -> tuple[Settings, StoredModel[Any, Any] | None]:
-    """Load the model to start from, if any, and add its architecture and languages to the settings."""
+def starting_point(given: Settings, setup: Setup) -> tuple[Settings, StoredModel[Any, Any] | None]:
+    """Load the model to start from, if any. The settings gain all that is known before the data is read."""
     if not given.get("init"):
-        return given, None
+        return combine(before_reading(given, None), given), None
     initial = setup.MODEL.load(find_model(given["init"]))
     config = initial.config
+    given = combine(before_reading(given, config.pretrained), given)
     inherited = flatten(config.model_dump(mode="json", include={"model", "features"}))
+    inherited.pop("features.fill_window", None)
     inherited["preset"] = preset_of(config.model, setup.PRESETS)
     # Its tokenizer comes along too, so the keys for making one must stay as they are.
     fixed = inherited | flatten({"tokenizer": TokenizerConfig().model_dump(mode="json")})
@@ -101,7 +103,8 @@ def with_initial_model(given: Settings, setup: Setup) -> tuple[Settings, StoredM
         raise InputError(
             f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
         )
-    del inherited["model.dropout"]
+    if not config.pretrained:
+        del inherited["model.dropout"]
     languages = {"data.source_lang": config.source_lang, "data.target_lang": config.target_lang}
     streaming = flatten(config.model_dump(mode="json", include={"streaming"}))
     if streaming.get("streaming.enabled"):

@@ -3,42 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
-from pydantic import ValidationError
 
-from dragoman.config.schema import ModelConfig, Recipe, Section
-from dragoman.config.tasks import TITLES, TaskName, dumped
-from dragoman.data.languages import primary
-from dragoman.data.lines import clean
+from dragoman.config.tasks import TaskName
+from dragoman.data.lines import single_line
 from dragoman.data.tokenizers import TokenizerPair, unit_table
 from dragoman.data.units import UnitTable
 from dragoman.errors import InputError
 from dragoman.models.decoder import DecoderNetwork
-from dragoman.models.folder import CONFIG, WEIGHTS, config_bytes, load_tensors, read_config, weights_of
-
-
-class Description(Section):
-    """The content of `config.json`. Each task adds to it."""
-
-    task: TaskName
-    source_lang: str | None
-    target_lang: str | None
-    model: ModelConfig
-    tokenizer: dict[str, Any]
-
-    @classmethod
-    def of(cls, recipe: Recipe, **facts: Any) -> Self:
-        """The recipe's part of the description, with what was found in the data."""
-        kept = ("model", "features", "streaming", "search")
-        sections = {key: getattr(recipe, key) for key in kept if key in cls.model_fields}
-        languages = {"source_lang": recipe.data.source_lang, "target_lang": recipe.data.target_lang}
-        return cls.model_validate({**facts, **sections, **languages})
-
+from dragoman.models.folder import CONFIG, WEIGHTS
+from dragoman.models.weights import Uninitialised, load_tensors, weights_of
+from dragoman.tasks.description import Description
 
 Config = TypeVar("Config", bound=Description)
 Network = TypeVar("Network", bound=DecoderNetwork)
@@ -63,15 +42,14 @@ class StoredModel(Generic[Config, Network]):
         return cls(config, tokenizers, cls.build(config, tokenizers))
 
     @classmethod
+    def empty(cls, config: Config, tokenizers: TokenizerPair) -> Self:
+        """For weights that are about to be loaded."""
+        with torch.random.fork_rng(devices=[]), Uninitialised():
+            return cls.create(config, tokenizers)
+
+    @classmethod
     def read_description(cls, folder: Path) -> tuple[Any, TokenizerPair]:
-        if (task := task_of_model(folder)) != cls.task:
-            raise InputError(f"this model is for {TITLES[task]}, not for {TITLES[cls.task]}", folder)
-        try:
-            config = cls.config_type.model_validate(read_config(folder))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{key}: {problem['msg']}", folder / CONFIG) from None
+        config = cls.config_type.read(folder)
         return config, TokenizerPair.load(folder, config.tokenizer)
 
     @classmethod
@@ -79,49 +57,34 @@ class StoredModel(Generic[Config, Network]):
         config, tokenizers = cls.read_description(folder)
         weights, shape = folder / WEIGHTS, config.model
         layers = shape.decoder_layers + (0 if cls.task == "language" else shape.encoder_layers)
+        least = 4 * layers * shape.dim * (2 * shape.heads * shape.head_width + shape.ffn_dim)
         # Checked first, so that a wrong config cannot make us allocate without bound.
-        if not weights.is_file() or weights.stat().st_size < 4 * layers * shape.dim * (
-            2 * shape.dim + shape.ffn_dim
-        ):
+        if not weights.is_file() or weights.stat().st_size < least:
             raise InputError(f"missing, or too small for the model in {CONFIG}", weights)
-        with torch.random.fork_rng(devices=[]):
-            model = cls.create(config, tokenizers)
+        model = cls.empty(config, tokenizers)
         load_tensors(weights_of(model.network), weights)
         model.network.eval()
         return model
 
+    @property
+    def banned_ids(self) -> tuple[int, ...]:
+        return self.tokenizers.target.banned_ids
+
+    @property
+    def target_units(self) -> UnitTable:
+        return unit_table(self.tokenizers.target)
+
+    def directed(self, source_lang: str | None, target_lang: str | None) -> Self:
+        """The same weights, set to these languages. Those left out are the model's own."""
+        config, source, target = self.config.directed(source_lang, target_lang, self.tokenizers)
+        if config is self.config:
+            return self
+        return replace(self, config=config, network=self.network.prompted(source, target))
+
     def files(self) -> dict[str, bytes]:
         """The folder's files, but for the weights."""
-        config = dumped(self.config.model_dump(mode="json"), self.task)
-        return {
-            **self.tokenizers.files(),
-            CONFIG: config_bytes(config | {"tokenizer": self.config.tokenizer}),
-        }
+        return {**self.tokenizers.files(), CONFIG: self.config.to_bytes()}
 
     def text_of(self, tokens: Sequence[int]) -> str:
         """Raw text on one line."""
         return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
-
-    @cached_property
-    def target_units(self) -> UnitTable:
-        return unit_table(self.tokenizers.target)
-
-    def check_direction(self, source_lang: str | None, target_lang: str | None) -> None:
-        ours = (self.config.source_lang, self.config.target_lang)
-        for side, asked, known in zip(("source", "target"), (source_lang, target_lang), ours, strict=True):
-            if asked and known and primary(asked) != primary(known):
-                direction = f"{ours[0] or 'its source'} to {ours[1] or 'its target'}"
-                verb = "translates" if self.task == "translation" else "goes from"
-                raise InputError(f"the model {verb} {direction}, so the {side} language cannot be {asked}")
-
-
-def task_of_model(folder: Path) -> TaskName:
-    task = read_config(folder).get("task")
-    if not isinstance(task, str) or task not in TITLES:
-        raise InputError(f"the task {task!r} is unknown to this release; upgrade Dragoman", folder / CONFIG)
-    return task
-
-
-def single_line(text: str) -> str:
-    """With byte fallback a model can emit a line break."""
-    return clean(text.replace("\r", " ").replace("\n", " "))

@@ -13,7 +13,8 @@ import torch
 from dragoman.config.schema import Recipe
 from dragoman.data.plan import group_by_size
 from dragoman.errors import TrainingError
-from dragoman.models.folder import WEIGHTS, load_tensors, tensor_bytes, weights_of
+from dragoman.models.folder import WEIGHTS
+from dragoman.models.weights import load_tensors, tensor_bytes, weights_of
 from dragoman.storage import json_bytes, write_file
 from dragoman.training import schedule, selection
 from dragoman.training.checkpoints import OPTIMIZER, checkpoint_name
@@ -30,7 +31,7 @@ from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
 from dragoman.training.state import Course, RunState
 from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
-from dragoman.training.task import Task
+from dragoman.training.task import Task, Validation
 
 _SECONDS_BETWEEN_REPORTS = 300
 _SECONDS_BETWEEN_CHECKPOINTS = 900
@@ -65,12 +66,18 @@ class Trainer:
         self._next_report = 0.0
         self._saved_position = state.position
 
-    def train(self, checkpoint: str | None) -> None:
-        """Train to the end of the budget, from a checkpoint or from the model as it is."""
+    def train(self, checkpoint: str | None, before: Task | None = None) -> None:
+        """Train to the end of the budget, from a checkpoint or from the model as it is.
+
+        `before` scores a model that has been trained already.
+        """
         with closing(self.logs), closing(self.task), deferred_signals() as signals, ProgressBar() as bar:
             if checkpoint:
                 self.state.course = self._restore(checkpoint) or self.state.course
             else:
+                if before:
+                    self.state.dev_before = self._scored(before, 0).figures
+                    log.info("Before training: dev %s", describe(self.state.dev_before))
                 self.state.course.phase.first_second = self.clock.seconds
                 self._save()
             try:
@@ -184,9 +191,7 @@ class Trainer:
     def _validate(self, averaged: int = 0) -> dict[str, float]:
         """Score the weights in the model, keep them if they are the best so far, and return a log entry."""
         course, metric = self.state.course, self.recipe.validation.metric
-        with self.clock.timing("validation"), self.step.evaluating():
-            number = math.ceil(course.step / self._validation_steps)
-            validation = self.guard.within_memory(lambda limit: self.task.validate(limit, number))
+        validation = self._scored(self.task, math.ceil(course.step / self._validation_steps))
         figures = validation.figures
         so_far = self.run.best_notes().get("dev", {})
         best = (
@@ -197,6 +202,7 @@ class Trainer:
         )
         if best:
             notes = {"step": course.step, "averaged": averaged, "dev": figures}
+            notes |= {"dev_before": self.state.dev_before} if self.state.dev_before else {}
             write_file(
                 self.run.path / SAMPLES, json_bytes({"step": course.step, "samples": validation.samples})
             )
@@ -209,6 +215,10 @@ class Trainer:
         return {
             f"dev_averaged_{name}" if averaged else f"dev_{name}": value for name, value in figures.items()
         }
+
+    def _scored(self, task: Task, number: int) -> Validation:
+        with self.clock.timing("validation"), self.step.evaluating():
+            return self.guard.within_memory(lambda limit: task.validate(limit, number))
 
     def _finish(self, entry: dict[str, float]) -> None:
         self.guard.judge_result()
@@ -233,6 +243,9 @@ class Trainer:
             )
         if self.recipe.budget.minutes and self.state.course.step < self.recipe.schedule.warmup_steps:
             log.warning("Time ran out during the warm-up, so the model has learned next to nothing.")
+        metric, before = self.recipe.validation.metric, self.state.dev_before
+        if metric in before and selection.is_better(before, self.run.best_notes()["dev"], metric, math.inf):
+            log.warning("Fine-tuning made the dev score worse. Try a lower --lr, or keep the --init model.")
         self.state.course.finished = True
         self._save()
         log.info("Finished at step %d, after %s.", self.state.course.step, duration(self.clock.seconds))

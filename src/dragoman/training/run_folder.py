@@ -13,7 +13,8 @@ from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
 from dragoman.config.tasks import task_of
 from dragoman.errors import InputError, TrainingError
-from dragoman.models.folder import WEIGHTS, read_notes
+from dragoman.models.folder import WEIGHTS
+from dragoman.models.weights import read_notes
 from dragoman.storage import remove_drafts, write_file, write_folder
 from dragoman.training.checkpoints import Checkpoints
 from dragoman.training.logs import INCIDENTS, METRICS, SAMPLES

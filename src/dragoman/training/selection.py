@@ -9,7 +9,8 @@ from pathlib import Path
 from torch import Tensor
 
 from dragoman.config.schema import Recipe
-from dragoman.models.folder import WEIGHTS, read_tensors
+from dragoman.models.folder import WEIGHTS
+from dragoman.models.weights import read_tensors
 from dragoman.training.state import Course
 
 _LOWER_IS_BETTER = ("loss", "wer", "cer")

@@ -68,5 +68,6 @@ class RunState(Record):
     updates_per_epoch: int
     position: int = 0  # in the plan; ahead of the step after a rewind
     seconds: float = 0.0
+    dev_before: dict[str, float] = {}  # of the model that the run started from
     course: Course
     repairs: Repairs = Repairs()

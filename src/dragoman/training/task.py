@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -72,6 +72,9 @@ class Task(Protocol):
 
     def validate(self, padded_limit: int, number: int) -> Validation:
         """`number` counts the run's validations from 1."""
+
+    def as_it_came(self, config: Any) -> Task:
+        """To validate the same weights in the way that the model with this description used them."""
 
     def model_files(self) -> dict[str, bytes]:
         """Everything in the model folder but the weights."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dragoman.data.audio.decoding import Samples
 
@@ -18,6 +19,7 @@ _PIECES_HELD = 4
 _SHORTEST_WORD_SECONDS = 0.1
 _FAINTEST_SOUND = 1e-4  # about three steps of 16-bit audio
 _STEADY_DECIBELS = 6
+_QUIET_SHARE, _SPEECH_DECIBELS = 0.25, 40
 _MARGIN_SECONDS, _EDGE_SECONDS = 0.1, 0.03
 
 
@@ -73,6 +75,26 @@ def cut_at_pauses(
         yield from (
             Piece(offset + start, held[start:stop], margin) for start, stop in _pieces(held, rate, longest)
         )
+
+
+def merged(pieces: Iterable[Piece], longest: int) -> Iterator[Piece]:
+    """Join neighbours up to so many samples, for a model whose work does not depend on a piece's length."""
+    held = None
+    for piece in pieces:
+        if held and len(held.samples) + len(piece.samples) <= longest:
+            piece = held._replace(samples=np.concatenate([held.samples, piece.samples]))
+        elif held:
+            yield held
+        held = piece
+    if held:
+        yield held
+
+
+def loud_frames(samples: Samples, frame: int) -> NDArray[np.bool_]:
+    """Which frames of so many samples stand out from the quiet between words."""
+    decibels = _decibels(np.pad(samples, (0, -len(samples) % frame), "edge"), frame * _FRAMES_A_SECOND)
+    quiet, loud = np.percentile(decibels, [5, 95])
+    return decibels > max(quiet + _QUIET_SHARE * (loud - quiet), loud - _SPEECH_DECIBELS)
 
 
 def _pieces(samples: Samples, rate: int, longest: int) -> list[tuple[int, int]]:

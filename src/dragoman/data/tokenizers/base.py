@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 from dragoman.data.units import UnitTable
@@ -19,6 +20,8 @@ class Tokenizer(Protocol):
     unk_id: int
     banned_ids: tuple[int, ...]
     """Ids that search must never emit."""
+    marks: Mapping[str, int]
+    """The ids that a prompt can name, such as language tags. No text yields one."""
     takes_raw_text: bool
     """Otherwise it takes text that has been cut into words, in any script."""
     fingerprint: str
@@ -28,7 +31,7 @@ class Tokenizer(Protocol):
         """The ids of each text, without start and end marks. No text yields a mark."""
 
     def encode_joined(self, text: str) -> list[int]:
-        """The ids of text that follows other text with no space between."""
+        """The ids of text that follows other text directly. It may begin with a space."""
 
     def spellings(self) -> list[str]:
         """The text of each id, with the space that it puts before or after itself."""
@@ -44,5 +47,6 @@ def fingerprint_of(*meaning: object) -> str:
     return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
 
 
+@lru_cache(maxsize=16)
 def unit_table(tokenizer: Tokenizer) -> UnitTable:
     return UnitTable(tokenizer.spellings(), tokenizer.eos_id, tokenizer.takes_raw_text)

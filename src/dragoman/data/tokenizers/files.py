@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dragoman import limits
 from dragoman.data.lines import read_lines
 from dragoman.data.tokenizers.base import Tokenizer
+from dragoman.data.tokenizers.imported import ImportedTokenizer
 from dragoman.data.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.data.tokenizers.vocabulary import Vocabulary
 from dragoman.errors import InputError
@@ -66,15 +67,19 @@ class StoredFile(Description):
 class StoredTokenizer(StoredFile):
     """One tokenizer in a model folder. Its file holds `Tokenizer.to_bytes()`."""
 
-    type: Literal["sentencepiece", "words"]
+    type: Literal["sentencepiece", "words", "imported"]
 
     @classmethod
     def describe(cls, tokenizer: Tokenizer, stem: str) -> Self:
         if isinstance(tokenizer, Vocabulary):
             return cls.of(f"{stem}.txt", tokenizer.to_bytes(), type="words")
+        if isinstance(tokenizer, ImportedTokenizer):
+            return cls.of(f"{stem}-table.json", tokenizer.to_bytes(), type="imported")
         return cls.of(f"{stem}.model", tokenizer.to_bytes(), type="sentencepiece")
 
     def load(self, folder: Path) -> Tokenizer:
         if self.type == "words":
             return Vocabulary.parse(self.read_lines(folder), folder / self.file)
+        if self.type == "imported":
+            return ImportedTokenizer.parse(self.read(folder), folder / self.file)
         return SentencePieceTokenizer(self.read(folder), folder / self.file)

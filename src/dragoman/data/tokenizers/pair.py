@@ -49,6 +49,11 @@ class TokenizerPair:
     def shared(self) -> bool:
         return self.source is self.target
 
+    @property
+    def same_ids(self) -> bool:
+        """Marian cuts each side in its own way, but into one table."""
+        return self.source.fingerprint == self.target.fingerprint
+
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
         """Of text that is like the training text."""
         if not (self.by_unit and self.source.takes_raw_text):
@@ -56,8 +61,8 @@ class TokenizerPair:
         encoded = self.source.encode([" ".join(text.split()) for text in texts])
         for index, text in enumerate(texts):
             if has_unspaced_script(text):
-                units = split_units(" " + text)
-                encoded[index] = [token for unit in units for token in self.encode_unit(unit, first=False)]
+                units = (self.encode_unit(unit, first=not n) for n, unit in enumerate(split_units(text)))
+                encoded[index] = [token for unit in units for token in unit]
         return encoded
 
     def encode_unit(self, unit: str, *, first: bool) -> list[int]:
@@ -66,9 +71,7 @@ class TokenizerPair:
             lead = "" if first else "x "
             tokens, before = self.source.encode([self.preprocess(lead + unit), self.preprocess(lead)])
             return tokens[len(before) :]
-        if first or unit.startswith(" "):
-            return self.source.encode([unit.lstrip()])[0]
-        return self.source.encode_joined(unit)
+        return self.source.encode([unit.lstrip()])[0] if first else self.source.encode_joined(unit)
 
     def preprocess(self, raw: str) -> str:
         """Make raw source text like the training text, which was prepared beforehand."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -37,7 +37,7 @@ class SentencePieceTokenizer:
         try:
             processor.LoadFromSerializedProto(model)
             ids = range(processor.GetPieceSize())
-            pieces = [processor.IdToPiece(i) for i in ids]
+            self.pieces = pieces = [processor.IdToPiece(i) for i in ids]
         except (RuntimeError, OSError, ValueError):
             raise InputError("not a SentencePiece model, or a damaged one", file) from None
 
@@ -50,6 +50,7 @@ class SentencePieceTokenizer:
         self.size = max(len(pieces), self.eos_id + 1)
         banned = {i for i in ids if processor.IsControl(i) or processor.IsUnused(i)} - {self.eos_id}
         self.banned_ids = tuple(sorted(banned | {self.unk_id} if self._byte_ids else banned))
+        self.marks: Mapping[str, int] = {}
         self.fingerprint = fingerprint_of("sentencepiece", pieces, self.bos_id, self.eos_id, self.unk_id)
 
     @classmethod
@@ -85,10 +86,17 @@ class SentencePieceTokenizer:
         return encoded
 
     def encode_joined(self, text: str) -> list[int]:
-        return self._joining.encode([text])[0]
+        return (self.encode([text[1:]]) if text.startswith(" ") else self._joining.encode([text]))[0]
+
+    def cut(self, texts: Sequence[str]) -> list[list[str]]:
+        """Into pieces. Text that has none is left as it is."""
+        return self._processor.EncodeAsPieces(list(texts), num_threads=1)
+
+    def join(self, pieces: list[str]) -> str:
+        return (self._processor.DecodePieces(pieces) or "").replace(SPACE_MARK, " ")
 
     def spellings(self) -> list[str]:
-        pieces = [self._processor.IdToPiece(i) for i in range(self._processor.GetPieceSize())]
+        pieces = list(self.pieces)
         for byte, i in enumerate(self._byte_ids):
             pieces[i] = bytes([byte]).decode(errors="replace")
         return [piece.replace(SPACE_MARK, " ") for piece in pieces] + [""] * (self.size - len(pieces))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -32,6 +32,7 @@ class Vocabulary:
         self.eos_id = self._find_or_add(_END)
         self.unk_id = self._find_or_add(_UNKNOWN)
         self.size = len(self.tokens)
+        self.marks: Mapping[str, int] = {}
         marks = {i for i, token in enumerate(self.tokens) if token.lower() in _MARKS}
         self._silent_ids = marks - {self.unk_id}
         self.banned_ids = tuple(sorted(self._silent_ids - {self.eos_id}))

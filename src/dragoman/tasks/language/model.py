@@ -16,7 +16,8 @@ from dragoman.errors import InputError
 from dragoman.models.language import LanguageNetwork
 from dragoman.models.output import perplexity
 from dragoman.tasks.arguments import checked_texts
-from dragoman.tasks.stored import Description, StoredModel
+from dragoman.tasks.description import Description
+from dragoman.tasks.stored import StoredModel
 from dragoman.tasks.text.corpus import blocks
 
 _PADDED_TOKENS = 4096

@@ -43,7 +43,7 @@ def design(
 
 
 def task(recipe: Recipe, model: StoredLanguageModel, corpus: Corpus, folder: Path) -> TextTask:
-    return TextTask(model, *preparing.examples(recipe, model.tokenizers, corpus, folder), recipe)
+    return TextTask(model, *preparing.examples(recipe, model, corpus, folder), recipe)
 
 
 def for_users(model: StoredLanguageModel) -> LanguageModel:

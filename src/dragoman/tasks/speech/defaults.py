@@ -11,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from dragoman.config.schema import Preset, Recipe
-from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.config.settings import Settings, combine, flatten, to_recipe
 from dragoman.models.recognition import RecognitionNetwork
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
+from dragoman.tasks.speech.model import SpeechConfig
 from dragoman.training.device import training_flops
 
 _HOUR = 3600
@@ -29,6 +30,7 @@ PRESETS: dict[Preset, Size] = {
 # Transcripts of fewer characters, some 20 hours of speech, show most subwords too seldom.
 _SUBWORDS_FROM = 10**6
 _MOST_WORKERS = 8
+_STEPS_TO_DROP_WINDOW = 100
 # The small operations around the matrix products take most of a step's time.
 _EFFICIENCY = 0.35
 
@@ -49,13 +51,20 @@ def tokenizer(texts: Sequence[str], given: Settings) -> Settings:
 
 
 def choose(
-    given: Settings, durations: NDArray[np.float64], tokens: int, vocabulary: int, device: torch.device
+    given: Settings,
+    durations: NDArray[np.float64],
+    tokens: int,
+    vocabulary: int,
+    device: torch.device,
+    initial: SpeechConfig | None,
 ) -> Settings:
     """What to use for the keys that `given` leaves open."""
     seconds = float(durations.sum())
+    pretrained, is_whisper = (initial.pretrained, bool(initial.whisper)) if initial else (None, False)
 
     def plan(recipe: Recipe) -> tuple[float, float]:
-        speed = _EFFICIENCY * training_flops(device) / _flops_a_second(recipe, vocabulary, tokens / seconds)
+        flops = _flops_a_second(recipe, vocabulary, tokens / seconds, has_ctc=not is_whisper)
+        speed = _EFFICIENCY * training_flops(device) / flops
         budget = recipe.budget
         if budget.minutes:
             return budget.minutes * 60 * speed, speed
@@ -66,7 +75,9 @@ def choose(
         return (budget.epochs or 1) * seconds, speed
 
     epochs = int(np.clip(round(100 * (_HOUR / seconds) ** 0.15), 30, 150))
-    chosen = defaults.architecture(given, PRESETS, seconds, epochs, plan, device)
+    chosen = defaults.architecture(
+        given, PRESETS, seconds, defaults.tuning_epochs(epochs, pretrained), plan, device
+    )
     recipe = to_recipe(combine(chosen, given))
     trained, _ = plan(recipe)
     batch_seconds = given.get("batch.seconds") or int(np.clip(round(math.sqrt(trained) / 14), 20, 2000))
@@ -76,9 +87,11 @@ def choose(
         trained / seconds, RecognitionNetwork.layer_parameters(recipe.model), 25 * seconds
     )
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Silence can be nine tenths of the work, but a model needs some updates to do without it.
+    keeps_window = device.type != "cpu" or steps < _STEPS_TO_DROP_WINDOW
     return {
         **chosen,
-        **defaults.optimisation(recipe, steps, device),
+        **defaults.optimisation(recipe, steps, device, pretrained),
         # On a CPU a worker would only take a core from the model.
         "data.workers": 0 if device.type == "cpu" else min(_MOST_WORKERS, cores - 1),
         "augment.time_masks": max(2, round(float(np.median(durations)) / 1.5)),
@@ -91,14 +104,15 @@ def choose(
         "search.beam": 10,
         "search.max_length_ratio": 1.0,
         "search.lm_weight": 0.15,
-    }
+        "features.fill_window": bool(initial and initial.features.fill_window and keeps_window),
+    } | (flatten({"search": initial.search.model_dump()}) if initial and is_whisper else {})
 
 
-def _flops_a_second(recipe: Recipe, vocabulary: int, tokens_a_second: float) -> float:
+def _flops_a_second(recipe: Recipe, vocabulary: int, tokens_a_second: float, *, has_ctc: bool) -> float:
     """To train on one second of audio."""
     model, bands = recipe.model, subsampled(recipe.features.mels)
     first, second = model.front_channels
     encoder = RecognitionNetwork.encoder_parameters(model)
-    for_a_frame = encoder + bands * second * (9 * first + model.dim) + vocabulary * model.dim
+    for_a_frame = encoder + bands * second * (9 * first + model.dim) + has_ctc * vocabulary * model.dim
     for_a_token = RecognitionNetwork.layer_parameters(model) - encoder + vocabulary * model.dim
     return 6 * (for_a_frame / (SUBSAMPLING * recipe.features.frame_seconds) + for_a_token * tokens_a_second)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dragoman.config.schema import Recipe
+from dragoman.config.schema import FeaturesConfig, Recipe
 from dragoman.data.audio import augment
 from dragoman.data.audio.augment import Floats
 from dragoman.data.audio.decoding import Clip, read_audio
@@ -17,6 +17,7 @@ from dragoman.data.batch import Tokens
 from dragoman.data.plan import Plan
 from dragoman.errors import InputError
 from dragoman.nn.filterbank import Filterbank
+from dragoman.nn.whisper import WhisperFilterbank
 
 Features = dict[int, Floats]
 
@@ -35,7 +36,13 @@ class SpeechExample(NamedTuple):
 class Updates:
     """The features of the update at each position. An example's depend only on the seed, epoch and itself."""
 
-    def __init__(self, examples: Sequence[SpeechExample], plan: Plan, filterbank: Filterbank, recipe: Recipe):
+    def __init__(
+        self,
+        examples: Sequence[SpeechExample],
+        plan: Plan,
+        filterbank: Filterbank | WhisperFilterbank,
+        recipe: Recipe,
+    ):
         self._examples, self._plan, self._filterbank = examples, plan, copy.deepcopy(filterbank).cpu()
         self._augment, self._seed = recipe.augment, recipe.seed
         self._kept: dict[tuple[Clip, float], Floats] = {}
@@ -44,6 +51,15 @@ class Updates:
     def at(self, position: int) -> Features:
         epoch = position // self._plan.updates_per_epoch
         return {index: self._augmented(index, epoch) for index in self._plan.update(position).tolist()}
+
+    def with_features(self, config: FeaturesConfig) -> Updates:
+        twin = copy.copy(self)
+        twin._filterbank, twin._kept, twin._room = copy.copy(self._filterbank), {}, 0
+        twin._filterbank.config = config
+        return twin
+
+    def frames(self, example: SpeechExample) -> int:
+        return self._filterbank.frames(example.samples)
 
     def plain(self, example: SpeechExample) -> Floats:
         return self._normalised(self._log_mels(example, 1.0))

@@ -45,6 +45,7 @@ class Recognizer:
         *,
         sample_rate: int = SAMPLE_RATE,
         source_lang: str | None = None,
+        target_lang: str | None = None,
         beam: int | None = None,
         n_best: int | None = None,
         ctc_weight: float | None = None,
@@ -64,11 +65,10 @@ class Recognizer:
         cannot be read raises `InputError`; with `keep_going`, its transcript has an `error` instead.
         With `chunk_ms`, the result is what `stream` would give.
         """
-        self._model.check_direction(source_lang, None)
         search = Search.checked(
-            self._model, ensemble, lm, n_best, batch_size, beam=beam, ctc_weight=ctc_weight,
-            length_penalty=length_penalty, max_length=max_length, temperature=temperature,
-            lm_weight=lm_weight,
+            self._model, ensemble, lm, n_best, batch_size, source_lang, target_lang, beam=beam,
+            ctc_weight=ctc_weight, length_penalty=length_penalty, max_length=max_length,
+            temperature=temperature, lm_weight=lm_weight,
         )  # fmt: skip
         inputs = self._inputs(audio, sample_rate)
         return list(
@@ -81,6 +81,7 @@ class Recognizer:
         sample_rate: int = SAMPLE_RATE,
         *,
         source_lang: str | None = None,
+        target_lang: str | None = None,
         pause_ms: int = USUAL_PAUSE_MS,
         beam: int | None = None,
         ctc_weight: float | None = None,
@@ -92,11 +93,10 @@ class Recognizer:
         lm_weight: float | None = None,
     ) -> SpeechStream:
         """Transcribe audio as it arrives, a chunk at a time. A pause of `pause_ms` ends an utterance."""
-        self._model.check_direction(source_lang, None)
         search = Search.checked(
-            self._model, ensemble, lm, None, None, beam=beam, ctc_weight=ctc_weight,
-            length_penalty=length_penalty, max_length=max_length, temperature=temperature,
-            lm_weight=lm_weight,
+            self._model, ensemble, lm, None, None, source_lang, target_lang, beam=beam,
+            ctc_weight=ctc_weight, length_penalty=length_penalty, max_length=max_length,
+            temperature=temperature, lm_weight=lm_weight,
         )  # fmt: skip
         return SpeechStream(search, chunk_ms, sample_rate, pause_ms)
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.data.audio.decoding import Samples
 from dragoman.data.plan import group_by_size
-from dragoman.decoding.beam import Hypothesis, Prefix
+from dragoman.decoding.beam import NO_PREFIX, Hypothesis, Prefix
 from dragoman.decoding.ctc import CtcPrefixScorer, Span, align, best_path
 from dragoman.decoding.scorers import FirstTokenScorer
 from dragoman.models.recognition import Heard
@@ -34,7 +35,7 @@ class Recognised(NamedTuple):
 
 @torch.no_grad()
 def recognise(search: Search[SpeechModel], pieces: Sequence[Samples]) -> list[Recognised]:
-    networks = [model.network for model in search.models]
+    networks = [model.conformer for model in search.models]
     device, filterbank = networks[0].device, networks[0].filterbank
     sizes = np.array([filterbank.config.frames(len(piece)) for piece in pieces])
     padded_limit = min(_FRAMES[device.type], _BEAM_FRAMES[device.type] // search.width)
@@ -71,13 +72,27 @@ def continue_heard(
     """The same for one input, whose transcript is known to begin with the tokens of these whole words."""
     if not words:
         return search_heard(search, heard, posteriors)[0]
-    model, scorers = search.models[0], _scorers(search, heard, posteriors)
+    return search_after(search, _scorers(search, heard, posteriors), heard[0].lengths.tolist(), 1, words)[0]
+
+
+def search_after(
+    search: Search[SpeechModel],
+    scorers: Sequence[tuple[Any, Any]],
+    sizes: Sequence[int],
+    slack: int,
+    words: Sequence[int],
+    openers: NDArray[np.bool_] | None = None,
+) -> list[list[Hypothesis]]:
+    """Go on from these whole words or, if there are none, from one of the tokens that `openers` allows."""
+    model, prefix = search.models[0], NO_PREFIX
     tokenizer = model.tokenizers.target
-    tokens = torch.tensor([tokenizer.bos_id, *words], device=model.network.device)
-    prefix = Prefix(words, sum(scorer.weight * scorer.force(state, tokens) for scorer, state in scorers))
+    if words:
+        tokens = torch.tensor([tokenizer.bos_id, *words], device=model.network.device)
+        prefix = Prefix(words, sum(scorer.weight * scorer.force(state, tokens) for scorer, state in scorers))
+        openers = model.target_units.starters(words[-1])
     first = FirstTokenScorer(tokenizer.size)
-    starters = first.start(torch.from_numpy(model.target_units.starters(words[-1])))
-    return search.run([(first, starters), *scorers], heard[0].lengths.tolist(), 1, 0, prefix)[0]
+    scorers = [(first, first.start(torch.from_numpy(openers))), *scorers]
+    return search.run(scorers, sizes, slack, 0, prefix, live=bool(words))
 
 
 def _scorers(

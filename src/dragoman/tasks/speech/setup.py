@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from dragoman import limits
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
 from dragoman.data.audio.decoding import read_audio
-from dragoman.data.languages import written_without_spaces
+from dragoman.data.languages import primary, written_without_spaces
 from dragoman.data.problems import Problems
 from dragoman.data.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
 from dragoman.errors import InputError
@@ -22,7 +24,7 @@ from dragoman.models.recognition import frames_needed
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.setup import Findings
-from dragoman.tasks.speech import defaults
+from dragoman.tasks.speech import defaults, whisper
 from dragoman.tasks.speech.corpus import Recording, SpeechCorpus
 from dragoman.tasks.speech.loading import SpeechExample
 from dragoman.tasks.speech.model import SpeechConfig, SpeechModel
@@ -41,6 +43,7 @@ _PIECE_QUANTILE = 0.6
 _LENGTH_MARGIN = 1.25
 _CLIPPED_SHARE = 0.01
 _ODD_PACE = 4
+_DETECTED_FROM = 5
 # Thai to Myanmar, Khmer, Japanese and Chinese.
 _UNSPACED_LETTER = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]")
 
@@ -57,7 +60,9 @@ def design(
     chosen, tokenizers = _choose_tokenizers(given, initial, corpus)
     texts, durations = [each.text for each in corpus.training], _durations(corpus)
     tokens = sum(map(len, tokenizers.target.encode(texts))) + len(texts)
-    chosen |= defaults.choose(given, durations, tokens, tokenizers.target.size, device)
+    chosen |= defaults.choose(
+        given, durations, tokens, tokenizers.target.size, device, initial.config if initial else None
+    )
     longest = max(each.sound.samples for each in corpus.training + corpus.dev) / min(
         to_recipe(given).augment.speeds
     )
@@ -65,12 +70,23 @@ def design(
     chosen["model.max_positions"] = min(max(128, 2 * frames), 2 * limits.OUTPUT_TOKENS)
     spaced = _has_spaces(given, texts)
     chosen["validation.metric"] = "wer" if spaced else "cer"
-    recipe = to_recipe(combine(chosen, given))
+    found = _spoken_language(given, initial, corpus) if initial and initial.language_tags else {}
+    recipe = to_recipe(combine(chosen, given, found))
 
     whole, piece = _LENGTH_MARGIN * durations.max(), np.quantile(durations, _PIECE_QUANTILE)
-    if initial:
+    # Whisper keeps its reach only as long as it keeps its window.
+    if initial and initial.config.features.fill_window == recipe.features.fill_window:
         whole, piece = max(whole, initial.config.whole_seconds), max(piece, initial.config.piece_seconds)
-    if table := position_limit(recipe.model.positions, recipe.model):
+    facts: dict[str, Any] = {}
+    if initial and (inherited := initial.config.whisper):
+        window = inherited.window_frames * initial.network.frame_seconds
+        whole, piece = min(whole, window), min(piece, window - whisper.WINDOW_MARGIN_SECONDS)
+        # What the transcripts hold must be possible to write.
+        used = {token for tokens in tokenizers.target.encode(texts) for token in tokens}
+        suppressed = tuple(token for token in inherited.suppressed if token not in used)
+        facts = {"pretrained": initial.config.pretrained, "prompts": initial.config.prompts}
+        facts["whisper"] = inherited.model_copy(update={"suppressed": suppressed})
+    elif table := position_limit(recipe.model.positions, recipe.model):
         whole = min(whole, (table - 1) * SUBSAMPLING * recipe.features.frame_seconds)
     config = SpeechConfig.of(
         recipe,
@@ -78,20 +94,23 @@ def design(
         whole_seconds=round(whole, 2),
         piece_seconds=round(min(piece, whole), 2),
         spaces_between_words=spaced,
+        **facts,
     )
     model = SpeechModel.create(config, tokenizers)
     if not initial:
         sample = sorted(spread(len(durations), int(_NORMALISATION_SECONDS / durations.mean())))
         clips = [corpus.training[index].utterance.clip for index in sample]
-        model.network.filterbank.fit(torch.from_numpy(read_audio(clip, corpus.rate)) for clip in clips)
+        model.conformer.filterbank.fit(torch.from_numpy(read_audio(clip, corpus.rate)) for clip in clips)
     return recipe, model
 
 
 def task(recipe: Recipe, model: SpeechModel, corpus: SpeechCorpus, folder: Path) -> SpeechTask:
-    tokenizer = model.tokenizers.target
-    training, dev = _training_examples(recipe, tokenizer, corpus), _examples(corpus.dev, tokenizer)
+    model, tokenizer = model.directed(None, None), model.tokenizers.target
+    if model.config.whisper:
+        corpus.dev = [each for each, _ in _fitting_window(corpus.dev, (1.0,), model, corpus)]
+    training, dev = _training_examples(recipe, tokenizer, corpus, model), _examples(corpus.dev, tokenizer)
     table = model.network.encoder.position_limit or model.network.decoder.position_limit
-    for example in training + dev if table else []:
+    for example in training + dev if table and not model.config.whisper else []:
         frames = subsampled(recipe.features.frames(int(example.samples / min(example.speeds))))
         if max(frames, len(example.labels)) >= (table or 0):
             raise InputError(
@@ -114,7 +133,7 @@ def for_users(model: SpeechModel) -> Recognizer:
 
 def check(given: Settings, initial: SpeechModel | None, corpus: SpeechCorpus) -> Findings:
     tokenizer = _choose_tokenizers(given, initial, corpus)[1].target
-    training = _training_examples(to_recipe(given), tokenizer, corpus)
+    training = _training_examples(to_recipe(given), tokenizer, corpus, initial)
     _note_oddities(corpus)
     median, most, longest = np.percentile([each.samples / corpus.rate for each in training], [50, 99, 100])
     speakers = {each.utterance.speaker for each in corpus.training} - {None}
@@ -151,7 +170,37 @@ def _examples(recordings: list[Recording], tokenizer: Tokenizer) -> list[SpeechE
     ]
 
 
-def _training_examples(recipe: Recipe, tokenizer: Tokenizer, corpus: SpeechCorpus) -> list[SpeechExample]:
+def _training_examples(
+    recipe: Recipe, tokenizer: Tokenizer, corpus: SpeechCorpus, model: SpeechModel | None
+) -> list[SpeechExample]:
+    if model and model.config.whisper:
+        kept = [each for _, each in _fitting_window(corpus.training, recipe.augment.speeds, model, corpus)]
+    else:
+        kept = _alignable(recipe, tokenizer, corpus)
+    corpus.refuse_if_mostly_dropped(len(kept), len(corpus.training), "training", recipe.data.audio[0])
+    return kept
+
+
+def _fitting_window(
+    recordings: list[Recording], speeds: Sequence[float], model: SpeechModel, corpus: SpeechCorpus
+) -> list[tuple[Recording, SpeechExample]]:
+    """Those that Whisper can hear and write whole, each with the speeds at which it can."""
+    network, kept = model.network, []
+    window = (network.encoder.position_limit or 0) * model.frame_samples
+    for recording, example in zip(recordings, _examples(recordings, model.tokenizers.target), strict=True):
+        if example.samples > window or len(example.labels) >= (network.longest_output or 0):
+            corpus.note("longer than Whisper's window, in audio or in text", recording, dropped=True)
+        else:
+            fitting = tuple(speed for speed in speeds if example.samples / speed <= window)
+            kept.append((recording, example._replace(speeds=fitting or (1.0,))))
+    if not kept:
+        raise InputError(
+            f"no utterance fits in {window / corpus.rate:g} seconds", recordings[0].utterance.file
+        )
+    return kept
+
+
+def _alignable(recipe: Recipe, tokenizer: Tokenizer, corpus: SpeechCorpus) -> list[SpeechExample]:
     """Those that CTC can align, each with the speeds at which it can."""
     kept = []
     for recording, example in zip(corpus.training, _examples(corpus.training, tokenizer), strict=True):
@@ -168,8 +217,19 @@ def _training_examples(recipe: Recipe, tokenizer: Tokenizer, corpus: SpeechCorpu
         if len(fitting) <= len(recipe.augment.speeds):
             corpus.note("too many labels to be sped up, so it is not", recording, dropped=False)
         kept.append(example._replace(speeds=tuple(fitting[1:] or fitting)))
-    corpus.refuse_if_mostly_dropped(len(kept), len(corpus.training), "training", recipe.data.audio[0])
     return kept
+
+
+def _spoken_language(given: Settings, initial: SpeechModel, corpus: SpeechCorpus) -> Settings:
+    """Whisper is told the language, so one that the user has not named is detected."""
+    if given.get("data.source_lang") or primary(given.get("data.target_lang") or "en") != "en":
+        return {}
+    longest = sorted(corpus.training, key=lambda each: -each.sound.samples)[:_DETECTED_FROM]
+    language = whisper.language_of(
+        initial, [read_audio(each.utterance.clip, corpus.rate) for each in longest]
+    )
+    log.info("The speech seems to be in the language %s; --source-lang overrides that.", language)
+    return {"data.source_lang": language}
 
 
 def _note_oddities(corpus: SpeechCorpus) -> None:

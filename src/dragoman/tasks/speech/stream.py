@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from dragoman.tasks.arguments import check_count
 from dragoman.tasks.live import Update, added_text, check_open
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech.live import LiveUtterance
+from dragoman.tasks.speech.live_ctc import CtcUtterance
+from dragoman.tasks.speech.live_whisper import WhisperUtterance
 from dragoman.tasks.speech.model import SpeechModel
+from dragoman.tasks.speech.whisper import SpokenLanguage
 from dragoman.tasks.translation.stream import TextStream
 
 USUAL_CHUNK_MS = 320
@@ -34,7 +38,10 @@ class SpeechStream:
         self._search, self._model = search, search.models[0]
         self._given_rate, self._rate = sample_rate, self._model.config.features.sample_rate
         self._resampler = Resampler(sample_rate, self._rate)
-        self._utterance = LiveUtterance(search, 0)
+        self._start: Callable[[int], LiveUtterance] = partial(CtcUtterance, search)
+        if self._model.config.whisper:
+            self._start = partial(WhisperUtterance, search, SpokenLanguage())
+        self._utterance = self._start(0)
         self._frame = self._utterance.frame_samples
         chunk, self._pause = self._model.network.frames_in(torch.tensor([chunk_ms, pause_ms])).tolist()
         self._longest = int(
@@ -115,16 +122,14 @@ class SpeechStream:
             self._score_sum, self._scores = self._score_sum + utterance.score, self._scores + 1
         if self._written:
             self._space, self._written = " " * self._model.config.spaces_between_words, ""
-        if utterance.can_go_on and not is_pause and not last:
-            utterance.forget(cut)
-        else:
+        if is_pause or last or not utterance.go_on_from(cut):
             self._begin_again(cut)
         return update
 
     def _begin_again(self, frame: int) -> None:
         """Start a new utterance at this frame of the old one, as training always did: with no past."""
         old = self._utterance
-        self._utterance = LiveUtterance(self._search, old.first_sample + frame * self._frame)
+        self._utterance = self._start(old.first_sample + frame * self._frame)
         rest = old.samples[frame * self._frame :]
         for chunk in np.split(rest, range(len(rest) % self._chunk, len(rest), self._chunk)):
             if len(chunk):

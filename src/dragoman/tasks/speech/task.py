@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,14 +17,16 @@ from dragoman.data.audio.augment import Floats
 from dragoman.data.batch import Batch, pad, pad_frames
 from dragoman.data.plan import Ids, Plan, group_by_size
 from dragoman.data.prefetch import Prefetcher
-from dragoman.decoding.ctc import best_path
+from dragoman.decoding.beam import Hypothesis
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
+from dragoman.models.recognition import Heard
 from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.tasks.defaults import usual_rate
 from dragoman.tasks.searching import Search
+from dragoman.tasks.speech import whisper
 from dragoman.tasks.speech.loading import Features, SpeechExample, Updates
-from dragoman.tasks.speech.model import SpeechModel
+from dragoman.tasks.speech.model import SpeechConfig, SpeechModel
 from dragoman.tasks.speech.search import search_heard
 from dragoman.training.task import Validation, dev_figures, samples_of
 
@@ -43,20 +47,25 @@ class SpeechTask:
         self._recipe = recipe
         self.model = model.network
         features, loss, vocabulary = recipe.features, recipe.loss, model.tokenizers.target.size
-        frames, self._dev_frames = (
-            np.array([features.frames(each.samples) for each in part]) for part in (examples, dev)
+        frames = np.array([features.frames(each.samples) for each in examples])
+        sizes, self._dev_frames = (
+            np.array([self.model.filterbank.frames(each.samples) for each in part])
+            for part in (examples, dev)
         )
-        self.plan = Plan(frames, frames, recipe.batch, recipe.seed, features.frame_seconds)
+        self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds)
 
         tokens = sum(len(each.labels) + 1 for each in examples)
         self.update_tokens = tokens / self.plan.updates_per_epoch
-        self.loss_floor = (1 - loss.ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
+        ctc_weight = 0.0 if model.config.whisper else loss.ctc_weight
+        self.loss_floor = (1 - ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
         # CTC guesses once for each frame, not for each token.
-        guesses = 1 - loss.ctc_weight + loss.ctc_weight * frames.sum() / SUBSAMPLING / tokens
+        guesses = 1 - ctc_weight + ctc_weight * frames.sum() / SUBSAMPLING / tokens
         self.chance_loss = float(guesses * math.log(vocabulary))
-        self.usual_rate = usual_rate(recipe)
+        self.usual_rate = usual_rate(recipe, model.config.pretrained)
         cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
-        self.validation_updates = float(cost * self._dev_frames.sum() / self.plan.update_size)
+        self.validation_updates = float(
+            cost * self._dev_frames.sum() / sizes.sum() * self.plan.updates_per_epoch
+        )
 
     @cached_property
     def _updates(self) -> Updates:
@@ -80,26 +89,33 @@ class SpeechTask:
     def place(self, example: int) -> str:
         return self._examples[example].place
 
+    def as_it_came(self, config: SpeechConfig) -> Self:
+        """A run may drop the silence that Whisper expects, which only training makes up for."""
+        if config.features == self._recipe.features:
+            return self
+        twin = copy(self)
+        twin._updates = self._updates.with_features(config.features)
+        twin._dev_frames = np.array([twin._updates.frames(each) for each in self._dev])
+        return twin
+
     def model_files(self) -> dict[str, bytes]:
         return self._stored.files()
 
     def validate(self, padded_limit: int, number: int) -> Validation:
-        """The decoder's loss, the error rates of CTC's best path, and at intervals those of joint search."""
+        """The decoder's loss, the error rates of greedy search, and at intervals those of joint search."""
         model, config = self._stored, self._recipe.validation
         with_beam = config.beam and number % config.beam_every == 0
         search = Search([model], model.config.search.model_copy(update={"beam": config.beam or 1}))
+        quickest = Search([model], model.config.search.model_copy(update={"beam": 1, "ctc_weight": 1.0}))
         losses, greedy, searched = [], [""] * len(self._dev), [""] * len(self._dev)
         for ids in group_by_size(np.arange(len(self._dev)), self._dev_frames, padded_limit):
             examples = [self._dev[index] for index in ids]
             batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
             heard = self.model.hear(batch.source, batch.source_lengths, batch.latencies)
             losses.append(self.model.loss(batch, heard, 0.0, 0.0))
-            posteriors = self.model.posteriors(heard)
-            for index, best in zip(ids, best_path(posteriors, heard.lengths), strict=True):
-                greedy[index] = model.text_of(best.tokens)
-            if with_beam:
-                for index, found in zip(ids, search_heard(search, [heard], [posteriors]), strict=True):
-                    searched[index] = model.text_of(found[0].tokens) if found else ""
+            for texts, each in [(greedy, quickest), (searched, search)][: 1 + bool(with_beam)]:
+                for index, found in zip(ids, self._search(each, heard, examples), strict=True):
+                    texts[index] = model.text_of(found[0].tokens) if found else ""
         references = self._references
         figures = {
             "wer": word_errors(greedy, references).rate,
@@ -112,6 +128,13 @@ class SpeechTask:
 
     def close(self) -> None:
         self._loader.close()
+
+    def _search(
+        self, search: Search[SpeechModel], heard: Heard, examples: Sequence[SpeechExample]
+    ) -> list[list[Hypothesis]]:
+        if self._stored.config.whisper:
+            return whisper.search_heard(search, [heard], [each.samples for each in examples])
+        return search_heard(search, [heard], [self._stored.conformer.posteriors(heard)])
 
     def _batch(
         self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0

@@ -10,12 +10,12 @@ from itertools import chain
 import numpy as np
 
 from dragoman.data.audio.decoding import Clip, Samples, audio_blocks
-from dragoman.data.audio.pauses import Piece, cut_at_pauses
+from dragoman.data.audio.pauses import Piece, cut_at_pauses, merged
 from dragoman.data.units import split_units
 from dragoman.decoding.beam import Hypothesis
 from dragoman.errors import InputError
-from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.tasks.searching import Search, best_joins
+from dragoman.tasks.speech import whisper
 from dragoman.tasks.speech.model import SpeechModel
 from dragoman.tasks.speech.search import recognise
 from dragoman.tasks.speech.stream import USUAL_PAUSE_MS, SpeechStream
@@ -55,6 +55,7 @@ class _Draft:
     start: float
     pieces: list[list[Hypothesis]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
+    language: whisper.SpokenLanguage = field(default_factory=whisper.SpokenLanguage)
     error: InputError | None = None
     seconds: float = 0.0
 
@@ -116,7 +117,8 @@ def _batched(
     for name, audio in inputs:
         drafts.append(draft := _Draft(name, audio.start if isinstance(audio, Clip) else 0.0))
         try:
-            for piece in cut_at_pauses(_blocks(audio, rate), rate, whole, longest):
+            pieces = cut_at_pauses(_blocks(audio, rate), rate, whole, longest)
+            for piece in merged(pieces, int(longest * rate)) if configs[0].features.fill_window else pieces:
                 draft.seconds += len(piece.samples) / rate
                 if not piece.may_hold_speech(rate):
                     continue
@@ -137,8 +139,12 @@ def _batched(
 
 def _search_held(search: Search[SpeechModel], held: list[tuple[_Draft, Piece]]) -> None:
     model = search.models[0]
-    rate, frame = model.config.features.sample_rate, SUBSAMPLING * model.config.features.frame_seconds
-    results = recognise(search, [piece.with_margins(rate) for _, piece in held])
+    rate, frame = model.config.features.sample_rate, model.network.frame_seconds
+    pieces = [piece.with_margins(rate) for _, piece in held]
+    if model.config.whisper:
+        results = whisper.recognise(search, pieces, [draft.language for draft, _ in held])
+    else:
+        results = recognise(search, pieces)
     for (draft, (offset, samples, margin)), (hypotheses, spans) in zip(held, results, strict=True):
         draft.pieces.append(hypotheses)
         if hypotheses:

@@ -15,6 +15,7 @@ from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.language import LanguageNetwork
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
+from dragoman.tasks.description import Pretrained
 from dragoman.training.device import training_flops
 
 _BYTES_A_TOKEN = 4
@@ -32,7 +33,12 @@ def tokenizer_size(
 
 
 def choose(
-    given: Settings, presets: dict[Preset, Size], store: TokenStore, vocabulary: int, device: torch.device
+    given: Settings,
+    presets: dict[Preset, Size],
+    store: TokenStore,
+    vocabulary: int,
+    device: torch.device,
+    pretrained: Pretrained | None,
 ) -> Settings:
     """What to use for the keys that `given` leaves open."""
     tokens = int(store.target_lengths.sum(dtype=np.int64)) + len(store)
@@ -42,7 +48,9 @@ def choose(
         return trained, _tokens_a_second(recipe, vocabulary, device)
 
     epochs = int(np.clip(round(12 * (5e5 / tokens) ** 0.35), 8, 100))
-    chosen = defaults.architecture(given, presets, tokens, epochs, plan, device)
+    chosen = defaults.architecture(
+        given, presets, tokens, defaults.tuning_epochs(epochs, pretrained), plan, device
+    )
     recipe = to_recipe(combine(chosen, given))
     trained, _ = plan(recipe)
     batch_tokens = given.get("batch.tokens") or _batch_tokens(trained)
@@ -50,7 +58,7 @@ def choose(
     longest = int(max(store.source_lengths.max(), store.target_lengths.max())) + 1
     return {
         **chosen,
-        **defaults.optimisation(recipe, steps, device),
+        **defaults.optimisation(recipe, steps, device, pretrained),
         "model.dropout": defaults.dropout(trained / tokens, _layer_parameters(recipe), tokens),
         "model.max_positions": max(128, 2 * longest),
         "batch.tokens": batch_tokens,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dragoman.config.schema import Preset, Recipe
@@ -15,14 +16,16 @@ from dragoman.data.pairs import Pair
 from dragoman.data.store import Example, TokenStore
 from dragoman.data.tokenizers import TokenizerPair, looks_bpe_split
 from dragoman.errors import InputError
+from dragoman.models.decoder import DecoderNetwork
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Size
 from dragoman.tasks.stored import StoredModel
 from dragoman.tasks.text import defaults
-from dragoman.tasks.text.corpus import Corpus
+from dragoman.tasks.text.corpus import Corpus, spread
 from dragoman.tasks.text.encoding import dev_examples, make_tokenizers, sample_of, training_store
 
 SAMPLE_BYTES = 2**20
+_UNKNOWN_SHARE = 0.02
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +39,8 @@ def choose_tokenizers(
 ) -> tuple[Settings, TokenizerPair]:
     """The settings that were chosen for tokenising, and the tokenizers."""
     recipe = to_recipe(given)
-    chosen: Settings = {"data.max_length": given.get("data.max_length") or _length_limit(recipe)}
+    limit = _length_limit(recipe, initial.network if initial else None)
+    chosen: Settings = {"data.max_length": given.get("data.max_length") or limit}
     if initial:
         return chosen, replace(initial.tokenizers, by_unit=recipe.streaming.enabled)
     config = recipe.tokenizer
@@ -63,21 +67,24 @@ def choose_all(
     chosen, tokenizers = choose_tokenizers(given, presets, initial, corpus, device)
     store = training_store(corpus, tokenizers, chosen["data.max_length"], folder)
     chosen["model.tie_embeddings"] = "all" if tokenizers.shared else "output"
-    chosen |= defaults.choose(given, presets, store, tokenizers.target.size, device)
+    pretrained = initial.config.pretrained if initial else None
+    chosen |= defaults.choose(given, presets, store, tokenizers.target.size, device, pretrained)
     return chosen, tokenizers, store
 
 
 def examples(
-    recipe: Recipe, tokenizers: TokenizerPair, corpus: Corpus, folder: Path
+    recipe: Recipe, model: StoredModel[Any, Any], corpus: Corpus, folder: Path
 ) -> tuple[TokenStore, list[tuple[Pair, Example]]]:
     """The training and the development examples. Says what they are, and what was wrong with them."""
-    store, limit = training_store(corpus, tokenizers, recipe.data.max_length, folder), _length_limit(recipe)
+    tokenizers, limit = model.tokenizers, _length_limit(recipe, model.network)
+    store = training_store(corpus, tokenizers, recipe.data.max_length, folder)
     if max(store.source_lengths.max(), store.target_lengths.max()) >= limit:
         raise InputError(
             f"the data has sentences longer than model.max_positions ({limit}); lower data.max_length"
         )
     dev = dev_examples(corpus, tokenizers, limit)
     corpus.problems.warn()
+    _warn_of_unknown_tokens(store, tokenizers)
     origin = "held out of them, as no development set was given" if corpus.held_out else "for development"
     if len(corpus.dev) < corpus.dev_count:
         origin += f" (of {corpus.dev_count:,}; see validation.max_examples)"
@@ -89,8 +96,21 @@ def examples(
     return store, dev
 
 
-def _length_limit(recipe: Recipe) -> int:
-    """`data.max_length`, unless a position table is shorter."""
+def _warn_of_unknown_tokens(store: TokenStore, tokenizers: TokenizerPair) -> None:
+    sides = zip(*map(store.pair, spread(len(store), 1000)), strict=True)
+    for name, tokenizer, side in zip(
+        ("source", "target"), (tokenizers.source, tokenizers.target), sides, strict=True
+    ):
+        tokens = np.concatenate(side)
+        if (share := (tokens == tokenizer.unk_id).sum() / max(1, len(tokens))) > _UNKNOWN_SHARE:
+            log.warning(
+                f"The tokenizer does not know {share:.0%} of the {name}'s tokens, so the model cannot learn them."
+            )
+
+
+def _length_limit(recipe: Recipe, network: DecoderNetwork | None) -> int:
+    """`data.max_length`, unless a position table is shorter. A prompt takes up part of it."""
+    prompt = max(len(network.source_prompt), len(network.target_prompt)) if network else 0
     schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
     tables = [position_limit(scheme, recipe.model) for scheme in schemes]
-    return min([recipe.data.max_length, *filter(None, tables)])
+    return min([recipe.data.max_length, *(table - prompt for table in tables if table)])

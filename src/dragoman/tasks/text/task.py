@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ class TextTask:
         self.update_tokens = recipe.batch.tokens
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
         self.chance_loss = math.log(model.tokenizers.target.size)
-        self.usual_rate = usual_rate(recipe)
+        self.usual_rate = usual_rate(recipe, model.config.pretrained)
         dev_tokens = sum(len(target) + 1 for _, target in self._dev)
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
@@ -52,6 +52,9 @@ class TextTask:
 
     def place(self, example: int) -> str:
         return self._store.place(example)
+
+    def as_it_came(self, config: Any) -> Self:
+        return self
 
     def model_files(self) -> dict[str, bytes]:
         return self._stored.files()

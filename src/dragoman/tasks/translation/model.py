@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
+from dragoman import limits
 from dragoman.config.schema import Count, SearchConfig, StreamingConfig
 from dragoman.config.tasks import TaskName
 from dragoman.data.batch import Batch
@@ -18,7 +17,8 @@ from dragoman.errors import InputError
 from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.output import Loss
 from dragoman.nn.transformer import Source
-from dragoman.tasks.stored import Description, StoredModel
+from dragoman.tasks.description import Description
+from dragoman.tasks.stored import StoredModel
 
 _USUAL_K = 3
 
@@ -38,7 +38,7 @@ class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
 
     @staticmethod
     def build(config: TranslationConfig, tokenizers: TokenizerPair) -> EncoderDecoder:
-        if config.model.tie_embeddings == "all" and not tokenizers.shared:
+        if config.model.tie_embeddings == "all" and not tokenizers.same_ids:
             raise InputError("model.tie_embeddings=all needs one vocabulary for both sides; use `output`")
         return EncoderDecoder(config.model, tokenizers.source.size, tokenizers.target.size)
 
@@ -52,9 +52,14 @@ class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
         """Of those that the model was trained with, the nearest to a good balance of quality and delay."""
         return min(self.config.streaming.wait_k, key=lambda k: abs(k - _USUAL_K))
 
-    @cached_property
+    @property
     def source_units(self) -> UnitTable:
-        return self.target_units if self.tokenizers.shared else unit_table(self.tokenizers.source)
+        return unit_table(self.tokenizers.source)
+
+    @property
+    def sentence_tokens(self) -> int:
+        """A sentence of so many tokens, or more, is cut up."""
+        return min(self.config.max_sentence_tokens, self.network.longest_source or limits.OUTPUT_TOKENS)
 
     def encode(self, tokens: Tensor, lengths: Tensor) -> Source:
         return self.network.encode(tokens, lengths, self._units_of(tokens))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,10 @@ def read(recipe: Recipe, folder: Path | None, problems: Problems) -> Corpus:
 def design(
     given: Settings, initial: TranslationModel | None, corpus: Corpus, folder: Path, device: torch.device
 ) -> tuple[Recipe, TranslationModel]:
+    facts = {}
+    if initial:
+        initial = _taught(initial, corpus)
+        facts = {"pretrained": initial.config.pretrained, "prompts": initial.config.prompts}
     chosen, tokenizers, store = preparing.choose_all(given, PRESETS, initial, corpus, folder, device)
     ratios = (store.target_lengths + 1 - LENGTH_SLACK) / (store.source_lengths + 1)
     chosen["search.max_length_ratio"] = round(max(2.0, float(np.quantile(ratios, 0.999))), 1)
@@ -53,13 +58,18 @@ def design(
     recipe = to_recipe(combine(chosen, given, languages))
     sentence, passage = _familiar_lengths(recipe, tokenizers, corpus, store, initial)
     config = TranslationConfig.of(
-        recipe, tokenizer=tokenizers.description(), max_sentence_tokens=sentence, max_passage_tokens=passage
+        recipe,
+        tokenizer=tokenizers.description(),
+        max_sentence_tokens=sentence,
+        max_passage_tokens=passage,
+        **facts,
     )
     return recipe, TranslationModel.create(config, tokenizers)
 
 
 def task(recipe: Recipe, model: TranslationModel, corpus: Corpus, folder: Path) -> TranslationTask:
-    return TranslationTask(model, *preparing.examples(recipe, model.tokenizers, corpus, folder), recipe)
+    model = model.directed(None, None)
+    return TranslationTask(model, *preparing.examples(recipe, model, corpus, folder), recipe)
 
 
 def for_users(model: TranslationModel) -> Translator:
@@ -67,7 +77,16 @@ def for_users(model: TranslationModel) -> Translator:
 
 
 def check(given: Settings, initial: TranslationModel | None, corpus: Corpus) -> Findings:
-    return findings(given, PRESETS, initial, corpus)
+    return findings(given, PRESETS, initial and _taught(initial, corpus), corpus)
+
+
+def _taught(initial: TranslationModel, corpus: Corpus) -> TranslationModel:
+    """With the prompts for the corpus's languages."""
+    config, languages = initial.config, (corpus.source_lang, corpus.target_lang)
+    if not config.prompts:
+        return initial
+    update = {"prompts": config.prompts.taught(*languages), "source_lang": None, "target_lang": None}
+    return replace(initial, config=config.model_copy(update=update)).directed(*languages)
 
 
 def _familiar_lengths(

@@ -26,7 +26,7 @@ class SentenceBuilder:
     def __init__(self, models: Sequence[TranslationModel]):
         self._tokenizers = models[0].tokenizers
         self._by_unit = any(model.config.streaming.enabled for model in models)
-        self._limit = min(model.config.max_sentence_tokens for model in models)
+        self._limit = min(model.sentence_tokens for model in models)
         self.characters = self._tokenizers.source.takes_raw_text
         self.restart()
 

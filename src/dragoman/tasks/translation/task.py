@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dragoman.data.batch import Batch, Tokens, pad
+from dragoman.data.lines import single_line
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
 from dragoman.models.output import Loss
 from dragoman.tasks.searching import Search
-from dragoman.tasks.stored import single_line
 from dragoman.tasks.text.task import TextTask
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.search import translate_tokens

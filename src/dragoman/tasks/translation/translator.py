@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, product
 
 from dragoman import limits
 from dragoman.data.sentences import split_sentences, split_to_fit
@@ -48,7 +48,8 @@ class Translator:
     @property
     def directions(self) -> tuple[tuple[str | None, str | None], ...]:
         """The pairs of source and target language that it translates. None is a language with no name."""
-        return ((self.source_lang, self.target_lang),)
+        pairs = tuple(product(*map(self._model.config.languages, ("source", "target"))))
+        return tuple(pair for pair in pairs if pair[0] != pair[1]) or pairs
 
     @property
     def source_lang(self) -> str | None:
@@ -78,19 +79,19 @@ class Translator:
         """One translation for each text, in order. Settings left out are the model's own.
 
         A text of several sentences is translated one at a time, unless training had texts like it.
-        With `wait_k`, the result is what `stream` would give.
+        A model with several `directions` needs the languages. With `wait_k`, the result is what `stream` would give.
         """
-        self._model.check_direction(source_lang, target_lang)
         search = Search.checked(
-            self._model, ensemble, lm, n_best, batch_size, beam=beam, length_penalty=length_penalty,
-            max_length=max_length, temperature=temperature, lm_weight=lm_weight,
+            self._model, ensemble, lm, n_best, batch_size, source_lang, target_lang, beam=beam,
+            length_penalty=length_penalty, max_length=max_length, temperature=temperature,
+            lm_weight=lm_weight,
         )  # fmt: skip
         if wait_k is not None:
             check_count("wait-k", wait_k, limits.WAIT_K)
             return self._translate_waiting(checked_texts(texts), search, wait_k, n_best)
         lines = [self._sources(text, search.models) for text in checked_texts(texts)]
         found = iter(translate_tokens(search, [source for line in lines for source in line]))
-        return [self._joined(list(islice(found, len(line))), n_best) for line in lines]
+        return [_joined(search, list(islice(found, len(line))), n_best) for line in lines]
 
     def stream(
         self,
@@ -112,10 +113,10 @@ class Translator:
         `tentative=False` saves the work of guessing the rest of the sentence at every push.
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
-        self._model.check_direction(source_lang, target_lang)
         search = Search.checked(
-            self._model, ensemble, lm, None, None, beam=beam, length_penalty=length_penalty,
-            max_length=max_length, temperature=temperature, lm_weight=lm_weight,
+            self._model, ensemble, lm, None, None, source_lang, target_lang, beam=beam,
+            length_penalty=length_penalty, max_length=max_length, temperature=temperature,
+            lm_weight=lm_weight,
         )  # fmt: skip
         return TextStream(search, wait_k or self._model.usual_k, tentative)
 
@@ -130,7 +131,7 @@ class Translator:
             for (_, read), (hypotheses, commits) in zip(line, found, strict=False):
                 pieces.append(hypotheses)
                 delays += delays_of(self._model, hypotheses[0], commits, read) if hypotheses else []
-            translations.append(replace(self._joined(pieces, n_best), delays=tuple(delays)))
+            translations.append(replace(_joined(search, pieces, n_best), delays=tuple(delays)))
         return translations
 
     def _sources(self, text: str, models: Sequence[TranslationModel]) -> list[list[int]]:
@@ -144,11 +145,14 @@ class Translator:
         def fits(limit: int, piece: str) -> bool:
             return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
 
-        passage = min(model.config.max_passage_tokens for model in models)
-        sentence = min(model.config.max_sentence_tokens for model in models)
+        sentence = min(model.sentence_tokens for model in models)
+        passage = min(sentence, *(model.config.max_passage_tokens for model in models))
         parts = [text] if text and fits(passage, text) else split_sentences(text)
         return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
 
-    def _joined(self, pieces: list[list[Hypothesis]], n_best: int | None) -> Translation:
-        best = best_joins(pieces, self._model.text_of, self._model.space, n_best or 1)
-        return Translation(*best[0], tuple(Translation(*each) for each in best) if n_best else ())
+
+def _joined(
+    search: Search[TranslationModel], pieces: list[list[Hypothesis]], n_best: int | None
+) -> Translation:
+    best = best_joins(pieces, search.models[0].text_of, search.models[0].space, n_best or 1)
+    return Translation(*best[0], tuple(Translation(*each) for each in best) if n_best else ())

@@ -43,7 +43,7 @@ def translate_waiting(
     for group in batches(search, lengths, beam_tokens):
         writing = _start(search, [sentences[index] for index in group], k)
         paces, sizes = writing.paces, [lengths[index] + 1 for index in group]
-        found = search.run([(_scorer(search), writing)], sizes, LENGTH_SLACK, shortest=1)
+        found = search.run([(_scorer(search), writing)], sizes, LENGTH_SLACK, shortest=1, live=True)
         for index, hypotheses, pace in zip(group, found, paces, strict=True):
             results[index] = hypotheses, pace.commits
     return [results[index] for index in range(len(sentences))]
@@ -79,7 +79,9 @@ class LiveSentence:
         self.sentence.ended = True
         prefix = Prefix(self._writing.paces[0].tokens, self._log_probability)
         sizes = [len(self.sentence.prefixes[-1]) + 1]
-        (found,) = self._search.run([(self._scorer, self._writing)], sizes, LENGTH_SLACK, 1, prefix)
+        (found,) = self._search.run(
+            [(self._scorer, self._writing)], sizes, LENGTH_SLACK, 1, prefix, live=True
+        )
         return found[0].tokens if found else list(prefix.tokens)
 
     def greedy_copy(self, sentence: Sentence) -> LiveSentence:
@@ -98,8 +100,10 @@ class LiveSentence:
 
 
 def _scorer(search: Search[TranslationModel]) -> WaitKScorer:
-    target = search.models[0].tokenizers.target
-    return WaitKScorer(target.eos_id, target.banned_ids, partial(search.length_limit, slack=LENGTH_SLACK))
+    model = search.models[0]
+    return WaitKScorer(
+        model.tokenizers.target.eos_id, model.banned_ids, partial(search.length_limit, slack=LENGTH_SLACK)
+    )
 
 
 def _start(search: Search[TranslationModel], sentences: list[Sentence], k: int) -> Writing:

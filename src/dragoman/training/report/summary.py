@@ -76,7 +76,9 @@ def _best_model(record: Record) -> str:
     if not isinstance(best.get("step"), int):
         return "none"
     averaged = f", average of {best['averaged']} checkpoints" if best.get("averaged") else ""
-    dev = ", ".join(
-        f"{label(name)} {figure(number(value))}" for name, value in mapping(best.get("dev")).items()
+    dev, before = (
+        ", ".join(f"{label(name)} {figure(number(value))}" for name, value in mapping(best.get(key)).items())
+        for key in ("dev", "dev_before")
     )
-    return f"step {best['step']:,}{averaged}" + (f"; dev {dev}" if dev else "")
+    shown = f"step {best['step']:,}{averaged}" + (f"; dev {dev}" if dev else "")
+    return shown + (f"; before training {before}" if before else "")

@@ -1,0 +1,26 @@
+"""`dragoman import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dragoman.cli import options as o
+
+
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="HUB_ID_OR_FOLDER", help="A model saved by transformers.", show_default=False),
+    ],
+    out: Annotated[Path, o.option("The model folder to make.", "MODEL")],
+    source_lang: Annotated[str | None, o.option("Fix a multilingual model to this language.", "CODE")] = None,
+    target_lang: Annotated[str | None, o.option("And to this one.", "CODE")] = None,
+) -> None:
+    """Convert a Marian, M2M100, NLLB, T5, BART or Whisper model."""
+    from dragoman.interop.importing import import_model
+    from dragoman.storage import user_path
+
+    model = import_model(source, user_path(out), source_lang, target_lang)
+    parameters = sum(weight.numel() for weight in model.network.parameters())
+    print(f"Model: {out} ({parameters / 1e6:,.1f}M parameters)")

@@ -1,0 +1,49 @@
+"""When each token was spoken, from where a decoder looked as it wrote it."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dragoman.decoding.ctc import Span
+
+_SMOOTHING_FRAMES = 7
+
+
+def attended_spans(
+    logits: Tensor, probabilities: list[float], is_loud: NDArray[np.bool_]
+) -> list[Span] | None:
+    """From `[heads, tokens + 1, frames]`; the last row wrote the end mark. None if there are too few frames.
+
+    The frames are shared out among the rows in order, so that the most attention falls on them. A
+    token's span is then cut down to the part that holds sound.
+    """
+    rows, frames = logits.shape[1:]
+    if frames < rows:
+        return None
+    weights = logits.float().softmax(-1)
+    # What counts is which row looks at a frame most, not how much it is looked at.
+    weights = (weights - weights.mean(1, True)) / (weights.std(1, correction=0, keepdim=True) + 1e-12)
+    padded = F.pad(weights, (_SMOOTHING_FRAMES // 2,) * 2, "replicate")
+    scores = padded.unfold(-1, _SMOOTHING_FRAMES, 1).median(-1).values.mean(0).double().cpu().numpy()
+
+    sums = np.pad(scores.cumsum(1), ((0, 0), (1, 0)))
+    # `best[row, stop]` is the score of the rows before this one, if they take the frames before `stop`.
+    best = np.full((rows + 1, frames + 1), -np.inf)
+    best[0, 0] = 0
+    for row in range(rows):
+        best[row + 1, 1:] = sums[row, 1:] + np.maximum.accumulate(best[row] - sums[row])[:-1]
+    cuts = [frames]
+    for row in reversed(range(rows)):
+        cuts.insert(0, int(np.argmax((best[row] - sums[row])[: cuts[0]])))
+
+    spans: list[Span] = []
+    for start, stop, probability in zip(cuts, cuts[1:], probabilities, strict=False):
+        loud = start + np.flatnonzero(is_loud[start:stop])
+        # Punctuation tends to take a pause, and so gets no time.
+        silent = spans[-1].stop if spans else stop
+        first, last = (int(loud[0]), int(loud[-1]) + 1) if len(loud) else (silent, silent)
+        spans.append(Span(first, last, probability))
+    return spans

@@ -1,0 +1,52 @@
+"""Whisper: a Transformer encoder over audio, and a decoder. It has no CTC layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dragoman.config.schema import FeaturesConfig, ModelConfig
+from dragoman.data.batch import Batch
+from dragoman.models.output import Loss
+from dragoman.models.recognition import Heard, HearingNetwork
+from dragoman.nn.attention import Observed
+from dragoman.nn.conformer import subsampled
+from dragoman.nn.transformer import Source, Stack
+from dragoman.nn.whisper import SUBSAMPLING, WhisperFilterbank, WhisperFrontEnd
+
+
+class WhisperNetwork(HearingNetwork):
+    filterbank: WhisperFilterbank
+
+    def __init__(self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, window_frames: int):
+        """`window_frames` is the most that the encoder puts out."""
+        super().__init__(config, vocabulary)
+        self.frame_seconds = SUBSAMPLING * features.frame_seconds
+        self.filterbank = WhisperFilterbank(features, SUBSAMPLING * window_frames)
+        self.front_end = WhisperFrontEnd(config, features.mels)
+        encoder = config.model_copy(update={"max_positions": window_frames})
+        self.encoder = Stack(encoder, config.encoder_layers, config.positions)
+        self._add_decoder(reads_source=True)
+
+    def loss(self, batch: Batch, heard: Heard, smoothing: float, ctc_weight: float) -> Loss:
+        return self._decoder_loss(batch, self.source(heard), smoothing)
+
+    def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
+        shortened, packing = self.front_end(features.to(self.device, non_blocking=True), lengths)
+        return Heard(self.encoder(shortened.float(), packing), packing, subsampled(lengths, SUBSAMPLING))
+
+    def attention(
+        self, source: Source, prompt: Tensor, tokens: Tensor, heads: Sequence[tuple[int, int]]
+    ) -> tuple[Tensor, Tensor]:
+        """Feed one input's tokens. Returns the logits after each, and `[heads, tokens, frames]` of attention.
+
+        `heads` holds pairs of a layer and a head. Their attention is as logits, too.
+        """
+        layers = [Observed(each.keys, each.values) for each in source.layers]
+        state = self.start(Source(list(layers), source.bias))
+        state.prompt = prompt
+        logits = self.advance(tokens[None], state)[0]
+        seen = [each.logits for each in layers if each.logits is not None]
+        return logits, torch.stack([seen[layer][0, head, -len(tokens) :] for layer, head in heads])

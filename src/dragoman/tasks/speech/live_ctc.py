@@ -1,0 +1,122 @@
+"""A live utterance as a Conformer follows it: CTC says at once what has been spoken, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dragoman.data.audio.pauses import is_silent
+from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.ctc import Span, align, path_starts
+from dragoman.models.recognition import Heard
+from dragoman.tasks.searching import Search
+from dragoman.tasks.speech.live import Emitted, LiveUtterance
+from dragoman.tasks.speech.model import SpeechModel
+from dragoman.tasks.speech.search import continue_heard
+
+# A word is committed at once if CTC gives it this probability. Otherwise it waits for the decoder,
+# which is asked at the end of the utterance, or once the word has waited so long.
+_SURE = 0.95
+_LONGEST_WAIT_SECONDS = 2.0
+_RELATIVE_POSITIONS = ("rotary", "t5", "xl")
+
+
+class Ear:
+    """One model's frames of the utterance. A model that cannot stream hears it all again at each chunk."""
+
+    def __init__(self, model: SpeechModel):
+        self._network = model.conformer
+        features = model.config.features
+        self._before = model.conformer.ctc.weight.new_zeros(features.window - features.hop)
+        self._state = model.conformer.listen() if model.config.streaming.enabled else None
+        self.frames = model.conformer.ctc.weight.new_zeros(0, model.config.model.dim)
+        self.posteriors = model.conformer.ctc(self.frames)
+
+    def hear(self, samples: Tensor, new: int) -> None:
+        """The last `new` samples of the utterance are its next chunk."""
+        network, filterbank = self._network, self._network.filterbank
+        if self._state is None:
+            features = filterbank(samples)
+            self.frames = network.hear(features[None], torch.tensor([len(features)])).rows()[0]
+            self.posteriors = network.ctc(self.frames)
+            return
+        chunk = samples[len(samples) - new :]
+        features = filterbank.normalise(filterbank.log_mels(chunk, self._before))
+        self._before = torch.cat([self._before, chunk])[new:]
+        frames = network.hear_chunk(features, self._state)
+        self.frames = torch.cat([self.frames, frames])
+        self.posteriors = torch.cat([self.posteriors, network.ctc(frames)])
+
+    def forget(self, frames: int) -> None:
+        self.frames, self.posteriors = self.frames[frames:], self.posteriors[frames:]
+
+
+class CtcUtterance(LiveUtterance):
+    def __init__(self, search: Search[SpeechModel], first_sample: int):
+        super().__init__(search, first_sample)
+        self._ears = [Ear(model) for model in search.models]
+
+    def commit_early(self) -> None:
+        if self._model.config.streaming.enabled:
+            self._commit_sure_words()
+        else:
+            super().commit_early()
+
+    def go_on_from(self, frame: int) -> bool:
+        configs = [model.config for model in self._search.models]
+        # Only then do the encoders' states stay good however long the stream runs.
+        if not all(
+            each.streaming.enabled and each.model.positions in _RELATIVE_POSITIONS for each in configs
+        ):
+            return False
+        for ear in self._ears:
+            ear.forget(frame)
+        self.samples, self.score = self.samples[frame * self.frame_samples :], None
+        self.first_sample += frame * self.frame_samples
+        self._path = [Emitted(token, at - frame) for token, at in self._path]
+        self.guess, self.committed, self._settled = self.guess[len(self.committed) :], [], 0
+        return True
+
+    def _follow(self, new_samples: int) -> list[Emitted]:
+        samples = torch.from_numpy(self.samples).to(self._model.network.device)
+        for ear in self._ears:
+            ear.hear(samples, new_samples)
+        if is_silent(len(self.samples) / self._rate, float(np.ptp(self.samples))):
+            return []
+        tokens, frames = path_starts(self._ears[0].posteriors[self._settled :], self._model.banned_ids)
+        return list(map(Emitted, tokens.tolist(), (frames + self._settled).tolist()))
+
+    def _hypotheses(self, search: Search[SpeechModel], stop: int) -> list[Hypothesis]:
+        heard = [Heard.alone(ear.frames[:stop]) for ear in self._ears]
+        return continue_heard(
+            search, heard, [ear.posteriors[None, :stop] for ear in self._ears], self.committed
+        )
+
+    def _spans(self, stop: int) -> list[Span] | None:
+        return align(self._ears[0].posteriors[:stop], self.guess)
+
+    def _commit_sure_words(self) -> None:
+        self.guess = self.committed + [each.token for each in self._path]
+        posteriors, first, done = self._ears[0].posteriors, len(self.committed), 0
+        for start in self._word_starts():
+            word, stop = self._path[done:start], self._path[start].frame
+            if _probability(posteriors[self._settled : stop], [each.token for each in word]) < _SURE:
+                break
+            self._settled, done = stop, start
+        self._path = self._path[done:]
+        self._commit(first + done, self.frames)
+        waited = (self.frames - self._path[0].frame) * self.frame_samples if self._path else 0
+        if waited > _LONGEST_WAIT_SECONDS * self._rate and self._word_starts():
+            self.rescore(self.last_word_start())
+
+
+def _probability(posteriors: Tensor, tokens: Sequence[int]) -> float:
+    """That these frames hold just these tokens."""
+    targets = torch.tensor(tokens, device=posteriors.device)
+    lengths = torch.tensor([len(posteriors), len(tokens)])
+    loss = F.ctc_loss(posteriors, targets, lengths[0], lengths[1], posteriors.shape[1] - 1, "sum")
+    return float((-loss).exp())
