@@ -27,6 +27,13 @@ def quick_reports(monkeypatch):
         monkeypatch.setattr(f"dragoman.{module}.write_report", lambda run: run)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAGOMAN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def toy():
     return toy_corpus(2100, seed=3)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, Self
 
+from pydantic import Field
+
 from dragoman.config.schema import Section
 from dragoman.data.languages import compatible, english_name, primary, standard
 from dragoman.data.tokenizers import Tokenizer
@@ -20,8 +22,8 @@ class Prompts(Section):
     source: str = ""
     target: str = ""
     # By code. Empty for a side whose language the prompts do not name.
-    source_languages: dict[str, str] = {}
-    target_languages: dict[str, str] = {}
+    source_languages: dict[str, str] = Field(default_factory=dict)
+    target_languages: dict[str, str] = Field(default_factory=dict)
     # Names in plain words let fine-tuning teach a language that is not listed.
     open_ended: bool = False
 

@@ -20,7 +20,7 @@ class UnsupportedError(Exception):
 
 @dataclass(frozen=True)
 class Family:
-    """Names leave out `.weight` and `.bias`. Several of theirs, parted by spaces, are joined into one of ours.
+    """Names leave out `.weight` and `.bias`. Theirs that are parted by spaces are joined into one of ours.
 
     `|` parts the names under which one weight may have been saved; `?` marks one that only some models have.
     """

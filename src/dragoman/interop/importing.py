@@ -116,7 +116,7 @@ def _translator(
     }
     sentence, passage = _SENTENCE_TOKENS, _PASSAGE_TOKENS.get(family.title, 1)
     if family.title == "BART":
-        # It reads whole documents. Its lengths count the two marks that begin a text, and the longest the end too.
+        # It reads whole documents. Its lengths count the marks around a text.
         sentence = passage = shape["max_positions"]
         search["min_length"] = max(0, published.generation("min_length", 0) - 2)
         if longest := published.generation("max_length"):

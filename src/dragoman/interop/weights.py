@@ -75,7 +75,7 @@ def _joined(parts: list[Tensor], name: str, weight: Tensor, family: Family, sour
 
 
 def _sinusoids(positions: int, dim: int, offset: int) -> Tensor:
-    """Sines, then cosines. fairseq, whose positions have an offset, also spaces its frequencies differently."""
+    """Sines, then cosines. fairseq, whose positions have an offset, also has other frequencies."""
     half = dim // 2
     dtype, steps = (torch.float32, half - 1) if offset else (torch.float64, dim / 2)
     frequencies = torch.exp(torch.arange(half, dtype=dtype) * -(math.log(10_000) / steps))

@@ -109,7 +109,8 @@ class SpeechModel(StoredModel[SpeechConfig, HearingNetwork]):
         config.check_direction(source_lang, target_lang)
         spoken, written = config.source_lang or source_lang, config.target_lang or target_lang
         if written and primary(written) != "en":
-            if primary(spoken := spoken or written) != primary(written):
+            spoken = spoken or written
+            if primary(spoken) != primary(written):
                 raise InputError(f"Whisper translates only into English, so the target cannot be {written}")
         spoken = spoken and prompts.choose("source", spoken)
         translates = written and primary(written) != primary(spoken or "")

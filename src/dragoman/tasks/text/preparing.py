@@ -103,9 +103,7 @@ def _warn_of_unknown_tokens(store: TokenStore, tokenizers: TokenizerPair) -> Non
     ):
         tokens = np.concatenate(side)
         if (share := (tokens == tokenizer.unk_id).sum() / max(1, len(tokens))) > _UNKNOWN_SHARE:
-            log.warning(
-                f"The tokenizer does not know {share:.0%} of the {name}'s tokens, so the model cannot learn them."
-            )
+            log.warning(f"The tokenizer does not know {share:.0%} of the {name}'s tokens (they are lost).")
 
 
 def _length_limit(recipe: Recipe, network: DecoderNetwork | None) -> int:

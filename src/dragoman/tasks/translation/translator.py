@@ -79,7 +79,8 @@ class Translator:
         """One translation for each text, in order. Settings left out are the model's own.
 
         A text of several sentences is translated one at a time, unless training had texts like it.
-        A model with several `directions` needs the languages. With `wait_k`, the result is what `stream` would give.
+        A model with several `directions` needs the languages.
+        With `wait_k`, the result is what `stream` would give.
         """
         search = Search.checked(
             self._model, ensemble, lm, n_best, batch_size, source_lang, target_lang, beam=beam,
