@@ -127,6 +127,18 @@ class Drill:
 
         return Fault({"init": self.altered("forward", grow), "precision": "fp16"}, {"precision": "fp32"})
 
+    def pretrained_overflow(self):
+        """In fp16, fine-tuning `google/flan-t5-small` as it is published"""
+        # Without the guard, it takes 29 updates for the loss scale to collapse.
+        settings = {
+            "init": "google/flan-t5-small",
+            "precision": "fp16",
+            "budget.steps": 30,
+            "batch.tokens": 24,
+        }
+        settings |= {"data.source_lang": "en", "data.target_lang": "de", "validation.max_examples": 30}
+        return Fault(settings, {"precision": "fp32"})
+
     def bad_example(self):
         """One line holds a character whose embedding is damaged"""
         token = TranslationModel.read_description(self.trained)[1].source.encode(["\a"])[0][-1]
@@ -187,6 +199,7 @@ class Drill:
 FAULTS = [
     "gradient_overflow",
     "forward_overflow",
+    "pretrained_overflow",
     "bad_example",
     "spike",
     "late_divergence",

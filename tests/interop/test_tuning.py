@@ -98,7 +98,7 @@ def test_an_imported_model_can_be_tuned_for_streaming(tune, kind):
 def tuned_whisper(tmp_path_factory, manifest):
     folder = tmp_path_factory.mktemp("whisper")
     save_random("whisper", folder / "saved")
-    settings = {"freeze": [], "precision": "fp32", "validation.every_steps": 1000, "batch.seconds": 20}
+    settings = {"freeze": "none", "precision": "fp32", "validation.every_steps": 1000, "batch.seconds": 20}
     settings |= {f"augment.{key}": 0 for key in ("frequency_masks", "time_masks", "time_warp")}
     options = {"audio": manifest, "init": folder / "saved", "source_lang": "en", "settings": settings}
     return dragoman.train(out=folder / "run", steps=300, lr=0.01, **options)

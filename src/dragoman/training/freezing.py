@@ -16,9 +16,9 @@ _PARTS = {
 
 
 def freeze(model: nn.Module, names: Sequence[str]) -> None:
-    """A name is `embeddings`, `encoder`, or the path of a module, in which `*` stands for any text."""
+    """A name is `none`, one of the parts above, or a module's path, in which `*` stands for any text."""
     paths = dict(model.named_parameters(remove_duplicate=False))
-    for name in names:
+    for name in (name for name in names if name != "none"):
         patterns = _PARTS.get(name, (name,))
         found = [
             value
