@@ -64,9 +64,8 @@ def main():
     print("| System | Sentences/s | Range | Ours is faster by | BLEU |\n|---|--:|--:|--:|--:|")
     for name, each in speeds.items():
         ratio = medians["Dragoman"] / medians[name]
-        print(
-            f"| {name} | {medians[name]:.1f} | {min(each):.1f}–{max(each):.1f} | {ratio:.2f} | {scores[name]:.2f} |"
-        )
+        spread = f"{min(each):.1f}–{max(each):.1f}"
+        print(f"| {name} | {medians[name]:.1f} | {spread} | {ratio:.2f} | {scores[name]:.2f} |")
 
 
 if __name__ == "__main__":

@@ -136,7 +136,8 @@ def _whisper(work):
     end, start = tokenizer.convert_tokens_to_ids(["<|endoftext|>", "<|startoftranscript|>"])
     shape = {key: value for key, value in SHAPE.items() if key != "max_position_embeddings"}
     config = hf.WhisperConfig(
-        **shape, vocab_size=len(tokenizer), num_mel_bins=24, max_source_positions=200, max_target_positions=48,
+        **shape, vocab_size=len(tokenizer), num_mel_bins=24,
+        max_source_positions=200, max_target_positions=48,
         decoder_start_token_id=start, eos_token_id=end, bos_token_id=end, pad_token_id=end,
         begin_suppress_tokens=[end], suppress_tokens=[tokenizer.convert_tokens_to_ids("d")],
     )  # fmt: skip
@@ -165,7 +166,9 @@ def save_random(name, folder, **options):
     model, tokenizer = BUILDERS[name](work)
     for key, weight in [*model.named_parameters(), *model.named_buffers()]:
         if "positions" not in key or name in ("bart", "whisper"):
-            weight.detach().normal_(float("norm.weight" in key), 0.3)
+            # With large biases or embeddings, a model would write one token over and over.
+            deviation = 0.4 if weight.shape[1:] and len(weight) < 100 and "bias" not in key else 0.1
+            weight.detach().normal_(float("norm.weight" in key), deviation)
     model.save_pretrained(folder, **options)
     tokenizer.save_pretrained(folder)
     return model.eval(), tokenizer

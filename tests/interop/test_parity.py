@@ -102,8 +102,8 @@ def test_real_translators(name):
 def assert_same_whisper_logits(ours, theirs, processor, samples):
     stored = ours._model.directed("de", None)
     network, target = stored.network, stored.tokenizers.target
-    (labels,) = target.encode(TARGETS[:1])
-    assert labels == processor.tokenizer.encode(" " + TARGETS[0], add_special_tokens=False)
+    (labels,) = target.encode(["Ein Hund läuft."])
+    assert labels == processor.tokenizer.encode(" Ein Hund läuft.", add_special_tokens=False)
     marks = [f"<|{name}|>" for name in ("startoftranscript", "de", "transcribe", "notimestamps")]
     fed = torch.tensor([processor.tokenizer.convert_tokens_to_ids(marks) + labels])
     their_features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features

@@ -44,7 +44,7 @@ def test_fine_tuning_reports_a_gain_and_fixes_the_languages(tune, kind):
     run = tune(kind)
     assert run.dev["loss"] < run.dev_before["loss"] - 0.1
     model = dragoman.load(run)
-    assert model.directions == (("en", "de"),) and model.translate(SOURCES[0])[0].text
+    assert model.directions == (("en", "de"),) and model.translate(SOURCES[0])[0].score < 0
 
 
 def test_the_command_reports_before_and_after(cli, trained, pairs_file, tmp_path):
@@ -77,7 +77,8 @@ def test_fine_tuning_resumes_exactly(tune, interrupt_at):
     assert resumed.dev_before == unbroken.dev_before
 
 
-def test_t5_can_be_taught_a_language_but_tags_cannot_be_added(tune):
+def test_t5_can_be_taught_a_language_but_tags_cannot_be_added(tune, tmp_path):
+    (tmp_path / "pairs.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in PAIRS), "utf-8")
     taught = dragoman.load(tune("t5", source_lang="nl", target_lang="de", steps=1))._model.directed(
         None, None
     )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,6 @@ _SETTINGS_FILES = (
     *("source.spm", "target.spm", "spiece.model", "sentencepiece.bpe.model"),
 )
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-
-log = logging.getLogger(__name__)
 
 
 class Published:
@@ -74,6 +72,8 @@ class Published:
         if not self._on_hub:
             return
         hub = import_extra("huggingface_hub", f"{self.name} is not a folder, and fetching it from the hub")
+        if not sys.stderr.isatty():
+            hub.utils.disable_progress_bars()
         try:
             self.folder = Path(hub.snapshot_download(self.name, allow_patterns=list(names)))
         # Its errors have no common base, and differ between its versions.

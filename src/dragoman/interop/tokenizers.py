@@ -26,6 +26,15 @@ _TAGS = {
     "whisper": r"<\|([a-z]{2,3})\|>",
 }
 _ENGLISH_WHISPER = 51_864  # its vocabulary; the multilingual ones are larger
+_M2M_CODES = {
+    "m2m100": """
+        af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he hi
+        hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my ne nl no ns
+        oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz vi wo xh yi yo zh
+        zu
+    """,
+    "wmt21": "en ha is ja cs ru zh de",
+}
 _MARK = re.compile(r"</?s>|<pad>|<unk>|<mask>|<extra_id_\d+>|<\|.*\|>|>>.+<<|__[a-z]{2,3}__|madeupword\d+")
 
 
@@ -131,9 +140,11 @@ def _added_tokens(published: Published, ids: dict[str, int]) -> dict[str, int]:
     named = published.settings("tokenizer_config.json")
     added = {each["content"]: int(index) for index, each in named.get("added_tokens_decoder", {}).items()}
     added |= published.settings("added_tokens.json")
-    # Older M2M100 files give only the order of the tags, which follow the table.
+    # M2M100's tags follow its table. Older files give their order, and the newest leave it to the reader.
     listed = (published.settings("special_tokens_map.json") | named).get("additional_special_tokens") or []
     tags = [each for each in listed if isinstance(each, str) and each.startswith("__") and each not in ids]
+    if not tags and published.config["model_type"] == "m2m_100":
+        tags = [f"__{code}__" for code in _M2M_CODES[named.get("language_codes", "m2m100")].split()]
     return {tag: len(ids) + index for index, tag in enumerate(tags)} | added
 
 

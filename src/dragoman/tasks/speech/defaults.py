@@ -101,7 +101,8 @@ def choose(
         "batch.seconds": batch_seconds,
         "batch.micro_seconds": 120 if device.type == "cpu" else 600,
         "batch.sort": "buckets",
-        "search.beam": 10,
+        # A stream searches one utterance at a time, while its listener waits.
+        "search.beam": 4 if recipe.streaming.enabled else 10,
         "search.max_length_ratio": 1.0,
         "search.lm_weight": 0.15,
         "features.fill_window": bool(initial and initial.features.fill_window and keeps_window),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ from dragoman.tasks.speech.search import continue_heard
 # which is asked at the end of the utterance, or once the word has waited so long.
 _SURE = 0.95
 _LONGEST_WAIT_SECONDS = 2.0
+_AGREED = 0.5
 _RELATIVE_POSITIONS = ("rotary", "t5", "xl")
 
 
@@ -92,9 +94,33 @@ class CtcUtterance(LiveUtterance):
 
     def _hypotheses(self, search: Search[SpeechModel], stop: int) -> list[Hypothesis]:
         heard = [Heard.alone(ear.frames[:stop]) for ear in self._ears]
-        return continue_heard(
-            search, heard, [ear.posteriors[None, :stop] for ear in self._ears], self.committed
+        posteriors, words = [ear.posteriors[None, :stop] for ear in self._ears], self.committed
+        if self._model.config.streaming.enabled and len(self._ears) == 1 and not search.lm:
+            words, whole = self._undisputed(search, heard[0], posteriors[0][0])
+            if whole:
+                return [whole]
+        return continue_heard(search, heard, posteriors, words)
+
+    def _undisputed(
+        self, search: Search[SpeechModel], heard: Heard, posteriors: Tensor
+    ) -> tuple[list[int], Hypothesis | None]:
+        """The first words of CTC's guess that the decoder would write too; and the guess, if it would all.
+
+        One pass of the decoder shows that, where the search would take one for each token.
+        """
+        network, tokenizer, config = self._model.network, self._model.tokenizers.target, search.config
+        guess, first = self.committed + [each.token for each in self._path], len(self.committed)
+        tokens = torch.tensor([tokenizer.bos_id, *guess, tokenizer.eos_id], device=network.device)
+        logits = network.advance(tokens[None, :-1], network.start(network.source(heard)))[0]
+        scores = (logits.float() / config.temperature).log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+        doubts = (scores[first:] < math.log(_AGREED)).nonzero()[:, 0].tolist()
+        if doubts or len(guess) >= search.length_limit(len(posteriors), 1):
+            starts = [start for start in self._word_starts() if doubts and start < doubts[0]]
+            return guess[: first + max(starts, default=0)], None
+        total = (1 - config.ctc_weight) * float(scores.sum()) + config.ctc_weight * _log_probability(
+            posteriors, guess
         )
+        return guess, Hypothesis(guess, total / len(scores) ** config.length_penalty, False)
 
     def _spans(self, stop: int) -> list[Span] | None:
         return align(self._ears[0].posteriors[:stop], self.guess)
@@ -104,7 +130,9 @@ class CtcUtterance(LiveUtterance):
         posteriors, first, done = self._ears[0].posteriors, len(self.committed), 0
         for start in self._word_starts():
             word, stop = self._path[done:start], self._path[start].frame
-            if _probability(posteriors[self._settled : stop], [each.token for each in word]) < _SURE:
+            if _log_probability(posteriors[self._settled : stop], [each.token for each in word]) < math.log(
+                _SURE
+            ):
                 break
             self._settled, done = stop, start
         self._path = self._path[done:]
@@ -114,9 +142,9 @@ class CtcUtterance(LiveUtterance):
             self.rescore(self.last_word_start())
 
 
-def _probability(posteriors: Tensor, tokens: Sequence[int]) -> float:
+def _log_probability(posteriors: Tensor, tokens: Sequence[int]) -> float:
     """That these frames hold just these tokens."""
     targets = torch.tensor(tokens, device=posteriors.device)
     lengths = torch.tensor([len(posteriors), len(tokens)])
     loss = F.ctc_loss(posteriors, targets, lengths[0], lengths[1], posteriors.shape[1] - 1, "sum")
-    return float((-loss).exp())
+    return -float(loss)

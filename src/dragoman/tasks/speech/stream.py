@@ -25,14 +25,17 @@ from dragoman.tasks.translation.stream import TextStream
 
 USUAL_CHUNK_MS = 320
 USUAL_PAUSE_MS = 800
+# A model is at its best on audio that begins as its training utterances did. So after a phrase of some
+# length, a short rest is taken as a chance to search what has been said, and to start afresh.
+_REST_MS, _PHRASE_MS = 320, 1000
 
 
 class SpeechStream:
     """From `Recognizer.stream`. Its memory, and its work for a chunk, are bounded however long it runs."""
 
     def __init__(self, search: Search[SpeechModel], chunk_ms: int, sample_rate: float, pause_ms: int):
-        for name, milliseconds in (("chunk-ms", chunk_ms), ("pause_ms", pause_ms)):
-            check_count(name, milliseconds or 0, limits.CHUNK_MS)
+        for name, given in (("chunk-ms", chunk_ms), ("pause_ms", pause_ms)):
+            check_count(name, given or 0, limits.CHUNK_MS)
         if search.n_best > 1:
             raise InputError("a stream commits one transcript, so n-best cannot go with chunk-ms")
         self._search, self._model = search, search.models[0]
@@ -43,7 +46,8 @@ class SpeechStream:
             self._start = partial(WhisperUtterance, search, SpokenLanguage())
         self._utterance = self._start(0)
         self._frame = self._utterance.frame_samples
-        chunk, self._pause = self._model.network.frames_in(torch.tensor([chunk_ms, pause_ms])).tolist()
+        milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, _PHRASE_MS])
+        chunk, self._pause, self._rest, self._phrase = self._model.network.frames_in(milliseconds).tolist()
         self._longest = int(
             min(model.config.whole_seconds for model in search.models) * self._rate / self._frame
         )
@@ -102,11 +106,16 @@ class SpeechStream:
         if len(chunk):
             utterance.hear(chunk)
         is_pause = utterance.quiet_frames >= self._pause
+        is_rest = self._rest <= utterance.quiet_frames < utterance.frames and utterance.frames >= self._phrase
+        # Whisper gains from long audio, and any other model searches all of it at every chunk anyway.
+        is_rest &= self._model.config.streaming.enabled
         if last:
             cut = utterance.frames
         elif is_pause:
             # The next word may have begun already, before CTC shows it.
             cut = utterance.frames - self._pause // 2
+        elif is_rest:
+            cut = utterance.frames - utterance.quiet_frames + self._rest // 4
         elif utterance.frames + self._chunk // self._frame > self._longest:
             cut = utterance.last_word_start()
             # What is left over must leave room for the next chunk.
@@ -122,7 +131,7 @@ class SpeechStream:
             self._score_sum, self._scores = self._score_sum + utterance.score, self._scores + 1
         if self._written:
             self._space, self._written = " " * self._model.config.spaces_between_words, ""
-        if is_pause or last or not utterance.go_on_from(cut):
+        if is_pause or is_rest or last or not utterance.go_on_from(cut):
             self._begin_again(cut)
         return update
 
