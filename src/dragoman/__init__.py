@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from dragoman.tasks.speech.transcribing import Transcript
     from dragoman.tasks.speech.words import Word
     from dragoman.tasks.translation.stream import TextStream
-    from dragoman.tasks.translation.translator import Translation, Translator
+    from dragoman.tasks.translation.texts import Translation
+    from dragoman.tasks.translation.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,7 +40,8 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["Run", "load", "train"], "dragoman.api"),
-    **dict.fromkeys(["Translation", "Translator"], "dragoman.tasks.translation.translator"),
+    "Translation": "dragoman.tasks.translation.texts",
+    "Translator": "dragoman.tasks.translation.translator",
     **dict.fromkeys(["SpeechStream", "TranslatedSpeechStream"], "dragoman.tasks.speech.stream"),
     "TextStream": "dragoman.tasks.translation.stream",
     "Update": "dragoman.tasks.live",

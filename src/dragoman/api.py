@@ -114,16 +114,21 @@ def train(
 def load(model: File, *, device: str | None = None, threads: int | None = None) -> Any:
     """Open a model folder, the best model of a run, or a Hugging Face model by its id or folder.
 
-    Returns a `Translator`, `Recognizer` or `LanguageModel`.
+    Returns a `Translator`, `Recognizer` or `LanguageModel`; for an exported folder, one with their methods.
     """
     from dragoman.interop.cache import local_model
-    from dragoman.models.folder import find_model
+    from dragoman.interop.exported import load_exported
+    from dragoman.models.folder import find_model, read_config
+
+    folder = find_model(local_model(model))
+    if "export" in read_config(folder):
+        return load_exported(folder, device, threads)
+
     from dragoman.tasks.description import task_of_model
     from dragoman.tasks.setup import setup_of
     from dragoman.training.device import choose_device
 
-    chosen, folder = choose_device(device, threads), find_model(local_model(model))
-    setup = setup_of(task_of_model(folder))
+    chosen, setup = choose_device(device, threads), setup_of(task_of_model(folder))
     loaded = setup.MODEL.load(folder)
     loaded.network.to(chosen)
     return setup.for_users(loaded)

@@ -53,13 +53,20 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
-    """Write a folder under another name, then rename it, so that it is never seen in part."""
+    with new_folder(path) as draft:
+        for name, content in files.items():
+            write_file(draft / name, content)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Fill a folder under another name, then rename it, so that it is never seen in part."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100
     draft = _draft_of(path)
     shutil.rmtree(draft, ignore_errors=True)
     try:
         draft.mkdir(parents=True)
-        for name, content in files.items():
-            write_file(draft / name, content)
+        yield draft
         remove_folder(path)
         draft.rename(path)
     finally:

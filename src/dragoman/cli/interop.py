@@ -1,11 +1,32 @@
-"""`dragoman import`."""
+"""`dragoman import` and `export`."""
 
+import enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dragoman.cli import options as o
+
+
+class Format(enum.StrEnum):
+    CTRANSLATE2 = "ctranslate2"
+    ONNX = "onnx"
+
+
+def export(
+    model: o.Model,
+    output_format: Annotated[
+        Format, o.option("ctranslate2 for translators, onnx for recognisers.", None, "--format")
+    ],
+    out: Annotated[Path, o.option("The folder to make.", "FOLDER")],
+    int8: Annotated[bool, o.option("Store and multiply in 8 bits.", None, "--int8")] = False,
+) -> None:
+    """Convert a model for a faster runtime, and check the result against it."""
+    from dragoman.interop.exporting import export_model
+    from dragoman.storage import user_path
+
+    print(export_model(model, output_format.value, int8, user_path(out)))
 
 
 def import_(

@@ -9,7 +9,7 @@ import typer
 import dragoman
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
-from dragoman.cli.interop import import_
+from dragoman.cli.interop import export, import_
 from dragoman.cli.serve import serve
 from dragoman.cli.train import check, report, train
 from dragoman.cli.transcribe import transcribe
@@ -26,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo, train, check, translate, transcribe, evaluate, report, serve):
+for command in (demo, train, check, translate, transcribe, evaluate, report, export, serve):
     app.command()(command)
 app.command("import")(import_)
 

@@ -281,6 +281,9 @@ class SearchConfig(Section):
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
 
+    def length_limit(self, size: int, slack: int) -> int:
+        return min(limits.OUTPUT_TOKENS, self.max_length or int(self.max_length_ratio * size) + slack)
+
 
 class Recipe(Section):
     preset: Preset | None = None

@@ -11,14 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.scorers import Scorer
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    tokens: list[int]  # without marks
-    score: float  # log-probability over length ** penalty; the end mark counts in both
-    truncated: bool
 
 
 class Prefix(NamedTuple):

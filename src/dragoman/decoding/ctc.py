@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis
 
 # The recurrences subtract sums of log-probabilities, so those must be finite.
 _FLOOR = -30.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -9,6 +10,7 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.config.schema import FeaturesConfig, ModelConfig
 from dragoman.data.batch import Batch, Tokens
@@ -54,7 +56,8 @@ class EncoderState:
     """What a stream keeps between chunks. Its size is bounded by the model's left context."""
 
     past: list[ConformerPast]
-    features: Tensor  # the latest, for the front end
+    samples: Tensor  # the latest, for the filterbank
+    features: Tensor  # and for the front end
     length: int = 0
 
 
@@ -148,21 +151,29 @@ class RecognitionNetwork(HearingNetwork):
             visible = (ahead < chunk) & (ahead >= -(self.context_frames or 0))
         return Heard(self.encoder(shortened.float(), packing, visible=visible), packing, subsampled(lengths))
 
-    def listen(self) -> EncoderState:
-        mels = self.filterbank.config.mels
-        return EncoderState(
-            [ConformerPast() for _ in self.encoder.layers], self.ctc.weight.new_zeros(0, mels)
-        )
+    def hear_recordings(self, recordings: Sequence[Tensor]) -> tuple[Heard, Tensor]:
+        """From samples to frames, and their posteriors."""
+        features = [self.filterbank(each.to(self.device)) for each in recordings]
+        heard = self.hear(pad_sequence(features, batch_first=True), torch.tensor(list(map(len, features))))
+        return heard, self.posteriors(heard)
 
-    def hear_chunk(self, features: Tensor, state: EncoderState) -> Tensor:
-        """The frames of a stream's next chunk. Only the last chunk may end part of the way into a frame."""
+    def listen(self) -> EncoderState:
+        config, zeros = self.filterbank.config, self.ctc.weight.new_zeros
+        past = [ConformerPast() for _ in self.encoder.layers]
+        return EncoderState(past, zeros(config.window - config.hop), zeros(0, config.mels))
+
+    def hear_chunk(self, samples: Tensor, state: EncoderState) -> tuple[Tensor, Tensor]:
+        """The same for a stream's next chunk. Only the last one may end part of the way into a frame."""
+        samples = samples.to(self.device)
+        features = self.filterbank.normalise(self.filterbank.log_mels(samples, state.samples))
+        state.samples = torch.cat([state.samples, samples])[len(samples) :]
         shortened = self.front_end.continued(state.features, features)
         packing = Packing.dense(1, len(shortened), state.length, self.device)
         frames = self.encoder(shortened, packing, past=state.past)
         state.features, state.length = features[-SUBSAMPLING:], state.length + len(frames)
         for layer in state.past:
             layer.keep(-(self.context_frames or 0))
-        return frames
+        return frames, self.ctc(frames)
 
     def posteriors(self, heard: Heard) -> Tensor:
         """CTC's `[rows, frames, vocabulary + 1]` log-probabilities."""

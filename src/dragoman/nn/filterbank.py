@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dragoman.config.schema import FeaturesConfig
 
 # A little above the rounding noise of 16-bit audio, so that digital silence looks like a quiet room.
-_POWER_FLOOR = 1e-7
+POWER_FLOOR = 1e-7
 # Bands that were empty in training, as above 4 kHz in telephone speech, must not magnify later input.
 _LEAST_DEVIATION = 1.0
 
@@ -62,7 +62,7 @@ class Filterbank(nn.Module):
                 samples, padding = torch.cat([before, samples]), (0, padding[1])
             frames = F.pad(samples.float(), padding).unfold(0, window, hop)
             spectrum = torch.fft.rfft((frames - frames.mean(1, keepdim=True)) * self.window)
-            return ((spectrum.real.square() + spectrum.imag.square()) @ self.filters + _POWER_FLOOR).log()
+            return ((spectrum.real.square() + spectrum.imag.square()) @ self.filters + POWER_FLOOR).log()
 
     def fit(self, recordings: Iterable[Tensor]) -> None:
         """Set each band's mean and deviation from these recordings."""

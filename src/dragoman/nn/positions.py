@@ -15,7 +15,7 @@ from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.packing import Packing
 
 _BUCKETS = 32
-_LARGEST_DISTANCE = 128
+LARGEST_DISTANCE = 128
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def distance_buckets(offsets: Tensor, causal: bool) -> Tensor:
     buckets = _BUCKETS if causal else _BUCKETS // 2
     distance = (-offsets).clamp(min=0) if causal else offsets.abs()
     exact = buckets // 2
-    scaled = (distance.clamp(min=exact) / exact).log() / math.log(_LARGEST_DISTANCE / exact)
+    scaled = (distance.clamp(min=exact) / exact).log() / math.log(LARGEST_DISTANCE / exact)
     far = (exact + (scaled * (buckets - exact)).long()).clamp(max=buckets - 1)
     bucket = torch.where(distance < exact, distance, far)
     return bucket if causal else bucket + buckets * (offsets > 0)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from numbers import Integral
+from typing import Any
 
 from dragoman import limits
+from dragoman.config.schema import SearchConfig
+from dragoman.config.settings import flatten, to_recipe
 from dragoman.data.lines import clean
 from dragoman.errors import InputError
 
@@ -13,6 +16,15 @@ from dragoman.errors import InputError
 def check_count(name: str, value: int | None, most: int = 10**9) -> None:
     if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
         raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+
+
+def search_config(
+    stored: SearchConfig, n_best: int | None, batch_size: int | None, given: dict[str, Any]
+) -> SearchConfig:
+    check_count("n-best", n_best, limits.BEAM)
+    check_count("the batch size", batch_size)
+    changes = {key: value for key, value in given.items() if value is not None}
+    return to_recipe(flatten({"search": stored.model_dump() | changes})).search if changes else stored
 
 
 def checked_texts(texts: str | Iterable[str]) -> Iterator[str]:

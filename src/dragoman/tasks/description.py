@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
-from dragoman.config.schema import ModelConfig, Positive, Recipe, Section
+from dragoman.config.schema import Count, ModelConfig, Positive, Recipe, Section
 from dragoman.config.tasks import TITLES, TaskName, dumped
 from dragoman.data.languages import primary
+from dragoman.data.lines import single_line
 from dragoman.data.prompts import Prompts, Side
 from dragoman.data.tokenizers import TokenizerPair
 from dragoman.errors import InputError
@@ -25,6 +28,13 @@ class Pretrained(Section):
     rate: Positive  # AdamW's, for fine-tuning
 
 
+class Export(Section):
+    format: Literal["ctranslate2", "onnx"]
+    int8: bool
+    # The most positions of the encoder and the decoder, where they have a table.
+    positions: tuple[Count | None, Count | None] = (None, None)
+
+
 class Description(Section):
     """Each task adds to it."""
 
@@ -35,6 +45,7 @@ class Description(Section):
     tokenizer: dict[str, Any]
     pretrained: Pretrained | None = None
     prompts: Prompts | None = None
+    export: Export | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, **facts: Any) -> Self:
@@ -48,7 +59,16 @@ class Description(Section):
     def read(cls, folder: Path) -> Self:
         if (task := task_of_model(folder)) != (wanted := cls.model_fields["task"].default):
             raise InputError(f"this model is for {TITLES[task]}, not for {TITLES[wanted]}", folder)
-        return cls.checked(read_config(folder), folder / CONFIG)
+        values = read_config(folder)
+        if "export" in values:
+            raise InputError("this model has been exported, which only decodes; give the original", folder)
+        return cls.checked(values, folder / CONFIG)
+
+    @classmethod
+    def read_exported(cls, folder: Path) -> Self:
+        """The file also holds the keys of the format's own runtime."""
+        values = {key: value for key, value in read_config(folder).items() if key in cls.model_fields}
+        return cls.checked(values, folder / CONFIG)
 
     @classmethod
     def checked(cls, values: dict[str, Any], file: Path) -> Self:
@@ -58,11 +78,11 @@ class Description(Section):
             problem = error.errors()[0]
             raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}", file) from None
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, **more: Any) -> bytes:
         values = self.model_dump(mode="json")
         optional = {name for name, field in type(self).model_fields.items() if field.default is None}
         values = {key: value for key, value in values.items() if value is not None or key not in optional}
-        return config_bytes(dumped(values, self.task) | {"tokenizer": self.tokenizer})
+        return config_bytes(dumped(values, self.task) | {"tokenizer": self.tokenizer} | more)
 
     def languages(self, side: Side) -> list[str | None]:
         """Those that a request may name."""
@@ -95,6 +115,21 @@ class Description(Section):
                 direction = f"{ours[0] or 'its source'} to {ours[1] or 'its target'}"
                 verb = "translates" if self.task == "translation" else "goes from"
                 raise InputError(f"the model {verb} {direction}, so the {side} language cannot be {asked}")
+
+
+Config = TypeVar("Config", bound=Description)
+
+
+@dataclass(frozen=True)
+class Described(Generic[Config]):
+    """A model, less its network."""
+
+    config: Config
+    tokenizers: TokenizerPair
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """Raw text on one line."""
+        return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
 
 
 def task_of_model(folder: Path) -> TaskName:

@@ -1,18 +1,17 @@
-"""What translating and transcribing share: one call's search, and joining the pieces of an input."""
+"""What translating and transcribing share: one call's search."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
-from dragoman import limits
 from dragoman.config.schema import SearchConfig
-from dragoman.config.settings import flatten, to_recipe
-from dragoman.decoding.beam import NO_PREFIX, BeamSearch, Hypothesis, Prefix
+from dragoman.decoding.beam import NO_PREFIX, BeamSearch, Prefix
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.scorers import DecoderScorer, NoRepeatScorer, Scorer
 from dragoman.errors import InputError
-from dragoman.tasks.arguments import check_count
+from dragoman.tasks.arguments import search_config
 from dragoman.tasks.language.model import LanguageModel, StoredLanguageModel
 from dragoman.tasks.stored import StoredModel
 
@@ -45,9 +44,7 @@ class Search(Generic[Model]):
     ) -> Self:
         """From the arguments of `translate` or `transcribe`."""
         given = {key: value for key, value in settings.items() if value is not None}
-        config = to_recipe(flatten({"search": model.config.search.model_dump() | given})).search
-        check_count("n-best", n_best, limits.BEAM)
-        check_count("the batch size", batch_size)
+        config = search_config(model.config.search, n_best, batch_size, given)
         members: list[Any] = (
             [getattr(each, "_model", None) for each in ensemble] if isinstance(ensemble, Sequence) else []
         )
@@ -59,6 +56,8 @@ class Search(Generic[Model]):
             raise InputError("--lm-weight needs a language model; give one with --lm")
         if given.get("ctc_weight") and getattr(model.config, "whisper", None):
             raise InputError("Whisper has no CTC layer, so --ctc-weight does not apply")
+        if model.config.export and config.ctc_weight < 1:
+            raise InputError("an exported recogniser has no decoder, so --ctc-weight can only be 1")
         model = model.directed(source_lang, target_lang)
         members = [each.directed(model.config.source_lang, model.config.target_lang) for each in members]
         search = cls([model, *members], config, lm._model if lm else None, n_best or 1, batch_size)
@@ -81,8 +80,7 @@ class Search(Generic[Model]):
     def length_limit(self, size: int, slack: int) -> int:
         """The most tokens, end mark included, for an input of this size."""
         tables = [each.network.longest_output for each in (*self.models, self.lm) if each]
-        longest = min(table or limits.OUTPUT_TOKENS for table in tables)
-        return min(longest, self.config.max_length or int(self.config.max_length_ratio * size) + slack)
+        return min([self.config.length_limit(size, slack), *filter(None, tables)])
 
     def run(
         self,
@@ -135,39 +133,8 @@ class Search(Generic[Model]):
             if getattr(other.config, "features", None) != getattr(model.config, "features", None):
                 raise InputError("an ensemble needs the same `features` settings throughout")
             if type(other.network) is not type(model.network):
-                raise InputError("Whisper and a Conformer cannot be in one ensemble")
+                raise InputError("the models of an ensemble must be of one kind")
         if self.lm and self.lm.tokenizers.target.fingerprint != target:
             raise InputError(f"the language model has another tokenizer than the model; {_SHARE_TOKENIZER}")
         if any(each and each.network.device != model.network.device for each in (*members, self.lm)):
             raise InputError("the models of one search must be on the same device")
-
-
-class Joined(NamedTuple):
-    text: str
-    score: float
-    truncated: bool
-
-
-def best_joins(
-    pieces: Sequence[Sequence[Hypothesis]], text_of: Callable[[list[int]], str], space: str, count: int
-) -> list[Joined]:
-    """The best distinct ways to join one hypothesis of each piece. Their scores are averaged."""
-    best = [Joined("", 0.0, False)]
-    for hypotheses in pieces:
-        # A model that gives no token a finite score has no hypothesis.
-        endings = [(text_of(each.tokens), each) for each in hypotheses or [Hypothesis([], 0.0, True)]]
-        joined = [
-            Joined(
-                space.join(filter(None, [start.text, text])),
-                start.score + each.score / len(pieces),
-                start.truncated or each.truncated,
-            )
-            for rank, start in enumerate(best)
-            # A pairing has at least (rank + 1) * (its ending's rank + 1) - 1 better ones.
-            for text, each in endings[: count // (rank + 1)]
-        ]
-        distinct: dict[str, Joined] = {}
-        for join in sorted(joined, key=lambda join: -join.score):
-            distinct.setdefault(join.text, join)
-        best = list(distinct.values())[:count]
-    return best

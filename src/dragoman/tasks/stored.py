@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -10,23 +9,19 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import torch
 
 from dragoman.config.tasks import TaskName
-from dragoman.data.lines import single_line
 from dragoman.data.tokenizers import TokenizerPair, unit_table
 from dragoman.data.units import UnitTable
 from dragoman.errors import InputError
 from dragoman.models.decoder import DecoderNetwork
 from dragoman.models.folder import CONFIG, WEIGHTS
 from dragoman.models.weights import Uninitialised, load_tensors, weights_of
-from dragoman.tasks.description import Description
+from dragoman.tasks.description import Config, Described, Description
 
-Config = TypeVar("Config", bound=Description)
 Network = TypeVar("Network", bound=DecoderNetwork)
 
 
 @dataclass(frozen=True)
-class StoredModel(Generic[Config, Network]):
-    config: Config
-    tokenizers: TokenizerPair
+class StoredModel(Described[Config], Generic[Config, Network]):
     network: Network
 
     task: ClassVar[TaskName]
@@ -84,7 +79,3 @@ class StoredModel(Generic[Config, Network]):
     def files(self) -> dict[str, bytes]:
         """The folder's files, but for the weights."""
         return {**self.tokenizers.files(), CONFIG: self.config.to_bytes()}
-
-    def text_of(self, tokens: Sequence[int]) -> str:
-        """Raw text on one line."""
-        return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))

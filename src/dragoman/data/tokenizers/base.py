@@ -20,6 +20,8 @@ class Tokenizer(Protocol):
     unk_id: int
     banned_ids: tuple[int, ...]
     """Ids that search must never emit."""
+    pieces: Sequence[str]
+    """By id, as other tools would name them. It may leave out the last ids, or have empty names."""
     marks: Mapping[str, int]
     """The ids that a prompt can name, such as language tags. No text yields one."""
     takes_raw_text: bool

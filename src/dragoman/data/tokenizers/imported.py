@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Protocol
@@ -60,13 +60,14 @@ class ImportedTokenizer:
 
     def __init__(self, table: PieceTable, file: Path | None = None):
         self._table, self.size = table, len(table.pieces)
+        self.pieces: Sequence[str] = table.pieces
         self.bos_id, self.eos_id, self.unk_id = table.bos_id, table.eos_id, table.unk_id
         silent = {*table.marks, self.bos_id, self.eos_id, self.unk_id}
         if max(silent) >= self.size:
             raise InputError(f"the tokenizer has id {max(silent)}, but the model only {self.size} rows", file)
         self._silent = silent | {index for index, piece in enumerate(table.pieces) if not piece}
         self.banned_ids = tuple(sorted(self._silent - {self.eos_id, self.unk_id}))
-        self.marks = {table.pieces[index]: index for index in sorted(silent)}
+        self.marks: Mapping[str, int] = {table.pieces[index]: index for index in sorted(silent)}
         self._ids = {piece: index for index, piece in enumerate(table.pieces) if index not in self._silent}
         self.fingerprint = fingerprint_of("imported", table.pieces, self.bos_id, self.eos_id)
         self._cutter = _cutter_of(table, file)

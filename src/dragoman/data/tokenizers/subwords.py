@@ -37,10 +37,11 @@ class SentencePieceTokenizer:
         try:
             processor.LoadFromSerializedProto(model)
             ids = range(processor.GetPieceSize())
-            self.pieces = pieces = [processor.IdToPiece(i) for i in ids]
+            pieces = [processor.IdToPiece(i) for i in ids]
         except (RuntimeError, OSError, ValueError):
             raise InputError("not a SentencePiece model, or a damaged one", file) from None
 
+        self.pieces: Sequence[str] = pieces
         self._byte_ids = [i for i in ids if processor.IsByte(i)]
         self._byte_ids.sort(key=pieces.__getitem__)
         self.unk_id: int = processor.unk_id()

@@ -32,6 +32,7 @@ class Vocabulary:
         self.eos_id = self._find_or_add(_END)
         self.unk_id = self._find_or_add(_UNKNOWN)
         self.size = len(self.tokens)
+        self.pieces: Sequence[str] = self.tokens
         self.marks: Mapping[str, int] = {}
         marks = {i for i, token in enumerate(self.tokens) if token.lower() in _MARKS}
         self._silent_ids = marks - {self.unk_id}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dragoman.data.audio.decoding import Samples
-from dragoman.decoding.beam import Hypothesis
 from dragoman.decoding.ctc import Span
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.policies import agreed_units
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech.model import SpeechModel

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dragoman.data.audio.pauses import is_silent
-from dragoman.decoding.beam import Hypothesis
 from dragoman.decoding.ctc import Span, align, path_starts
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.models.recognition import Heard
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech.live import Emitted, LiveUtterance
@@ -32,26 +32,21 @@ class Ear:
 
     def __init__(self, model: SpeechModel):
         self._network = model.conformer
-        features = model.config.features
-        self._before = model.conformer.ctc.weight.new_zeros(features.window - features.hop)
-        self._state = model.conformer.listen() if model.config.streaming.enabled else None
-        self.frames = model.conformer.ctc.weight.new_zeros(0, model.config.model.dim)
-        self.posteriors = model.conformer.ctc(self.frames)
+        self._state = self._network.listen() if model.config.streaming.enabled else None
+        # An empty tensor of one dimension can be joined to any other.
+        self.frames = self.posteriors = torch.zeros(0, device=self._network.device)
 
     def hear(self, samples: Tensor, new: int) -> None:
         """The last `new` samples of the utterance are its next chunk."""
-        network, filterbank = self._network, self._network.filterbank
         if self._state is None:
-            features = filterbank(samples)
-            self.frames = network.hear(features[None], torch.tensor([len(features)])).rows()[0]
-            self.posteriors = network.ctc(self.frames)
+            heard, (self.posteriors,) = self._network.hear_recordings([samples])
+            (self.frames,) = heard.rows()
             return
-        chunk = samples[len(samples) - new :]
-        features = filterbank.normalise(filterbank.log_mels(chunk, self._before))
-        self._before = torch.cat([self._before, chunk])[new:]
-        frames = network.hear_chunk(features, self._state)
-        self.frames = torch.cat([self.frames, frames])
-        self.posteriors = torch.cat([self.posteriors, network.ctc(frames)])
+        frames, posteriors = self._network.hear_chunk(samples[len(samples) - new :], self._state)
+        self.frames, self.posteriors = (
+            torch.cat([self.frames, frames]),
+            torch.cat([self.posteriors, posteriors]),
+        )
 
     def forget(self, frames: int) -> None:
         self.frames, self.posteriors = self.frames[frames:], self.posteriors[frames:]
@@ -84,7 +79,7 @@ class CtcUtterance(LiveUtterance):
         return True
 
     def _follow(self, new_samples: int) -> list[Emitted]:
-        samples = torch.from_numpy(self.samples).to(self._model.network.device)
+        samples = torch.from_numpy(self.samples)
         for ear in self._ears:
             ear.hear(samples, new_samples)
         if is_silent(len(self.samples) / self._rate, float(np.ptp(self.samples))):
@@ -110,9 +105,11 @@ class CtcUtterance(LiveUtterance):
         """
         network, tokenizer, config = self._model.network, self._model.tokenizers.target, search.config
         guess, first = self.committed + [each.token for each in self._path], len(self.committed)
-        tokens = torch.tensor([tokenizer.bos_id, *guess, tokenizer.eos_id], device=network.device)
-        logits = network.advance(tokens[None, :-1], network.start(network.source(heard)))[0]
-        scores = (logits.float() / config.temperature).log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+        scores = torch.zeros(len(guess) + 1)
+        if config.ctc_weight < 1:
+            tokens = torch.tensor([tokenizer.bos_id, *guess, tokenizer.eos_id], device=network.device)
+            logits = network.advance(tokens[None, :-1], network.start(network.source(heard)))[0]
+            scores = (logits.float() / config.temperature).log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
         doubts = (scores[first:] < math.log(_AGREED)).nonzero()[:, 0].tolist()
         if doubts or len(guess) >= search.length_limit(len(posteriors), 1):
             starts = [start for start in self._word_starts() if doubts and start < doubts[0]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dragoman.data.audio.pauses import Piece
-from dragoman.decoding.beam import Hypothesis
 from dragoman.decoding.ctc import Span
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech.live import Emitted, LiveUtterance
 from dragoman.tasks.speech.model import SpeechModel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from pydantic import Field, model_validator
 
@@ -77,8 +77,9 @@ class SpeechModel(StoredModel[SpeechConfig, HearingNetwork]):
 
     @property
     def conformer(self) -> RecognitionNetwork:
-        assert isinstance(self.network, RecognitionNetwork)
-        return self.network
+        """Or an exported one, which has the methods that CTC decoding needs."""
+        assert not self.config.whisper
+        return cast(RecognitionNetwork, self.network)
 
     @property
     def frame_samples(self) -> int:

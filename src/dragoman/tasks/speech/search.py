@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.data.audio.decoding import Samples
 from dragoman.data.plan import group_by_size
-from dragoman.decoding.beam import NO_PREFIX, Hypothesis, Prefix
+from dragoman.decoding.beam import NO_PREFIX, Prefix
 from dragoman.decoding.ctc import CtcPrefixScorer, Span, align, best_path
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.scorers import FirstTokenScorer
 from dragoman.models.recognition import Heard
 from dragoman.tasks.searching import Search
@@ -35,16 +35,15 @@ class Recognised(NamedTuple):
 
 @torch.no_grad()
 def recognise(search: Search[SpeechModel], pieces: Sequence[Samples]) -> list[Recognised]:
-    networks = [model.conformer for model in search.models]
-    device, filterbank = networks[0].device, networks[0].filterbank
-    sizes = np.array([filterbank.config.frames(len(piece)) for piece in pieces])
+    device, features = search.models[0].network.device, search.models[0].config.features
+    sizes = np.array([features.frames(len(piece)) for piece in pieces])
     padded_limit = min(_FRAMES[device.type], _BEAM_FRAMES[device.type] // search.width)
     results: dict[int, Recognised] = {}
     for group in group_by_size(np.arange(len(pieces)), sizes, padded_limit, search.batch_size):
-        log_mels = [filterbank.log_mels(torch.from_numpy(pieces[index]).to(device)) for index in group]
-        grid, lengths = pad_sequence(log_mels, batch_first=True), torch.from_numpy(sizes[group])
-        heard = [network.hear(network.filterbank.normalise(grid), lengths) for network in networks]
-        posteriors = [network.posteriors(each) for network, each in zip(networks, heard, strict=True)]
+        recordings = [torch.from_numpy(pieces[index]) for index in group]
+        heard, posteriors = zip(
+            *(model.conformer.hear_recordings(recordings) for model in search.models), strict=True
+        )
         for row, found in enumerate(search_heard(search, heard, posteriors)):
             spans = align(posteriors[0][row, : heard[0].lengths[row]], found[0].tokens) if found else []
             results[group[row]] = Recognised(found, spans)

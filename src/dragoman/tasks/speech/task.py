@@ -17,7 +17,7 @@ from dragoman.data.audio.augment import Floats
 from dragoman.data.batch import Batch, pad, pad_frames
 from dragoman.data.plan import Ids, Plan, group_by_size
 from dragoman.data.prefetch import Prefetcher
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
 from dragoman.models.recognition import Heard

@@ -12,9 +12,9 @@ import numpy as np
 from dragoman.data.audio.decoding import Clip, Samples, audio_blocks
 from dragoman.data.audio.pauses import Piece, cut_at_pauses, merged
 from dragoman.data.units import split_units
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis, best_joins
 from dragoman.errors import InputError
-from dragoman.tasks.searching import Search, best_joins
+from dragoman.tasks.searching import Search
 from dragoman.tasks.speech import whisper
 from dragoman.tasks.speech.model import SpeechModel
 from dragoman.tasks.speech.search import recognise

@@ -16,8 +16,8 @@ from dragoman.data.audio.decoding import Samples
 from dragoman.data.audio.pauses import loud_frames
 from dragoman.data.plan import group_by_size
 from dragoman.decoding.attention_times import attended_spans
-from dragoman.decoding.beam import Hypothesis
 from dragoman.decoding.ctc import Span
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.models.recognition import Heard
 from dragoman.models.whisper import WhisperNetwork
 from dragoman.tasks.searching import Search

@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 
 from dragoman import limits
-from dragoman.config.schema import Count, SearchConfig, StreamingConfig
-from dragoman.config.tasks import TaskName
 from dragoman.data.batch import Batch
-from dragoman.data.languages import written_without_spaces
 from dragoman.data.tokenizers import TokenizerPair, unit_table
 from dragoman.data.units import UnitTable
 from dragoman.decoding.policies import units_with_peeks, visible_units
@@ -17,19 +14,10 @@ from dragoman.errors import InputError
 from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.output import Loss
 from dragoman.nn.transformer import Source
-from dragoman.tasks.description import Description
 from dragoman.tasks.stored import StoredModel
+from dragoman.tasks.translation.texts import TranslationConfig
 
 _USUAL_K = 3
-
-
-class TranslationConfig(Description):
-    task: TaskName = "translation"
-    streaming: StreamingConfig = StreamingConfig()
-    search: SearchConfig
-    # A longer sentence, or line of several, is translated in pieces: the model has seen none like it.
-    max_sentence_tokens: Count
-    max_passage_tokens: Count
 
 
 class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
@@ -41,11 +29,6 @@ class TranslationModel(StoredModel[TranslationConfig, EncoderDecoder]):
         if config.model.tie_embeddings == "all" and not tokenizers.same_ids:
             raise InputError("model.tie_embeddings=all needs one vocabulary for both sides; use `output`")
         return EncoderDecoder(config.model, tokenizers.source.size, tokenizers.target.size)
-
-    @property
-    def space(self) -> str:
-        """Between translated sentences."""
-        return "" if written_without_spaces(self.config.target_lang) else " "
 
     @property
     def usual_k(self) -> int:

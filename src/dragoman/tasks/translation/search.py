@@ -9,12 +9,11 @@ import torch
 
 from dragoman.data.batch import Tokens, pad
 from dragoman.data.plan import Ids, group_by_size
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.tasks.searching import Search
 from dragoman.tasks.translation.model import TranslationModel
+from dragoman.tasks.translation.texts import LENGTH_SLACK
 
-# Tokens that a translation may have beyond its ratio to the source's length.
-LENGTH_SLACK = 10
 # Source tokens times the beam in one batch, which bounds the memory of the search.
 _BEAM_TOKENS = {"cpu": 8192, "cuda": 65_536}
 

@@ -21,9 +21,9 @@ from dragoman.tasks.text import preparing
 from dragoman.tasks.text.check import findings
 from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.encoding import sample_of
-from dragoman.tasks.translation.model import TranslationConfig, TranslationModel
-from dragoman.tasks.translation.search import LENGTH_SLACK
+from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.task import TranslationTask
+from dragoman.tasks.translation.texts import LENGTH_SLACK, TranslationConfig
 from dragoman.tasks.translation.translator import Translator
 
 MODEL = TranslationModel

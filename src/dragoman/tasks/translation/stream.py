@@ -10,7 +10,7 @@ from functools import partial
 from dragoman.data.lines import clean
 from dragoman.data.sentences import split_sentences, split_to_fit
 from dragoman.data.units import LINE_BREAK, UnitReader, split_units
-from dragoman.decoding.beam import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.policies import Commit
 from dragoman.decoding.simultaneous import Sentence
 from dragoman.tasks.arguments import check_text
@@ -141,7 +141,7 @@ class TextStream:
         if not self._builder.sentence.units:
             return ""
         added = self._commit(self._model.text_of(self._live.finish()))
-        self._space = self._model.space if self._written else self._space
+        self._space = self._model.config.space if self._written else self._space
         self._builder.restart()
         self._live, self._written = self._start(self._builder.sentence), ""
         return added

@@ -3,61 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import islice, product
+from dataclasses import replace
+from itertools import islice
 
 from dragoman import limits
-from dragoman.data.sentences import split_sentences, split_to_fit
-from dragoman.decoding.beam import Hypothesis
 from dragoman.tasks.arguments import check_count, checked_texts
 from dragoman.tasks.language.model import LanguageModel
-from dragoman.tasks.searching import Search, best_joins
+from dragoman.tasks.searching import Search
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.search import translate_tokens
 from dragoman.tasks.translation.stream import TextStream, delays_of, sentences_of
+from dragoman.tasks.translation.texts import LoadedTranslator, Translation, joined, sources_of
 from dragoman.tasks.translation.waiting import translate_waiting
 
-# No token is this long in practice, so longer text is known not to fit without tokenising it.
-_MOST_CHARACTERS_A_TOKEN = 64
 
-
-@dataclass(frozen=True)
-class Translation:
-    """`score` is the log-probability over length ** length_penalty; `truncated` means a limit cut it.
-
-    With `n_best`, `alternatives` holds that many distinct translations, best first, this one included.
-    With `wait_k`, `delays` holds for each word of the text how many source words had been read by then.
-    """
-
-    text: str
-    score: float
-    truncated: bool
-    alternatives: tuple[Translation, ...] = ()
-    delays: tuple[int, ...] = ()
-
-
-class Translator:
+class Translator(LoadedTranslator):
     """A loaded translation model, from `dragoman.load`. It keeps no state between calls."""
 
-    task = "translation"
-
-    def __init__(self, model: TranslationModel):
-        self._model = model
-
-    @property
-    def directions(self) -> tuple[tuple[str | None, str | None], ...]:
-        """The pairs of source and target language that it translates. None is a language with no name."""
-        pairs = tuple(product(*map(self._model.config.languages, ("source", "target"))))
-        return tuple(pair for pair in pairs if pair[0] != pair[1]) or pairs
-
-    @property
-    def source_lang(self) -> str | None:
-        return self._model.config.source_lang
-
-    @property
-    def target_lang(self) -> str | None:
-        return self._model.config.target_lang
+    _model: TranslationModel
 
     def translate(
         self,
@@ -90,9 +53,11 @@ class Translator:
         if wait_k is not None:
             check_count("wait-k", wait_k, limits.WAIT_K)
             return self._translate_waiting(checked_texts(texts), search, wait_k, n_best)
-        lines = [self._sources(text, search.models) for text in checked_texts(texts)]
+        sentence = min(model.sentence_tokens for model in search.models)
+        passage = min(model.config.max_passage_tokens for model in search.models)
+        lines = [sources_of(text, self._model.tokenizers, sentence, passage) for text in checked_texts(texts)]
         found = iter(translate_tokens(search, [source for line in lines for source in line]))
-        return [_joined(search, list(islice(found, len(line))), n_best) for line in lines]
+        return [joined(search.models[0], list(islice(found, len(line))), n_best) for line in lines]
 
     def stream(
         self,
@@ -132,28 +97,5 @@ class Translator:
             for (_, read), (hypotheses, commits) in zip(line, found, strict=False):
                 pieces.append(hypotheses)
                 delays += delays_of(self._model, hypotheses[0], commits, read) if hypotheses else []
-            translations.append(replace(_joined(search, pieces, n_best), delays=tuple(delays)))
+            translations.append(replace(joined(search.models[0], pieces, n_best), delays=tuple(delays)))
         return translations
-
-    def _sources(self, text: str, models: Sequence[TranslationModel]) -> list[list[int]]:
-        """The tokens of each piece of a text; none for an empty one."""
-        tokenizers = self._model.tokenizers
-
-        @cache
-        def encode(piece: str) -> list[int]:
-            return tokenizers.encode_sources([tokenizers.preprocess(piece)])[0]
-
-        def fits(limit: int, piece: str) -> bool:
-            return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
-
-        sentence = min(model.sentence_tokens for model in models)
-        passage = min(sentence, *(model.config.max_passage_tokens for model in models))
-        parts = [text] if text and fits(passage, text) else split_sentences(text)
-        return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
-
-
-def _joined(
-    search: Search[TranslationModel], pieces: list[list[Hypothesis]], n_best: int | None
-) -> Translation:
-    best = best_joins(pieces, search.models[0].text_of, search.models[0].space, n_best or 1)
-    return Translation(*best[0], tuple(Translation(*each) for each in best) if n_best else ())

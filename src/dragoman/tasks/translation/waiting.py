@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from dragoman.data.batch import Tokens
-from dragoman.decoding.beam import Hypothesis, Prefix
+from dragoman.decoding.beam import Prefix
+from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.policies import Commit, Pace
 from dragoman.decoding.simultaneous import (
     GrowingReading,
@@ -24,7 +25,8 @@ from dragoman.decoding.simultaneous import (
 )
 from dragoman.tasks.searching import Search
 from dragoman.tasks.translation.model import TranslationModel
-from dragoman.tasks.translation.search import LENGTH_SLACK, batches
+from dragoman.tasks.translation.search import batches
+from dragoman.tasks.translation.texts import LENGTH_SLACK
 
 
 def sentence_of_tokens(model: TranslationModel, tokens: Tokens) -> Sentence:

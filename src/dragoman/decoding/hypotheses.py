@@ -1,0 +1,45 @@
+"""What a search finds, and joining what it found for the pieces of one input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # without marks
+    score: float  # log-probability over length ** penalty; the end mark counts in both
+    truncated: bool
+
+
+class Joined(NamedTuple):
+    text: str
+    score: float
+    truncated: bool
+
+
+def best_joins(
+    pieces: Sequence[Sequence[Hypothesis]], text_of: Callable[[list[int]], str], space: str, count: int
+) -> list[Joined]:
+    """The best distinct ways to join one hypothesis of each piece. Their scores are averaged."""
+    best = [Joined("", 0.0, False)]
+    for hypotheses in pieces:
+        # A model that gives no token a finite score has no hypothesis.
+        endings = [(text_of(each.tokens), each) for each in hypotheses or [Hypothesis([], 0.0, True)]]
+        joined = [
+            Joined(
+                space.join(filter(None, [start.text, text])),
+                start.score + each.score / len(pieces),
+                start.truncated or each.truncated,
+            )
+            for rank, start in enumerate(best)
+            # A pairing has at least (rank + 1) * (its ending's rank + 1) - 1 better ones.
+            for text, each in endings[: count // (rank + 1)]
+        ]
+        distinct: dict[str, Joined] = {}
+        for join in sorted(joined, key=lambda join: -join.score):
+            distinct.setdefault(join.text, join)
+        best = list(distinct.values())[:count]
+    return best
