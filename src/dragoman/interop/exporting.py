@@ -79,9 +79,10 @@ def export_model(source: Path, format_name: str, int8: bool, out: Path) -> str:
 
 def _verdict(comparisons: list[Comparison], int8: bool) -> str:
     differences = torch.cat([each.differences for each in comparisons]).abs()
+    same = sum(each.same_output for each in comparisons)
     found = (
-        f"the same greedy output on {sum(each.same_output for each in comparisons)} of {len(comparisons)} samples; "
-        f"log-probabilities differ by {differences.mean():.2g} on average, and by {differences.max():.2g} at most"
+        f"the same greedy output on {same} of {len(comparisons)} samples; log-probabilities differ by "
+        f"{differences.mean():.2g} on average, and by {differences.max():.2g} at most"
     )
     if not differences.mean() <= _TOLERANCES[int8]:
         advice = "Try it without --int8." if int8 else "Nothing was written."

@@ -1,6 +1,6 @@
 """A Conformer's features, encoder and CTC layer as ONNX graphs.
 
-They are built by hand: our layers pack their tokens and turn them by complex numbers, which no tracer follows.
+They are built by hand: our layers pack their tokens and keep their caches in ways that tracing loses.
 """
 
 from __future__ import annotations

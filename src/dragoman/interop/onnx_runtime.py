@@ -25,7 +25,7 @@ WHOLE, STEP = "model.onnx", "step.onnx"
 
 
 class OnnxNetwork:
-    """Stands in for a `RecognitionNetwork` in CTC decoding. With no decoder to read them, frames are empty."""
+    """Stands in for a `RecognitionNetwork` in CTC decoding. No decoder reads its frames: they are empty."""
 
     device, longest_output = torch.device("cpu"), None
     frames_in = HearingNetwork.frames_in
