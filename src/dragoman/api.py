@@ -70,6 +70,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     device: str | None = None,
     threads: int | None = None,
+    processes: int | None = None,
 ) -> Run:
     """Train a model in the folder `out`, or resume the run that is there.
 
@@ -103,10 +104,11 @@ def train(
         seed=seed,
         precision=precision,
     )
-    from dragoman.tasks import runs
-    from dragoman.training.device import choose_device
+    from dragoman.tasks import launching
+    from dragoman.training.run_folder import RunFolder
 
-    run = runs.train(with_local_models(given), user_path(out), choose_device(device, threads), started)
+    run = RunFolder(user_path(out))
+    launching.train(with_local_models(given), run.path, device, threads, processes, started)
     best = run.best_notes()
     return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}), best.get("dev_before", {}))
 

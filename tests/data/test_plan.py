@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from dragoman.config.schema import BatchConfig
 from dragoman.data.plan import Plan, group_by_size
-from dragoman.data.store import Example, TokenStore
+from dragoman.data.store import Block, Example, TokenStore
 
 LENGTHS = st.lists(st.integers(1, 3000), min_size=1, max_size=60).map(np.array)
 QUICK = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -57,7 +57,7 @@ def test_the_order_changes_with_the_epoch_and_the_seed():
 @pytest.mark.parametrize("vocabulary", [300, 70_000])
 def test_the_store_returns_what_went_in_and_notices_damage(tmp_path, vocabulary):
     examples = [Example([1, vocabulary - 1], [3], "a.tsv", 2), Example([4], [5, 6, 7], "b.tsv", 90)]
-    TokenStore.write(tmp_path, "key", examples, vocabulary)
+    TokenStore.write(tmp_path, "key", [Block.of([each], vocabulary) for each in examples], vocabulary)
     store = TokenStore.reopen(tmp_path, "key")
     assert [[side.tolist() for side in store.pair(index)] for index in (0, 1)] == [
         list(each[:2]) for each in examples

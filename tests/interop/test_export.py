@@ -53,7 +53,9 @@ def test_translations_and_scores_are_the_originals(trained, fast, toy):
     texts += ["", " ".join(texts[:30]), "猫 </s> <s>"]
     original, copy = dragoman.load(trained), dragoman.load(fast)
     assert texts_of(copy.translate(texts, beam=1)) == texts_of(original.translate(texts, beam=1))
-    for found, expected in zip(*(each.translate(texts[:10], n_best=2) for each in (copy, original)), strict=True):
+    for found, expected in zip(
+        *(each.translate(texts[:10], n_best=2) for each in (copy, original)), strict=True
+    ):
         assert (found.text, len(found.alternatives)) == (expected.text, 2)
         assert found.score == pytest.approx(expected.score, abs=0.05)
     cut = [each.translate(texts[0], beam=1, max_length=3)[0] for each in (copy, original)]
@@ -65,15 +67,27 @@ def test_translations_and_scores_are_the_originals(trained, fast, toy):
     "settings",
     [
         {"positions": "sinusoidal", "norm": "post", "qk_norm": False, "bias": True, "activation": "gelu"},
-        {"positions": "learned", "decoder_positions": "rotary", "tie_embeddings": "none", "embedding_norm": True},
+        {
+            "positions": "learned",
+            "decoder_positions": "rotary",
+            "tie_embeddings": "none",
+            "embedding_norm": True,
+        },
         {"positions": "t5", "gated_ffn": True, "rms_norm": True, "activation": "swish", "encoder_layers": 2},
         {"head_dim": 10, "rotary_base": 50.0, "scale_attention": False, "scale_output": True},
     ],
 )
 def test_each_architecture_exports_and_a_length_limit_belongs_to_its_sentence(trained, tmp_path, settings):
-    model, texts = random_like(trained, tmp_path / "model", **settings), ["A dog.", SOURCES[0] * 2, SOURCES[1]]
-    found, expected = (each.translate(texts, beam=1) for each in (exported(model, tmp_path / "out"), dragoman.load(model)))
-    assert [(each.text, each.truncated) for each in found] == [(each.text, each.truncated) for each in expected]
+    model, texts = (
+        random_like(trained, tmp_path / "model", **settings),
+        ["A dog.", SOURCES[0] * 2, SOURCES[1]],
+    )
+    found, expected = (
+        each.translate(texts, beam=1) for each in (exported(model, tmp_path / "out"), dragoman.load(model))
+    )
+    assert [(each.text, each.truncated) for each in found] == [
+        (each.text, each.truncated) for each in expected
+    ]
 
 
 @pytest.mark.parametrize("kind", [name for name in BUILDERS if name != "whisper"])
@@ -82,7 +96,9 @@ def test_imported_models_export_with_their_prompts(kind, tmp_path):
     original, copy = dragoman.load(saved), exported(saved, tmp_path / "out")
     options = {"source_lang": "en", "target_lang": "de", "beam": 1, "max_length": 10}
     assert copy.directions == original.directions
-    assert texts_of(copy.translate(SOURCES[:4], **options)) == texts_of(original.translate(SOURCES[:4], **options))
+    assert texts_of(copy.translate(SOURCES[:4], **options)) == texts_of(
+        original.translate(SOURCES[:4], **options)
+    )
 
 
 def test_the_command_checks_int8_and_evaluate_takes_it(cli, trained, fast, toy, tmp_path):
@@ -90,7 +106,10 @@ def test_the_command_checks_int8_and_evaluate_takes_it(cli, trained, fast, toy, 
     assert done.status == 0 and "of 8 samples" in done.out
     assert (tmp_path / "small/model.bin").stat().st_size < 0.5 * (fast / "model.bin").stat().st_size
     pairs = write_pairs(tmp_path / "test.tsv", toy[2000:2050])
-    small, whole = (json.loads(cli("evaluate", each, "--pairs", pairs, "--json").out) for each in (tmp_path / "small", fast))
+    small, whole = (
+        json.loads(cli("evaluate", each, "--pairs", pairs, "--json").out)
+        for each in (tmp_path / "small", fast)
+    )
     assert small["chrf"] == pytest.approx(whole["chrf"], abs=3)
 
 
@@ -108,14 +127,18 @@ def test_a_wrong_export_is_not_kept(trained, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_what_a_format_cannot_express_is_refused_by_name(cli, trained, interpreter, recogniser, fast, tmp_path):
+def test_what_a_format_cannot_express_is_refused_by_name(
+    cli, trained, interpreter, recogniser, fast, tmp_path
+):
     def refusal(model, kind):
         done = cli("export", model, "--format", kind, "--out", tmp_path / "out")
         assert done.status == 2 and not (tmp_path / "out").exists()
         return done.err
 
     save_random("whisper", tmp_path / "whisper")
-    assert "decoder_positions=tupe" in refusal(random_like(trained, tmp_path / "a", decoder_positions="tupe"), "ctranslate2")
+    assert "decoder_positions=tupe" in refusal(
+        random_like(trained, tmp_path / "a", decoder_positions="tupe"), "ctranslate2"
+    )
     assert "--streaming" in refusal(interpreter.path, "ctranslate2")
     assert "positions=tupe" in refusal(random_like(recogniser, tmp_path / "b", positions="tupe"), "onnx")
     assert "Whisper" in refusal(tmp_path / "whisper", "onnx")
@@ -151,7 +174,9 @@ def test_onnx_matches_at_any_length_in_mixed_batches(request, run, settings, tmp
             np.testing.assert_allclose(row[:count], network.hear_recordings([recording])[1][0], atol=5e-3)
         states = (copy.listen(), network.listen()) if run == "listener" else ()
         for chunk in recordings[0].split(1920) if states else ():
-            one, other = (each.hear_chunk(chunk, state)[1] for each, state in zip((copy, network), states, strict=True))
+            one, other = (
+                each.hear_chunk(chunk, state)[1] for each, state in zip((copy, network), states, strict=True)
+            )
             np.testing.assert_allclose(one, other, atol=5e-3)
 
 

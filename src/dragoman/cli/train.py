@@ -1,5 +1,6 @@
 """`dragoman train`, `check` and `report`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,7 @@ def train(
     assignments: o.Assignments = None,
     device: o.Device = None,
     threads: o.Threads = None,
+    processes: Annotated[int | None, o.option("Train in N processes, each on its own GPU.", "N")] = None,
 ) -> None:
     """Train a model from raw files, or resume a run."""
     from dragoman.config.settings import parse_assignments
@@ -69,7 +71,10 @@ def train(
         settings=parse_assignments(assignments or []),
         device=device,
         threads=threads,
+        processes=processes,
     )
+    if os.environ.get("RANK", "0") != "0":
+        return
     from dragoman.training.progress import describe
 
     if run.dev_before:

@@ -13,7 +13,7 @@ from dragoman.config.tasks import DEV_FILES, TRAINING_FILES
 _FIXED = (
     *("preset", "seed", "init", "freeze", "model.", "tokenizer.", "features.", "optimizer.name"),
     *("batch.tokens", "batch.sort", "batch.pool_size", "batch.seconds"),
-    *("data.max_length", "data.max_seconds", "validation.max_examples"),
+    *("data.weights", "data.max_length", "data.max_seconds", "validation.max_examples"),
     *("streaming.enabled", "streaming.context_ms"),
 )
 _FREE = ("model.dropout", "model.attention_dropout", "model.activation_dropout", "model.attention")

@@ -84,6 +84,7 @@ class DataConfig(Section):
     dev_pairs: Files = ()
     dev_audio: Files = ()
     dev_text: Files = ()
+    weights: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers)] = ()
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None
@@ -263,6 +264,12 @@ class LogConfig(Section):
     tensorboard: bool = False
 
 
+class ComputeConfig(Section):
+    tf32: bool = True
+    compile: bool = False
+    checkpoint_activations: bool = False
+
+
 class GuardConfig(Section):
     enabled: bool = True
     max_rewinds: Amount = 8
@@ -305,5 +312,6 @@ class Recipe(Section):
     validation: ValidationConfig = ValidationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
+    compute: ComputeConfig = ComputeConfig()
     guard: GuardConfig = GuardConfig()
     search: SearchConfig = SearchConfig()

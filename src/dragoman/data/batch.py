@@ -74,6 +74,10 @@ class Batch:
             None if self.latencies is None else self.latencies[start:stop],
         )
 
+    def pinned(self) -> Batch:
+        """In memory that a GPU can copy from while the CPU goes on."""
+        return replace(self, source=self.source.pin_memory(), target=self.target.pin_memory())
+
     def halves(self) -> tuple[Batch, Batch]:
         return self.rows(0, len(self) // 2), self.rows(len(self) // 2, len(self))
 

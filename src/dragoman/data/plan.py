@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dragoman.config.schema import BatchConfig
 from dragoman.data.batch import WHOLE
+from dragoman.data.mixing import Mix
 
 Ids = NDArray[np.int64]
 
@@ -35,6 +36,7 @@ class Plan:
         config: BatchConfig,
         seed: int,
         frame_seconds: float | None = None,
+        mix: Mix | None = None,
     ):
         self.sizes, self.frame_seconds = sizes, frame_seconds
         self._amounts, self._config, self._seed = amounts, config, seed
@@ -45,9 +47,9 @@ class Plan:
         else:
             self.update_size, runs = config.tokens, config.tokens / RUN_TOKENS
             self.padded_limit = config.micro_tokens
-        self._total = int(amounts.sum(dtype=np.int64))
-        self.updates_per_epoch = min(len(amounts), math.ceil(self._total / self.update_size))
-        self._runs_per_update = min(len(amounts) // self.updates_per_epoch, math.ceil(runs))
+        self._mix, examples = mix, len(mix or amounts)
+        self.updates_per_epoch = min(examples, math.ceil(amounts.sum(dtype=np.int64) / self.update_size))
+        self._runs_per_update = min(examples // self.updates_per_epoch, math.ceil(runs))
         # Two are kept, as loading runs ahead of training.
         self._epochs: dict[int, list[Ids]] = {}
 
@@ -58,6 +60,11 @@ class Plan:
             self._epochs = dict([*self._epochs.items(), (epoch, self._shuffled_runs(epoch))][-2:])
         first = index * self._runs_per_update
         return np.concatenate(self._epochs[epoch][first : first + self._runs_per_update])
+
+    def share(self, position: int, process: int, processes: int) -> Ids:
+        """One process's part of an update. Dealing the examples out by size evens the work."""
+        ids = self.update(position)
+        return ids[np.argsort(-self.sizes[ids].astype(np.int64), kind="stable")][process::processes]
 
     def latencies(self, ids: Ids, position: int, choices: Sequence[int], whole_share: float) -> Ids:
         """A draw for each of these examples, which depends only on the seed, the position and itself."""
@@ -70,7 +77,7 @@ class Plan:
 
     def _shuffled_runs(self, epoch: int) -> list[Ids]:
         random = np.random.default_rng([self._seed, epoch])
-        order = random.permutation(len(self._amounts))
+        order = random.permutation(self._mix.epoch(self._seed, epoch) if self._mix else len(self._amounts))
         if self._config.sort == "buckets":
             # Where few examples share a length, a full sort would make the same batches in every epoch.
             buckets = np.log(self.sizes[order]) / math.log(_BUCKET_RATIO) + random.random()
@@ -83,9 +90,8 @@ class Plan:
                 pool[:] = pool[np.argsort(self.sizes[pool], kind="stable")][:: -1 if number % 2 else 1]
         count = self.updates_per_epoch * self._runs_per_update
         steps = np.arange(1, count)
-        cuts = np.searchsorted(
-            np.cumsum(self._amounts[order], dtype=np.int64), steps * (self._total / count), "right"
-        )
+        totals = np.cumsum(self._amounts[order], dtype=np.int64)
+        cuts = np.searchsorted(totals, steps * (int(totals[-1]) / count), "right")
         # Very long examples could leave a run empty; shift the cuts until each has one.
         cuts = np.maximum.accumulate(np.clip(cuts - steps, 0, len(order) - count)) + steps
         runs = np.split(order, cuts)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Callable
 from itertools import count
@@ -14,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from dragoman.data.parallel import become_worker
 from dragoman.errors import TrainingError
 
 Item = TypeVar("Item")
@@ -71,9 +69,7 @@ class Prefetcher(Generic[Item]):
 
 
 def _work(load: Callable[[int], Any], first: int, stride: int, pipe: Connection) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    become_worker()
     torch.set_num_threads(1)
     for position in count(first, stride):
         try:
@@ -82,9 +78,3 @@ def _work(load: Callable[[int], Any], first: int, stride: int, pipe: Connection)
             item = error
         # Waits until the trainer takes it, which bounds memory.
         pipe.send(item)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

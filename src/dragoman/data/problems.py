@@ -36,6 +36,11 @@ class Problems:
         if self._counts[kind, dropped] <= self._places_kept:
             self._places[kind, dropped].append(place(file, line))
 
+    def merge(self, later: Problems) -> None:
+        self._counts += later._counts
+        for key, places in later._places.items():
+            self._places[key] = (self._places[key] + places)[: self._places_kept]
+
     def screen(
         self, rows: Iterable[_Example | Unusable], if_empty: InputError, gaps: Collection[str] = ()
     ) -> Iterator[_Example]:

@@ -129,7 +129,8 @@ class ExportedTranslator(LoadedTranslator):
             return self._engine.translate_batch(
                 [self._named([*before, *sources[index]]) for index in group],
                 [[self._names[token] for token in prompt]] * len(group) if prompt else None,
-                beam_size=max(search.beam, n_best), num_hypotheses=n_best, length_penalty=search.length_penalty,
+                beam_size=max(search.beam, n_best), num_hypotheses=n_best,
+                length_penalty=search.length_penalty,
                 max_decoding_length=len(prompt) + longest,
                 min_decoding_length=len(prompt) + min(longest, max(1, search.min_length)),
                 no_repeat_ngram_size=search.no_repeat_ngram, suppress_sequences=banned,

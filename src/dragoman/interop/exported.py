@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
+from dragoman.data.parallel import cores
 from dragoman.tasks.arguments import check_count
 from dragoman.tasks.description import task_of_model
 
 
 def load_exported(folder: Path, device: str | None, threads: int | None) -> Any:
     check_count("--threads", threads, 1024)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = threads or cores()
     # Imported here, as only one of the two needs torch.
     if task_of_model(folder) == "translation":
         from dragoman.interop.ctranslate2_runtime import ExportedTranslator
 
-        return ExportedTranslator(folder, device, threads or cores)
+        return ExportedTranslator(folder, device, threads)
     from dragoman.interop.onnx_runtime import load_recognizer
 
-    return load_recognizer(folder, device, threads or cores)
+    return load_recognizer(folder, device, threads)

@@ -60,7 +60,7 @@ def write(model: SpeechModel, folder: Path, int8: bool) -> dict[str, Any]:
 
 
 class _Builder:
-    """Frames are `[batch, frames, width]`; queries, keys and values are `[batch, heads, frames, head_dim]`."""
+    """Frames are `[batch, frames, width]`; queries, keys and values `[batch, heads, frames, head_dim]`."""
 
     def __init__(self, model: SpeechModel):
         self.graph = Graph()

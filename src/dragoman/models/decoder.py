@@ -14,7 +14,7 @@ from dragoman.data.batch import Batch
 from dragoman.errors import InputError
 from dragoman.models.output import Loss, OutputLayer
 from dragoman.nn.attention import KeyValues
-from dragoman.nn.packing import Packing
+from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Source, Stack
 
 
@@ -134,11 +134,11 @@ class DecoderNetwork(nn.Module):
             stack.scale_branches((2 * len(stack.layers)) ** -0.5)
 
     def _decoder_loss(self, batch: Batch, source: Source | None, smoothing: float) -> Loss:
-        target = batch.target.to(self.device, non_blocking=True)
+        target = sent(batch.target, self.device)
         packing = Packing.of(batch.target_lengths, target.shape[1] - 1, self.device)
         fed, fed_packing, extra = target[:, :-1], packing, len(self.target_prompt)
         if extra:
-            fed = _with_prompt(fed, fed.new_tensor([self.target_prompt]))
+            fed = _with_prompt(fed, sent(torch.tensor([self.target_prompt]), self.device))
             fed_packing = Packing.of(batch.target_lengths + extra, fed.shape[1], self.device)
         hidden = self.decoder(self._embed(self.target_embedding, fed_packing.pack(fed)), fed_packing, source)
         if extra:

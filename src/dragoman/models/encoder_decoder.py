@@ -11,7 +11,7 @@ from dragoman.data.batch import Batch
 from dragoman.models.decoder import DecoderNetwork, embedding
 from dragoman.models.output import Loss
 from dragoman.nn.attention import KeyValues
-from dragoman.nn.packing import Packing
+from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Source, Stack
 
 
@@ -46,10 +46,10 @@ class EncoderDecoder(DecoderNetwork):
             tokens = torch.cat([torch.tensor(prompt).expand(len(tokens), -1), tokens], 1)
             units = None if units is None else F.pad(units, (len(prompt), 0))
         packing = Packing.of(lengths + len(prompt), tokens.shape[1], self.device)
-        embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device, non_blocking=True)))
+        embedded = self._embed(self.source_embedding, packing.pack(sent(tokens, self.device)))
         visible = None
         if units is not None:
-            units = units.to(self.device, non_blocking=True)
+            units = sent(units, self.device)
             visible = units[:, None] <= units[..., None]
         return self.decoder.read(self.encoder(embedded, packing, visible=visible), packing)
 

@@ -25,7 +25,7 @@ from dragoman.nn.conformer import (
     subsampled,
 )
 from dragoman.nn.filterbank import Filterbank
-from dragoman.nn.packing import Packing
+from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Source, Stack
 from dragoman.nn.whisper import WhisperFilterbank
 
@@ -132,7 +132,7 @@ class RecognitionNetwork(HearingNetwork):
         # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
         ctc = F.ctc_loss(
             self.posteriors(heard).transpose(0, 1),
-            batch.target[:, 1:].to(self.device, non_blocking=True),
+            sent(batch.target[:, 1:], self.device),
             heard.lengths,
             batch.target_lengths - 1,
             self.blank_id,
@@ -142,11 +142,11 @@ class RecognitionNetwork(HearingNetwork):
 
     def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
         """With each row's `chunk_ms`, a frame sees only what it would see in a stream."""
-        shortened, packing = self.front_end(features.to(self.device, non_blocking=True), lengths)
+        shortened, packing = self.front_end(sent(features, self.device), lengths)
         visible = None
         if chunk_ms is not None:
             frames = torch.arange(packing.width, device=self.device)
-            chunk = self.frames_in(chunk_ms).to(self.device, non_blocking=True)[:, None, None]
+            chunk = sent(self.frames_in(chunk_ms), self.device)[:, None, None]
             ahead = frames - frames[:, None] // chunk * chunk
             visible = (ahead < chunk) & (ahead >= -(self.context_frames or 0))
         return Heard(self.encoder(shortened.float(), packing, visible=visible), packing, subsampled(lengths))

@@ -13,6 +13,7 @@ from dragoman.models.output import Loss
 from dragoman.models.recognition import Heard, HearingNetwork
 from dragoman.nn.attention import Observed
 from dragoman.nn.conformer import subsampled
+from dragoman.nn.packing import sent
 from dragoman.nn.transformer import Source, Stack
 from dragoman.nn.whisper import SUBSAMPLING, WhisperFilterbank, WhisperFrontEnd
 
@@ -34,7 +35,7 @@ class WhisperNetwork(HearingNetwork):
         return self._decoder_loss(batch, self.source(heard), smoothing)
 
     def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
-        shortened, packing = self.front_end(features.to(self.device, non_blocking=True), lengths)
+        shortened, packing = self.front_end(sent(features, self.device), lengths)
         return Heard(self.encoder(shortened.float(), packing), packing, subsampled(lengths, SUBSAMPLING))
 
     def attention(

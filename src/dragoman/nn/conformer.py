@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.attention import KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
-from dragoman.nn.packing import Packing
+from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Context, FeedForward, layer_norm
 
 Lengths = TypeVar("Lengths", int, Tensor)
@@ -64,7 +64,7 @@ class FrontEnd(nn.Module):
 
 
 def without_padding(grid: Tensor, lengths: Tensor) -> Tensor:
-    is_real = (torch.arange(grid.shape[1]) < lengths[:, None]).to(grid.device, non_blocking=True)
+    is_real = sent(torch.arange(grid.shape[1]) < lengths[:, None], grid.device)
     return torch.where(is_real.view(*is_real.shape, *[1] * (grid.ndim - 2)), grid, 0.0)
 
 

@@ -27,7 +27,12 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return x
-        if x.device.type != "cpu" or x.numel() > _BANK_SIZE // 2 or self.rate == 1:
+        if (
+            torch.compiler.is_compiling()
+            or x.device.type != "cpu"
+            or x.numel() > _BANK_SIZE // 2
+            or self.rate == 1
+        ):
             return F.dropout(x, self.rate)
         offset = int(torch.randint(_BANK_SIZE - x.numel(), ()))
         return x * _mask_bank(self.rate, x.dtype)[offset : offset + x.numel()].view(x.shape)

@@ -12,6 +12,13 @@ from torch import Tensor
 TOKEN_MULTIPLE = 32
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the device, without waiting for the work that is queued there."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
 @dataclass(frozen=True)
 class Packing:
     """Converts between a padded `[rows, width, ...]` grid and packed `[tokens, ...]`.
@@ -39,7 +46,7 @@ class Packing:
         token_of_slot[slots] = torch.arange(count)
         slots = torch.cat([slots, slots.new_zeros(TOKEN_MULTIPLE - count % TOKEN_MULTIPLE)])
         positions, is_real, slots, token_of_slot = (
-            index.to(device, non_blocking=True) for index in (slots % width, is_real, slots, token_of_slot)
+            sent(index, device) for index in (slots % width, is_real, slots, token_of_slot)
         )
         return cls(len(lengths), width, count, positions, 0, is_real, slots, token_of_slot)
 

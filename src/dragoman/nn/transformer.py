@@ -10,11 +10,12 @@ from typing import cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.attention import CrossAttention, KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
-from dragoman.nn.packing import Packing
+from dragoman.nn.packing import Packing, sent
 from dragoman.nn.positions import PositionTerms, build_positions, position_limit, sinusoids
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -36,7 +37,7 @@ class Source:
         """Hide all but the first so many tokens: a count for each input, or for each of its queries."""
         keys = self.layers[0].keys
         assert keys is not None
-        counts = visible.to(keys.device, non_blocking=True).view(len(keys), 1, -1, 1)
+        counts = sent(visible, keys.device).view(len(keys), 1, -1, 1)
         self.bias = torch.where(torch.arange(keys.shape[2], device=keys.device) < counts, 0.0, -torch.inf)
 
     def select(self, inputs: Tensor) -> None:
@@ -123,6 +124,7 @@ class Stack(nn.Module):
         """`layer` builds a layer of another kind than the Transformer's."""
         super().__init__()
         self.causal = causal
+        self.recomputes = False  # activations, in the backward pass, in place of keeping them
         self.cross_positions = reads_source and config.cross_positions
         self.position_limit = position_limit(scheme, config)
         self.positions = build_positions(scheme, config, causal)
@@ -159,7 +161,12 @@ class Stack(nn.Module):
         )
         x = self.dropout(self.embedding_norm(x if terms.added is None else x + terms.added))
         for index, layer in enumerate(self.layers):
-            x = layer(x, context, source.layers[index] if source else None, past[index] if past else None)
+            run = (
+                partial(checkpoint, layer, use_reentrant=False)
+                if self.recomputes and self.training
+                else layer
+            )
+            x = run(x, context, source.layers[index] if source else None, past[index] if past else None)
         return self.norm(x)
 
     def read(self, encoded: Tensor, packing: Packing) -> Source:

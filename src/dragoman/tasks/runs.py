@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import logging
-from contextlib import closing
+import tempfile
+from base64 import b64decode, b64encode
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from dragoman.config.resuming import changes
 from dragoman.config.schema import Recipe
-from dragoman.config.settings import Settings, combine, to_recipe
+from dragoman.config.settings import Settings, combine, settings_of, to_recipe
 from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
+from dragoman.data.mixing import corpora_of
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
 from dragoman.tasks.setup import Findings, relevant, setup_of, starting_point
+from dragoman.training import team
 from dragoman.training.freezing import freeze
 from dragoman.training.loop import Trainer
 from dragoman.training.report import write_report
@@ -28,16 +34,42 @@ _PLACES_CHECK_NAMES = 20
 log = logging.getLogger(__name__)
 
 
-def train(given: Settings, out: Path, device: torch.device, started: float) -> RunFolder:
-    run = RunFolder(out)
+@dataclass(frozen=True)
+class _Start:
+    recipe: Recipe
+    task: Task
+    state: RunState
+    checkpoint: str | None = None
+    initial: dict[str, Any] | None = None  # the description of the model that a new run starts from
+
+    def for_followers(self) -> dict[str, Any]:
+        files = {name: b64encode(content).decode() for name, content in self.task.model_files().items()}
+        parts = {"settings": settings_of(self.recipe), "state": self.state.model_dump_json(), "files": files}
+        return parts | {"checkpoint": self.checkpoint, "initial": self.initial}
+
+
+def train(given: Settings, out: Path, device: torch.device, started: float) -> None:
+    """Of several processes, only the leader reads `given`. It prepares the run, and tells the others."""
+    run, starts = RunFolder(out), list[_Start]()
     # `auto` asks for what leaving the key out gives: a choice that is then frozen.
     given = {key: value for key, value in given.items() if (key, value) != ("precision", "auto")}
-    with run.held(), torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
-        if newest := run.checkpoints.newest():
-            _resume(given, run, *newest, device, started)
-        else:
-            _start(given, run, device, started)
-    return run
+
+    def prepare() -> dict[str, Any] | None:
+        stack.enter_context(run.held())
+        newest = run.checkpoints.newest()
+        if not (start := _resumed(given, run, *newest) if newest else _new(given, run, device)):
+            return None
+        starts.append(start)
+        return start.for_followers() if team.size() > 1 else {}
+
+    with run.failures_explained(), ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]))
+        if (message := team.leading(prepare)) is None:
+            return
+        team.everywhere(lambda: None if starts else starts.append(_followed(message, run)))
+        (start,) = starts
+        trainer = Trainer(start.task, start.recipe, run, device, start.state, started)
+        trainer.train(start.checkpoint, start.task.as_it_came(start.initial) if start.initial else None)
 
 
 def check(given: Settings) -> Findings:
@@ -47,10 +79,11 @@ def check(given: Settings) -> Findings:
         return setup.check(given, initial, corpus)
 
 
-def _start(given: Settings, run: RunFolder, device: torch.device, started: float) -> None:
+def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
     setup = setup_of(task_of(given))
     given = relevant(given, task_of(given))
     given, initial = starting_point(given, setup)
+    corpora_of(to_recipe(given).data)
     torch.manual_seed(to_recipe(given).seed)
     with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
         recipe, model = setup.design(given, initial, corpus, run.path, device)
@@ -59,8 +92,6 @@ def _start(given: Settings, run: RunFolder, device: torch.device, started: float
         elif recipe.optimizer.name == "muon":
             model.network.start_as_identity()
         task = setup.task(recipe, model, corpus, run.path)
-    before = task.as_it_came(initial.config) if initial else None
-    del initial
     freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     _announce(recipe, task, device)
@@ -69,12 +100,11 @@ def _start(given: Settings, run: RunFolder, device: torch.device, started: float
         updates_per_epoch=task.plan.updates_per_epoch,
         course=Course(phase=Phase(budget=recipe.budget)),
     )
-    Trainer(task, recipe, run, device, state, started).train(None, before)
+    return _Start(recipe, task, state, initial=initial.config.model_dump(mode="json") if initial else None)
 
 
-def _resume(
-    given: Settings, run: RunFolder, checkpoint: str, state: RunState, device: torch.device, started: float
-) -> None:
+def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) -> _Start | None:
+    """None if nothing is left to train."""
     frozen = run.frozen_settings()
     if given.keys() & TRAINING_FILES:
         # The encoding belongs to the files, which may have been converted since.
@@ -101,7 +131,7 @@ def _resume(
             if unused := [change for change in accepted if not change.startswith("budget.")]:
                 log.warning("Not applied, as nothing is left to train: %s.", "; ".join(unused))
             write_report(run.path)
-            return
+            return None
         # The trainer loads the weights.
         stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
         model = setup.MODEL.empty(stored.of(recipe, **dict(stored)), tokenizers)
@@ -109,7 +139,23 @@ def _resume(
     freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     log.info("Resuming from step %d%s.", state.course.step, "".join(f"; {change}" for change in accepted))
-    Trainer(task, recipe, run, device, state, started).train(checkpoint)
+    return _Start(recipe, task, state, checkpoint)
+
+
+def _followed(message: dict[str, Any], run: RunFolder) -> _Start:
+    """The leader's start, from what it has prepared. The trainer copies its weights."""
+    recipe, setup = to_recipe(message["settings"]), setup_of(task_of(message["settings"]))
+    state = RunState.model_validate_json(message["state"])
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in message["files"].items():
+            (Path(folder) / Path(name).name).write_bytes(b64decode(content))
+        model = setup.MODEL.empty(*setup.MODEL.read_description(Path(folder)))
+    with closing(setup.read(recipe, run.path, Problems())) as corpus:
+        if corpus.identity != state.data:
+            raise InputError("the machines of this run do not all see the same data", run.path)
+        task = setup.task(recipe, model, corpus, run.path)
+    freeze(task.model, recipe.freeze)
+    return _Start(recipe, task, state, message["checkpoint"], message["initial"])
 
 
 def _refuse(differences: list[str], run: RunFolder) -> None:
@@ -132,6 +178,8 @@ def _announce(recipe: Recipe, task: Task, device: torch.device) -> None:
     parameters = sum(parameter.numel() for parameter in task.model.parameters())
     unit, amount = next((unit, amount) for unit, amount in recipe.budget if amount)
     where = _counted(torch.get_num_threads(), "CPU threads") if device.type == "cpu" else str(device)
+    if team.size() > 1:
+        where = f"{team.size()} GPUs" if device.type == "cuda" else f"{team.size()} processes of {where}"
     layers = model.decoder_layers if recipe.data.text else f"{model.encoder_layers}+{model.decoder_layers}"
     origin = "pretrained" if recipe.init else f"{recipe.preset} preset"
     frozen = f"; frozen: {', '.join(recipe.freeze)}" if recipe.freeze else ""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 import torch
+import torch.distributed as dist
 
 from dragoman.errors import InputError
 
@@ -24,6 +27,14 @@ def choose_device(name: str | None, threads: int | None) -> torch.device:
     return torch.device(str(name))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception of its own; other allocators say it in words.
+    words = "out of memory|can't allocate memory|not enough memory|bad_alloc|could not create a primitive$"
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(re.search(words, str(error)))
+
+
 def training_flops(device: torch.device) -> float:
     """A nominal rate to plan by. It is not measured, so the same command always gets the same settings."""
-    return _CPU_THREAD_FLOPS * torch.get_num_threads() ** 0.7 if device.type == "cpu" else _GPU_FLOPS
+    processes = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    one = _CPU_THREAD_FLOPS * torch.get_num_threads() ** 0.7 if device.type == "cpu" else _GPU_FLOPS
+    return one * processes**0.9

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from dragoman.data.batch import Batch
+from dragoman.training import team
 from dragoman.training.step import MicroBatch, Step
 from dragoman.training.watch import float_tensors, hooked
 
@@ -26,21 +27,30 @@ def first_failing_module(step: Step, update: Sequence[MicroBatch], *, fp32: bool
         # Every earlier module's output was finite, so bad input was made by the code between modules.
         failures.append(path if sound else path.rpartition(".")[0] or path)
 
-    with torch.no_grad(), hooked(step.task.model, check):
-        for micro in update:
-            step.forward(micro, fp32=fp32)
-            if failures:
-                return failures[0]
-    return None
+    def replay() -> str | None:
+        with torch.no_grad(), hooked(step.task.model, check):
+            for micro in update:
+                step.forward(micro, fp32=fp32)
+                if failures:
+                    return failures[0]
+        return None
+
+    return next(filter(None, team.everywhere(replay)), None)
 
 
 def failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> list[int] | None:
     """By bisection, the examples whose loss or gradient is not finite in fp32. None if more than `most`."""
+    parts = team.everywhere(lambda: _own_failing_examples(step, update, most))
+    found = sorted({example for part in parts for example in part or []})
+    return None if None in parts or len(found) > most else found
+
+
+def _own_failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> list[int] | None:
     found: list[int] = []
     suspects = list(update)
     while suspects:
         micro = suspects.pop()
-        if step.run([micro], fp32=True).finite:
+        if step.is_finite(micro):
             continue
         if len(micro.batch) > 1:
             suspects += [MicroBatch(half, micro.seed) for half in micro.batch.halves()]
@@ -48,7 +58,7 @@ def failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -> lis
             return None
         else:
             found.append(int(micro.batch.ids[0]))
-    return sorted(found)
+    return found
 
 
 def probe_loss(step: Step, examples: Batch, padded_limit: int) -> float:

@@ -10,18 +10,20 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 import torch
 
 from dragoman.config.schema import Recipe
-from dragoman.training import diagnosis, health
+from dragoman.training import diagnosis, health, team
+from dragoman.training.device import is_out_of_memory
 from dragoman.training.headroom import Headroom
 from dragoman.training.incidents import Incidents, Kind
 from dragoman.training.recovery import Recovery
 from dragoman.training.state import History, RunState
-from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
+from dragoman.training.step import Figures, MicroBatch, Step
 from dragoman.training.watch import Watch
 
 Result = TypeVar("Result")
@@ -50,6 +52,12 @@ class Divergence(Exception):
 
     def __init__(self, cause: str, where: str = ""):
         self.cause, self.where = cause, where
+
+
+def _examples_of(update: Sequence[MicroBatch]) -> list[int]:
+    """Of all processes."""
+    own = [example for micro in update for example in micro.batch.ids.tolist()]
+    return sorted(chain.from_iterable(team.gather(own)))
 
 
 class Guard:
@@ -81,8 +89,7 @@ class Guard:
             self.headroom.review(self.watch.peaks, self.watch.low_peaks)
         spike = health.record(self._history, figures, self._task.chance_loss)
         if spike and self._is_lone_spike(spike):
-            examples = sorted(example for micro in update for example in micro.batch.ids.tolist())
-            self._incidents.add("spike", spike, "skipped the update", examples=examples)
+            self._incidents.add("spike", spike, "skipped the update", examples=_examples_of(update))
             return Verdict.SKIP
         # A high probe is repeated soon, to see whether it lasts.
         if self._watch_is_due or (self._history.probe_rise > 1 and self._number % _STEPS_TO_NEXT_PROBE == 0):
@@ -106,14 +113,9 @@ class Guard:
             log.warning("At the end %s. Check that the data is aligned, or train for longer.", stall)
 
     def out_of_memory(self, update: Sequence[MicroBatch]) -> Verdict:
-        largest = max(
-            (micro.batch for micro in update), key=lambda batch: (len(batch) > 1, batch.padded_size)
-        )
-        self._shrink(
-            largest.padded_size if len(largest) > 1 else 0,
-            "split the batch and redid it",
-            largest.ids.tolist(),
-        )
+        own = [(len(each.batch) > 1, each.batch.padded_size, each.batch.ids.tolist()) for each in update]
+        can_split, size, ids = max(chain.from_iterable(team.gather(own)), default=(False, 0, []))
+        self._shrink(size if can_split else 0, "split the batch and redid it", ids)
         return Verdict.REDO
 
     def within_memory(self, work: Callable[[int], Result]) -> Result:
@@ -158,7 +160,7 @@ class Guard:
 
     def _set_examples_aside(self, update: Sequence[MicroBatch]) -> Verdict:
         where = diagnosis.first_failing_module(self._step, update, fp32=True) or ""
-        examples = sum(len(micro.batch) for micro in update)
+        examples = len(_examples_of(update))
         allowance = math.ceil(_BAD_SHARE_OF_DATA * len(self._task.plan.sizes)) - len(self._history.set_aside)
         found = diagnosis.failing_examples(
             self._step, update, min(math.ceil(_BAD_SHARE_OF_UPDATE * examples), allowance)
@@ -224,9 +226,13 @@ class Guard:
         )
 
         # Neighbours have similar lengths, so a mismatched source differs only in what it says.
-        batch = self._task.batch(ids[np.argsort(sizes[ids], kind="stable")])
-        batch = batch.mismatched() if mismatched else batch
-        return self.within_memory(lambda limit: diagnosis.probe_loss(self._step, batch, limit))
+        ids = ids[np.argsort(sizes[ids], kind="stable")]
+
+        def probe(limit: int) -> float:
+            batch = self._task.batch(ids)
+            return diagnosis.probe_loss(self._step, batch.mismatched() if mismatched else batch, limit)
+
+        return self.within_memory(lambda limit: team.leading(lambda: probe(limit)))
 
     def _shrink(self, failed_size: int, action: str, examples: list[int]) -> None:
         if not self._enabled:

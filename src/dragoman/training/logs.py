@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dragoman.errors import InputError
+from dragoman.training import team
 
 METRICS = "metrics.jsonl"
 INCIDENTS = "incidents.jsonl"
@@ -19,9 +20,14 @@ SAMPLES = "samples.json"
 class Logs:
     def __init__(self, run: Path, tensorboard: bool):
         self._run = run
-        self._board = _summary_writer(run / "tensorboard") if tensorboard else None
-        for name in (METRICS, INCIDENTS):
-            _drop_torn_line(run / name)
+        self._board: Any = None
+
+        def open_files() -> None:
+            self._board = _summary_writer(run / "tensorboard") if tensorboard else None
+            for name in (METRICS, INCIDENTS):
+                _drop_torn_line(run / name)
+
+        team.leading(open_files)
 
     def metrics(self, entry: Mapping[str, Any]) -> None:
         self._append(METRICS, entry)
@@ -45,8 +51,11 @@ class Logs:
             self._board.close()
 
     def _append(self, name: str, entry: Mapping[str, Any]) -> None:
-        with (self._run / name).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(_as_json(entry)) + "\n")
+        def write() -> None:
+            with (self._run / name).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(_as_json(entry)) + "\n")
+
+        team.leading(write)
 
 
 def _as_json(value: Any) -> Any:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import logging
 import math
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from dragoman.config.schema import Recipe
-from dragoman.data.plan import group_by_size
 from dragoman.errors import TrainingError
 from dragoman.models.folder import WEIGHTS
 from dragoman.models.weights import load_tensors, tensor_bytes, weights_of
 from dragoman.storage import json_bytes, write_file
-from dragoman.training import schedule, selection
+from dragoman.training import schedule, selection, team
+from dragoman.training.acceleration import accelerated
 from dragoman.training.checkpoints import OPTIMIZER, checkpoint_name
 from dragoman.training.clock import Clock
+from dragoman.training.device import is_out_of_memory
+from dragoman.training.feeding import Feeder
 from dragoman.training.guard import Divergence, Guard, Verdict
 from dragoman.training.incidents import Incidents
 from dragoman.training.interrupts import deferred_signals, stop_as
@@ -30,7 +32,7 @@ from dragoman.training.progress import ProgressBar, describe, duration
 from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
 from dragoman.training.state import Course, RunState
-from dragoman.training.step import Figures, MicroBatch, Step, is_out_of_memory
+from dragoman.training.step import Figures, MicroBatch, Step
 from dragoman.training.task import Task, Validation
 
 _SECONDS_BETWEEN_REPORTS = 300
@@ -55,6 +57,9 @@ class Trainer:
         low = recipe.precision != "fp32" and has_fast_bf16(device)
         self.optimizer = Optimizer(task.model, recipe.optimizer, torch.bfloat16 if low else torch.float32)
         self.step = Step(task, device, DTYPES[recipe.precision])
+        self.feeder = Feeder(task, recipe, device)
+        # Only a GPU leaves the CPU idle, and has memory that is worth trying out.
+        self._on_gpu = device.type != "cpu"
         self.logs = Logs(run.path, recipe.log.tensorboard)
         self.guard = Guard(self.step, recipe, state, Incidents(self.logs, state, task.place))
         self.clock = Clock(started, state.seconds)
@@ -71,31 +76,58 @@ class Trainer:
 
         `before` scores a model that has been trained already.
         """
-        with closing(self.logs), closing(self.task), deferred_signals() as signals, ProgressBar() as bar:
+        with (
+            closing(self.logs),
+            closing(self.task),
+            deferred_signals() as signals,
+            ProgressBar() as bar,
+            accelerated(self.task.model, self.recipe.compute, self.step.device),
+        ):
             if checkpoint:
                 self.state.course = self._restore(checkpoint) or self.state.course
             else:
+                team.copy_leaders(self.weights.values())
                 if before:
                     self.state.dev_before = self._scored(before, 0).figures
                     log.info("Before training: dev %s", describe(self.state.dev_before))
                 self.state.course.phase.first_second = self.clock.seconds
                 self._save()
             try:
+                if self._on_gpu:
+                    self._try_largest_batch()
                 while not self.state.course.finished:
                     self._advance(signals, bar)
             except TrainingError:
                 with suppress(OSError):
-                    write_report(self.run.path)
+                    self._report()
                 raise
-        write_report(self.run.path)
+        team.leading(self._report)
+
+    def _try_largest_batch(self) -> None:
+        """Running out of memory now costs seconds. Hours into a run, it could leave memory in pieces."""
+        while True:
+            update = self.feeder.largest(self.guard.padded_limit)
+            try:
+                self.step.run(update)
+                return
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            self.guard.out_of_memory(update)
+
+    def _report(self) -> None:
+        if team.is_leader():
+            write_report(self.run.path)
 
     def _advance(self, signals: list[int], bar: ProgressBar) -> None:
         course = self.state.course
-        if signals:
-            if self.state.position != self._saved_position:
-                self._save(planned=False)
+        overdue = self.clock.seconds > self.state.seconds + _SECONDS_BETWEEN_CHECKPOINTS
+        signal, overdue = map(max, zip(*team.gather((next(iter(signals), 0), overdue)), strict=True))
+        if (signal or overdue) and self.state.position != self._saved_position:
+            self._save(planned=False)
+        if signal:
             log.info("Saved at step %d. The same command resumes the run.", course.step)
-            stop_as(signals[0])
+            stop_as(signal)
         if self._spent() == 1 and not course.step and self.state.repairs.rewinds:
             raise TrainingError(
                 "Training diverged, and no time is left to start again. Give it more --minutes."
@@ -126,12 +158,14 @@ class Trainer:
 
     def _judged_gradient(self) -> tuple[Figures | None, Verdict]:
         """Run the update, and run it again after each repair."""
-        verdict = Verdict.REDO
-        while update := self._micro_batches():
+        verdict, position = Verdict.REDO, self.state.position
+        fetch_next = partial(self._micro_batches, position + 1) if self._on_gpu else None
+        while sum(team.everywhere(lambda: len(self._micro_batches(position)))):
+            update = self._micro_batches(position)
             try:
                 with self.guard.watching():
                     scale, fp32 = self.guard.headroom.loss_scale, verdict is Verdict.REDO_IN_FP32
-                    figures = self.step.run(update, 1.0 if fp32 else scale, fp32=fp32)
+                    figures = self.step.run(update, 1.0 if fp32 else scale, fp32=fp32, meanwhile=fetch_next)
                 verdict = self.guard.judge(update, figures)
                 if verdict in (Verdict.APPLY, Verdict.SKIP):
                     return figures, verdict
@@ -141,15 +175,8 @@ class Trainer:
                 verdict = self.guard.out_of_memory(update)
         return None, Verdict.SKIP
 
-    def _micro_batches(self) -> list[MicroBatch]:
-        ids = self.task.plan.update(self.state.position)
-        if set_aside := self.state.course.history.set_aside:
-            ids = ids[~np.isin(ids, set_aside)]
-        groups = group_by_size(
-            ids, self.task.plan.sizes, self.guard.padded_limit, self.recipe.batch.micro_examples
-        )
-        batches = [self.task.batch(group, self.state.position) for group in groups]
-        return MicroBatch.of_update(batches, self.recipe.seed, self.state.position)
+    def _micro_batches(self, position: int) -> list[MicroBatch]:
+        return self.feeder.update(position, self.guard.padded_limit, self.state.course.history.set_aside)
 
     def _after_update(self) -> None:
         recipe, course = self.recipe, self.state.course
@@ -164,17 +191,18 @@ class Trainer:
                 return
             self._log(entry)
             self._save()
-            if self.clock.seconds >= self._next_report:
-                with self.clock.timing("report"):
-                    write_report(self.run.path)
-                self._next_report = self.clock.seconds + _SECONDS_BETWEEN_REPORTS
+            team.leading(self._report_if_due)
         else:
             if course.step % recipe.log.every_steps == 0 or course.step == 1:
                 self._log({})
             if course.step % recipe.checkpoint.every_steps == 0:
                 self._save()
-            elif self.clock.seconds > self.state.seconds + _SECONDS_BETWEEN_CHECKPOINTS:
-                self._save(planned=False)
+
+    def _report_if_due(self) -> None:
+        if self.clock.seconds >= self._next_report:
+            with self.clock.timing("report"):
+                self._report()
+            self._next_report = self.clock.seconds + _SECONDS_BETWEEN_REPORTS
 
     def _spent(self, course: Course | None = None, validations_first: int = 0) -> float:
         course = course or self.state.course
@@ -183,7 +211,10 @@ class Trainer:
             validations, self.task.validation_updates, course.phase.budget.minutes or 0
         )
         updates_per_epoch = self.task.plan.updates_per_epoch
-        return schedule.share_spent(course.phase, updates_per_epoch, course.step, self.clock.seconds, reserve)
+        spent = schedule.share_spent(
+            course.phase, updates_per_epoch, course.step, self.clock.seconds, reserve
+        )
+        return team.leading(lambda: spent) if course.phase.budget.minutes else spent
 
     def _share_of_peak(self, course: Course) -> float:
         return schedule.share_of_peak(self.recipe.schedule, course.phase, course.step, self._spent(course))
@@ -193,20 +224,7 @@ class Trainer:
         course, metric = self.state.course, self.recipe.validation.metric
         validation = self._scored(self.task, math.ceil(course.step / self._validation_steps))
         figures = validation.figures
-        so_far = self.run.best_notes().get("dev", {})
-        best = (
-            selection.is_better(figures, so_far, metric, _WILD_LOSS_RATIO * self.task.chance_loss)
-            # An average that wins on the metric with a worse loss has only been lucky.
-            and not (averaged and figures["loss"] > so_far.get("loss", math.inf))
-            and self._weights_are_finite()
-        )
-        if best:
-            notes = {"step": course.step, "averaged": averaged, "dev": figures}
-            notes |= {"dev_before": self.state.dev_before} if self.state.dev_before else {}
-            write_file(
-                self.run.path / SAMPLES, json_bytes({"step": course.step, "samples": validation.samples})
-            )
-            self.run.write_model({**self.task.model_files(), WEIGHTS: tensor_bytes(self.weights, notes)})
+        best = team.leading(lambda: self._keep_if_best(validation, averaged))
         subject = f"Average of {averaged} checkpoints" if averaged else f"Step {course.step}"
         log.info("%s: dev %s%s", subject, describe(figures), " (best)" if best else "")
         if not averaged:
@@ -216,35 +234,50 @@ class Trainer:
             f"dev_averaged_{name}" if averaged else f"dev_{name}": value for name, value in figures.items()
         }
 
+    def _keep_if_best(self, validation: Validation, averaged: int) -> bool:
+        figures, step, metric = validation.figures, self.state.course.step, self.recipe.validation.metric
+        so_far = self.run.best_notes().get("dev", {})
+        best = (
+            selection.is_better(figures, so_far, metric, _WILD_LOSS_RATIO * self.task.chance_loss)
+            # An average that wins on the metric with a worse loss has only been lucky.
+            and not (averaged and figures["loss"] > so_far.get("loss", math.inf))
+            and self._weights_are_finite()
+        )
+        if best:
+            notes = {"step": step, "averaged": averaged, "dev": figures}
+            notes |= {"dev_before": self.state.dev_before} if self.state.dev_before else {}
+            write_file(self.run.path / SAMPLES, json_bytes({"step": step, "samples": validation.samples}))
+            self.run.write_model({**self.task.model_files(), WEIGHTS: tensor_bytes(self.weights, notes)})
+        return best
+
     def _scored(self, task: Task, number: int) -> Validation:
         with self.clock.timing("validation"), self.step.evaluating():
             return self.guard.within_memory(lambda limit: task.validate(limit, number))
 
     def _finish(self, entry: dict[str, float]) -> None:
         self.guard.judge_result()
-        checkpoints, validated, now = (
-            self.run.checkpoints,
-            self.state.course.validated,
-            checkpoint_name(self.state),
+        checkpoints, validated = self.run.checkpoints, self.state.course.validated
+        now = checkpoint_name(self.state)
+        earlier = team.leading(
+            lambda: [name for name in validated if name != now and checkpoints.whole_state(name)]
         )
-        earlier = [
-            checkpoints.folder / name for name in validated if name != now and checkpoints.whole_state(name)
-        ]
         if (count := len(earlier) + (now in validated)) > 1:
             last = {name: weight.to("cpu", copy=True) for name, weight in self.weights.items()}
-            selection.average_in(self.weights, earlier, counting_these=now in validated)
+            folders = [checkpoints.folder / name for name in earlier]
+            team.leading(lambda: selection.average_in(self.weights, folders, counting_these=now in validated))
+            team.copy_leaders(self.weights.values())
             entry |= self._validate(averaged=count)
             for name, weight in last.items():
                 self.weights[name].copy_(weight)
         self._log(entry)
-        if not self.run.model.exists():
+        if not (best := team.leading(lambda: self.run.best_notes().get("dev"))):
             raise TrainingError(
                 "The development loss was never finite, so there is no model. Try a lower --lr."
             )
         if self.recipe.budget.minutes and self.state.course.step < self.recipe.schedule.warmup_steps:
             log.warning("Time ran out during the warm-up, so the model has learned next to nothing.")
         metric, before = self.recipe.validation.metric, self.state.dev_before
-        if metric in before and selection.is_better(before, self.run.best_notes()["dev"], metric, math.inf):
+        if metric in before and selection.is_better(before, best, metric, math.inf):
             log.warning("Fine-tuning made the dev score worse. Try a lower --lr, or keep the --init model.")
         self.state.course.finished = True
         self._save()
@@ -258,6 +291,8 @@ class Trainer:
 
     def _save(self, planned: bool = True) -> None:
         """An unplanned checkpoint is never rewound to, or an interruption could change the result."""
+        # Unlike machines round in unlike ways, and would drift apart.
+        team.copy_leaders(self.weights.values())
         if not self._weights_are_finite():
             raise TrainingError(
                 f"The weights are no longer finite at step {self.state.course.step}, so they were not saved. "
@@ -267,6 +302,9 @@ class Trainer:
         if planned:
             self.guard.recovery.nominate(name)
         self.state.seconds, self._saved_position = self.clock.seconds, self.state.position
+        team.leading(lambda: self._write_checkpoint(name))
+
+    def _write_checkpoint(self, name: str) -> None:
         with self.clock.timing("checkpoint"):
             tensors = {WEIGHTS: tensor_bytes(self.weights), OPTIMIZER: tensor_bytes(self.optimizer.state())}
             self.run.checkpoints.write(self.state, self.task.model_files() | tensors)
@@ -275,12 +313,17 @@ class Trainer:
 
     def _restore(self, name: str) -> Course | None:
         """Load a checkpoint's weights and optimiser state. Returns its course, or None if it is damaged."""
-        stored = self.run.checkpoints.whole_state(name)
-        if stored is None:
+
+        def load() -> str | None:
+            if stored := self.run.checkpoints.whole_state(name):
+                load_tensors(self.weights, self.run.checkpoints.folder / name / WEIGHTS)
+                load_tensors(self.optimizer.state(), self.run.checkpoints.folder / name / OPTIMIZER)
+            return stored and stored.course.model_dump_json()
+
+        if not (stored := team.leading(load)):
             return None
-        folder, course = self.run.checkpoints.folder / name, stored.course
-        load_tensors(self.weights, folder / WEIGHTS)
-        load_tensors(self.optimizer.state(), folder / OPTIMIZER)
+        team.copy_leaders([*self.weights.values(), *self.optimizer.state().values()])
+        course = Course.model_validate_json(stored)
         course.finished = False
         if course.phase.budget != self.recipe.budget:
             self._adopt_budget(course)

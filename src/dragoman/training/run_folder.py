@@ -17,8 +17,8 @@ from dragoman.models.folder import WEIGHTS
 from dragoman.models.weights import read_notes
 from dragoman.storage import remove_drafts, write_file, write_folder
 from dragoman.training.checkpoints import Checkpoints
+from dragoman.training.device import is_out_of_memory
 from dragoman.training.logs import INCIDENTS, METRICS, SAMPLES
-from dragoman.training.step import is_out_of_memory
 
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
 
@@ -46,6 +46,13 @@ class RunFolder:
             for folder in (self.path, self.model, self.checkpoints.folder):
                 remove_drafts(folder)
             yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def failures_explained(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise TrainingError(
                 f"{error.filename or self.path}: {error.strerror or error}. Earlier checkpoints are intact. "
@@ -56,8 +63,6 @@ class RunFolder:
                 raise
             advice = "Earlier checkpoints are intact. Free some memory and resume, or try a smaller --preset."
             raise TrainingError(f"The model and its optimiser do not fit in memory. {advice}") from error
-        finally:
-            lock.release()
 
     def frozen_settings(self) -> Settings:
         return settings_of(to_recipe(read_recipe(self._recipe)))

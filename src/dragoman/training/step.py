@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,6 +12,8 @@ import torch
 
 from dragoman.data.batch import Batch
 from dragoman.models.output import Loss
+from dragoman.training import team
+from dragoman.training.acceleration import uncompiled
 from dragoman.training.task import Task
 
 
@@ -40,31 +41,59 @@ class MicroBatch:
 
     @classmethod
     def of_update(cls, batches: Sequence[Batch], seed: int, position: int) -> list[MicroBatch]:
-        seeds = np.random.SeedSequence([seed, position]).generate_state(len(batches)).tolist()
+        entropy = [seed, position, *([team.rank()] if team.rank() else [])]
+        seeds = np.random.SeedSequence(entropy).generate_state(len(batches)).tolist()
         return list(map(cls, batches, seeds))
 
 
 class Step:
     def __init__(self, task: Task, device: torch.device, dtype: torch.dtype):
         self.task, self.device, self.dtype = task, device, dtype
-        self._parameters = list(task.model.parameters())
+        self._parameters = [parameter for parameter in task.model.parameters() if parameter.requires_grad]
+        # With several processes, the gradients and the two losses lie in one tensor, which is summed at once.
+        self._sizes = [*(parameter.numel() for parameter in self._parameters), 2]
+        self._shared = torch.zeros(sum(self._sizes), device=device) if team.size() > 1 else None
 
-    def run(self, update: Sequence[MicroBatch], loss_scale: float = 1.0, *, fp32: bool = False) -> Figures:
-        """Leave the update's gradient, unscaled, on the parameters. No weight changes."""
-        for parameter in self._parameters:
-            parameter.grad = None
+    def run(
+        self,
+        update: Sequence[MicroBatch],
+        loss_scale: float = 1.0,
+        *,
+        fp32: bool = False,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Figures:
+        """Leave the gradient of all processes' micro-batches, unscaled, on the parameters. No weight changes.
+
+        `meanwhile` is work for the CPU while a GPU catches up.
+        """
+        batches = [micro.batch for micro in update]
+        own = (
+            sum(each.target_tokens for each in batches),
+            sum(int(each.source_lengths.sum()) for each in batches),
+        )
+        tokens, source_size = map(sum, zip(*team.gather(own), strict=True))
+        sums = self._clear()
         # Dividing by the tokens of the whole update makes the gradient independent of how it is split.
-        tokens = sum(micro.batch.target_tokens for micro in update)
-        sums = torch.zeros(2, device=self.device)
-        for micro in update:
-            loss = self.forward(micro, fp32=fp32)
-            (loss.total * (loss_scale / tokens)).backward()
-            sums += torch.stack([loss.total.detach(), loss.nll])
+        team.everywhere(lambda: self._backward(update, loss_scale / tokens, sums, fp32))
+        if self._shared is not None:
+            team.add_up(self._shared)
         self._scale_gradients(1 / loss_scale)
-        norm = torch.nn.utils.get_total_norm(self._gradients(), foreach=True)
-        mean_loss, mean_nll, grad_norm = torch.cat([sums / tokens, norm[None]]).tolist()
-        source_size = sum(int(micro.batch.source_lengths.sum()) for micro in update)
+        found = torch.cat([sums / tokens, self._norm()[None]])
+
+        def read() -> list[float]:
+            if meanwhile:
+                meanwhile()
+            return found.tolist()
+
+        # The leader's, as other hardware may round the norm in another way.
+        mean_loss, mean_nll, grad_norm = team.everywhere(read)[0]
         return Figures(mean_loss, mean_nll, grad_norm, tokens, source_size)
+
+    def is_finite(self, micro: MicroBatch) -> bool:
+        """In fp32, and on this process alone."""
+        sums = self._clear()
+        self._backward([micro], 1 / micro.batch.target_tokens, sums, fp32=True)
+        return bool((sums[0] + self._norm()).isfinite())
 
     def forward(self, micro: MicroBatch, *, fp32: bool = False) -> Loss:
         if self.device.type == "cpu":
@@ -78,7 +107,7 @@ class Step:
     def evaluating(self) -> Iterator[None]:
         self.task.model.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), uncompiled(self.task.model):
                 yield
         finally:
             self.task.model.train()
@@ -87,15 +116,29 @@ class Step:
         if 0 < limit < figures.grad_norm:
             self._scale_gradients(limit / figures.grad_norm)
 
+    def _clear(self) -> torch.Tensor:
+        """Returns where to sum the losses."""
+        if self._shared is None:
+            for parameter in self._parameters:
+                parameter.grad = None
+            return torch.zeros(2, device=self.device)
+        *parts, sums = self._shared.zero_().split(self._sizes)
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            parameter.grad = part.view_as(parameter)
+        return sums
+
+    def _backward(self, update: Sequence[MicroBatch], factor: float, sums: torch.Tensor, fp32: bool) -> None:
+        for micro in update:
+            loss = self.forward(micro, fp32=fp32)
+            (loss.total * factor).backward()
+            sums += torch.stack([loss.total.detach(), loss.nll])
+
+    def _norm(self) -> torch.Tensor:
+        return torch.nn.utils.get_total_norm(self._gradients(), foreach=True)
+
     def _gradients(self) -> list[torch.Tensor]:
         return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
     def _scale_gradients(self, factor: float) -> None:
         if factor != 1:
             torch._foreach_mul_(self._gradients(), factor)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has an exception of its own; other allocators say it in words.
-    words = "out of memory|can't allocate memory|not enough memory|bad_alloc|could not create a primitive$"
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(re.search(words, str(error)))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
 from dragoman.data.batch import Batch
 from dragoman.data.plan import Ids, Plan
 from dragoman.models.output import Loss, perplexity
+from dragoman.training import team
+
+Output = TypeVar("Output")
 
 _SAMPLES = 8
 
@@ -22,10 +26,24 @@ class Validation:
     samples: list[dict[str, str]]  # each an `input`, an `output` and a `reference`
 
 
-def dev_figures(losses: Sequence[Loss], tokens: int) -> dict[str, float]:
-    sums = torch.stack([torch.stack([loss.nll, loss.correct]) for loss in losses]).cpu().double().sum(0)
-    nll, accuracy = (sums / tokens).tolist()
-    return {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
+def validate_shared(
+    examples: int, tokens: int, work: Callable[[Ids], tuple[Sequence[Loss], list[Output]]]
+) -> tuple[dict[str, float], list[Output]]:
+    """Each process does the `work` for its examples, which gives their losses and an output for each.
+
+    Returns the figures of all the examples, and their outputs in order.
+    """
+
+    def own_part() -> tuple[list[float], list[Output]]:
+        ids = np.arange(team.rank(), examples, team.size())
+        losses, outputs = work(ids) if len(ids) else ([], [])
+        sums = [torch.stack([loss.nll, loss.correct]) for loss in losses] or [torch.zeros(2)]
+        return torch.stack(sums).cpu().double().sum(0).tolist(), outputs
+
+    sums, outputs = zip(*team.everywhere(own_part), strict=True)
+    nll, accuracy = (sum(each) / tokens for each in zip(*sums, strict=True))
+    figures = {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
+    return figures, [outputs[index % len(outputs)][index // len(outputs)] for index in range(examples)]
 
 
 def samples_of(
@@ -73,8 +91,8 @@ class Task(Protocol):
     def validate(self, padded_limit: int, number: int) -> Validation:
         """`number` counts the run's validations from 1."""
 
-    def as_it_came(self, config: Any) -> Task:
-        """To validate the same weights in the way that the model with this description used them."""
+    def as_it_came(self, config: dict[str, Any]) -> Task:
+        """To validate the same weights in the way that the model with this `config.json` used them."""
 
     def model_files(self) -> dict[str, bytes]:
         """Everything in the model folder but the weights."""

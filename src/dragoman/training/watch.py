@@ -7,10 +7,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from dragoman.training import team
+from dragoman.training.acceleration import uncompiled
 
 # For each module's path, the largest magnitude of each kind: `activation`, and whatever it reports itself.
 Peaks = dict[str, dict[str, float]]
@@ -19,7 +23,7 @@ Peaks = dict[str, dict[str, float]]
 @contextmanager
 def hooked(model: nn.Module, hook: Callable[[str, nn.Module, tuple[Any, ...], Any], None]) -> Iterator[None]:
     """Call `hook(path, module, inputs, output)` as each module finishes, so inner ones come first."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, uncompiled(model):
         for path, module in model.named_modules():
             if path:
                 stack.enter_context(module.register_forward_hook(partial(hook, path)))
@@ -63,8 +67,11 @@ class Watch:
         with hooked(self._model, measure):
             yield
         self.peaks, self.low_peaks = {}, {}
-        values = torch.stack([peak for *_, peak in found]).nan_to_num(math.inf, math.inf).tolist()
-        for (path, kind, low, _), value in zip(found, values, strict=True):
+        values = (
+            torch.stack([each[3] for each in found]).nan_to_num(math.inf, math.inf).tolist() if found else []
+        )
+        own = [(*each[:3], value) for each, value in zip(found, values, strict=True)]
+        for path, kind, low, value in chain.from_iterable(team.gather(own)):
             kinds = self.peaks.setdefault(path, {})
             kinds[kind] = max(kinds.get(kind, 0.0), value)
             if low:

@@ -30,8 +30,10 @@ class Sound(NamedTuple):
     content: int  # a checksum of the file and of the clip's place in it
 
 
-def survey(clips: Sequence[Clip], rate: int, threads: int, notes: Path | None) -> list[Sound | InputError]:
-    """`notes` is a file in which to keep the results, so that unchanged files are not decoded again."""
+def survey(
+    clips: Sequence[Clip], rate: int, threads: int, notes: Path | None, *, keep: bool = True
+) -> list[Sound | InputError]:
+    """`notes` is a file of earlier results, to `keep` these in: unchanged files are not decoded again."""
     known: dict[str, Sound] = {}
     if notes and notes.exists():
         with suppress(InputError, TypeError):
@@ -56,7 +58,7 @@ def survey(clips: Sequence[Clip], rate: int, threads: int, notes: Path | None) -
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(clips), _CLIPS_AT_A_TIME):
             results += pool.map(measure, clips[start : start + _CLIPS_AT_A_TIME])
-    if notes and len(known) > count:
+    if keep and notes and len(known) > count:
         write_file(notes, json_bytes(known))
     return results
 

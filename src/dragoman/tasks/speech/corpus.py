@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from dragoman.config.schema import Recipe
 from dragoman.data.audio.manifests import read_utterances
 from dragoman.data.audio.pauses import is_silent
 from dragoman.data.audio.survey import Sound, survey
 from dragoman.data.audio.utterance import Utterance
+from dragoman.data.parallel import cores
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError, place
 from dragoman.tasks.text.corpus import spread
+from dragoman.training import team
 
 _MOST_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.05
@@ -78,7 +79,8 @@ class SpeechCorpus:
         if len(utterances) > _SLOW_SURVEY:
             log.info("Checking the audio of %s %s utterances.", f"{len(utterances):,}", role)
         notes = self._folder and self._folder / f"{role}-audio.json"
-        sounds = survey([each.clip for each in utterances], self.rate, torch.get_num_threads(), notes)
+        clips = [each.clip for each in utterances]
+        sounds = survey(clips, self.rate, cores(), notes, keep=team.is_leader())
         recordings = []
         for utterance, sound in zip(utterances, sounds, strict=True):
             if isinstance(sound, InputError):

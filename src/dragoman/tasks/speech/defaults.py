@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +11,13 @@ from numpy.typing import NDArray
 
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, flatten, to_recipe
+from dragoman.data.parallel import cores
 from dragoman.models.recognition import RecognitionNetwork
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
 from dragoman.tasks.speech.model import SpeechConfig
+from dragoman.training import team
 from dragoman.training.device import training_flops
 
 _HOUR = 3600
@@ -86,14 +87,14 @@ def choose(
     dropout = defaults.dropout(
         trained / seconds, RecognitionNetwork.layer_parameters(recipe.model), 25 * seconds
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    spare_cores = max(0, cores() // max(1, min(team.size(), torch.cuda.device_count())) - 1)
     # Silence can be nine tenths of the work, but a model needs some updates to do without it.
     keeps_window = device.type != "cpu" or steps < _STEPS_TO_DROP_WINDOW
     return {
         **chosen,
         **defaults.optimisation(recipe, steps, device, pretrained),
         # On a CPU a worker would only take a core from the model.
-        "data.workers": 0 if device.type == "cpu" else min(_MOST_WORKERS, cores - 1),
+        "data.workers": 0 if device.type == "cpu" else min(_MOST_WORKERS, spare_cores),
         "augment.time_masks": max(2, round(float(np.median(durations)) / 1.5)),
         "model.dropout": round(min(0.1, dropout / 2), 2),
         "model.cross_positions": True,

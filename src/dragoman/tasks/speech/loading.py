@@ -18,6 +18,7 @@ from dragoman.data.plan import Plan
 from dragoman.errors import InputError
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.whisper import WhisperFilterbank
+from dragoman.training import team
 
 Features = dict[int, Floats]
 
@@ -31,10 +32,11 @@ class SpeechExample(NamedTuple):
     labels: Tokens
     speeds: tuple[float, ...]  # those at which the labels still fit in the frames
     place: str
+    listed_in: str
 
 
 class Updates:
-    """The features of the update at each position. An example's depend only on the seed, epoch and itself."""
+    """This process's features at each position. An example's depend only on the seed, epoch and itself."""
 
     def __init__(
         self,
@@ -45,12 +47,14 @@ class Updates:
     ):
         self._examples, self._plan, self._filterbank = examples, plan, copy.deepcopy(filterbank).cpu()
         self._augment, self._seed = recipe.augment, recipe.seed
+        self._process = team.rank(), team.size()
         self._kept: dict[tuple[Clip, float], Floats] = {}
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
 
     def at(self, position: int) -> Features:
         epoch = position // self._plan.updates_per_epoch
-        return {index: self._augmented(index, epoch) for index in self._plan.update(position).tolist()}
+        ids = self._plan.share(position, *self._process)
+        return {index: self._augmented(index, epoch) for index in ids.tolist()}
 
     def with_features(self, config: FeaturesConfig) -> Updates:
         twin = copy.copy(self)

@@ -165,9 +165,12 @@ def _choose_tokenizers(
 def _examples(recordings: list[Recording], tokenizer: Tokenizer) -> list[SpeechExample]:
     encoded = tokenizer.encode([each.text for each in recordings])
     return [
-        SpeechExample(each.utterance.clip, each.sound.samples, np.array(labels, np.int32), (1.0,), each.place)
+        SpeechExample(
+            each.utterance.clip, each.sound.samples, np.array(labels, np.int32), (1.0,), each.place,
+            each.utterance.file,
+        )
         for each, labels in zip(recordings, encoded, strict=True)
-    ]
+    ]  # fmt: skip
 
 
 def _training_examples(

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from dragoman.config.schema import Recipe
+from dragoman.config.schema import FeaturesConfig, Recipe
 from dragoman.data.audio.augment import Floats
 from dragoman.data.batch import Batch, pad, pad_frames
+from dragoman.data.mixing import Mix
 from dragoman.data.plan import Ids, Plan, group_by_size
 from dragoman.data.prefetch import Prefetcher
 from dragoman.decoding.hypotheses import Hypothesis
@@ -26,9 +27,9 @@ from dragoman.tasks.defaults import usual_rate
 from dragoman.tasks.searching import Search
 from dragoman.tasks.speech import whisper
 from dragoman.tasks.speech.loading import Features, SpeechExample, Updates
-from dragoman.tasks.speech.model import SpeechConfig, SpeechModel
+from dragoman.tasks.speech.model import SpeechModel
 from dragoman.tasks.speech.search import search_heard
-from dragoman.training.task import Validation, dev_figures, samples_of
+from dragoman.training.task import Validation, samples_of, validate_shared
 
 # A second of development audio costs about this many seconds of training audio: without the beam, and with.
 _VALIDATION_COST, _BEAM_COST = 0.5, 2.0
@@ -52,7 +53,11 @@ class SpeechTask:
             np.array([self.model.filterbank.frames(each.samples) for each in part])
             for part in (examples, dev)
         )
-        self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds)
+        mix = None
+        if recipe.data.weights:
+            files, numbers = np.unique([each.listed_in for each in examples], return_inverse=True)
+            mix = Mix(recipe.data, files.tolist(), numbers, frames)
+        self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
 
         tokens = sum(len(each.labels) + 1 for each in examples)
         self.update_tokens = tokens / self.plan.updates_per_epoch
@@ -89,12 +94,12 @@ class SpeechTask:
     def place(self, example: int) -> str:
         return self._examples[example].place
 
-    def as_it_came(self, config: SpeechConfig) -> Self:
+    def as_it_came(self, config: dict[str, Any]) -> Self:
         """A run may drop the silence that Whisper expects, which only training makes up for."""
-        if config.features == self._recipe.features:
+        if (features := FeaturesConfig(**config["features"])) == self._recipe.features:
             return self
         twin = copy(self)
-        twin._updates = self._updates.with_features(config.features)
+        twin._updates = self._updates.with_features(features)
         twin._dev_frames = np.array([twin._updates.frames(each) for each in self._dev])
         return twin
 
@@ -107,15 +112,22 @@ class SpeechTask:
         with_beam = config.beam and number % config.beam_every == 0
         search = Search([model], model.config.search.model_copy(update={"beam": config.beam or 1}))
         quickest = Search([model], model.config.search.model_copy(update={"beam": 1, "ctc_weight": 1.0}))
-        losses, greedy, searched = [], [""] * len(self._dev), [""] * len(self._dev)
-        for ids in group_by_size(np.arange(len(self._dev)), self._dev_frames, padded_limit):
-            examples = [self._dev[index] for index in ids]
-            batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
-            heard = self.model.hear(batch.source, batch.source_lengths, batch.latencies)
-            losses.append(self.model.loss(batch, heard, 0.0, 0.0))
-            for texts, each in [(greedy, quickest), (searched, search)][: 1 + bool(with_beam)]:
-                for index, found in zip(ids, self._search(each, heard, examples), strict=True):
-                    texts[index] = model.text_of(found[0].tokens) if found else ""
+
+        def score(own: Ids) -> tuple[list[Loss], list[list[str]]]:
+            losses, texts = [], {index: list[str]() for index in own.tolist()}
+            for ids in group_by_size(own, self._dev_frames, padded_limit):
+                examples = [self._dev[index] for index in ids]
+                batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
+                heard = self.model.hear(batch.source, batch.source_lengths, batch.latencies)
+                losses.append(self.model.loss(batch, heard, 0.0, 0.0))
+                for each in [quickest, search] if with_beam else [quickest]:
+                    for index, found in zip(ids, self._search(each, heard, examples), strict=True):
+                        texts[index].append(model.text_of(found[0].tokens) if found else "")
+            return losses, list(texts.values())
+
+        tokens = sum(len(each.labels) + 1 for each in self._dev)
+        losses, texts = validate_shared(len(self._dev), tokens, score)
+        greedy, searched = ([each[column] for each in texts] for column in (0, -1))
         references = self._references
         figures = {
             "wer": word_errors(greedy, references).rate,
@@ -123,7 +135,7 @@ class SpeechTask:
         }
         if with_beam:
             figures["beam_wer"] = word_errors(searched, references).rate
-        figures |= dev_figures(losses, sum(len(each.labels) + 1 for each in self._dev))
+        figures |= losses
         return Validation(figures, samples_of([each.clip.path for each in self._dev], greedy, references))
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from dragoman.data.lines import clean, expand, read_lines
 from dragoman.data.pairs import Pair, ParallelText
 from dragoman.data.problems import Problems
 from dragoman.errors import InputError
+from dragoman.tasks.text.notes import Notes, recall, stamp_of
 
 Item = TypeVar("Item")
 
@@ -64,13 +65,21 @@ class Spool:
         self.identity_with_places = places.hexdigest()
 
     def __iter__(self) -> Iterator[Pair]:
+        return (pair for record in self.records() for pair in self.pairs_of(record))
+
+    @staticmethod
+    def pairs_of(record: bytes) -> Iterator[Pair]:
+        return map(Pair._make, json.loads(record))
+
+    def records(self) -> Iterator[bytes]:
+        """Each holds a block of pairs."""
         offset = 0
         # Each pass keeps its own offset, so that two can run side by side.
         while offset < self._size:
             self._file.seek(offset)
             record = self._file.readline()
             offset += len(record)
-            yield from map(Pair._make, json.loads(record))
+            yield record
 
     def close(self) -> None:
         self._file.close()
@@ -80,31 +89,68 @@ class Spool:
 
 
 class Corpus:
-    def __init__(self, config: DataConfig, most_dev_pairs: int, scratch: Path | None, problems: Problems):
+    """Files that are as they were when a run last read them are not read again, unless their text is needed."""
+
+    def __init__(self, config: DataConfig, most_dev_pairs: int, folder: Path | None, problems: Problems):
         self.problems = problems
         self.has_source = not config.text
         self.unit = "pair" if self.has_source else "line"
         self.held_out = not (config.dev_source or config.dev_target or config.dev_pairs or config.dev_text)
         self.source_lang, self.target_lang = config.source_lang, config.target_lang
-        self._encoding, self._scratch = config.encoding, scratch
-        self.spool = self._read(config.source, config.target, config.pairs, config.text)
-        self.identity = {"training data": self.spool.identity}
+        self._config, self._most_dev_pairs = config, most_dev_pairs
+        self._encoding, self._scratch = config.encoding, folder
+        self._spool: Spool | None = None
         self._left_out: Collection[tuple[str, str]] = ()
+        self._stamp = stamp_of(config, most_dev_pairs)
+        if folder and (notes := recall(folder, self._stamp, config)):
+            self.identity, self.places, self.dev, self.dev_count = (
+                notes.identity,
+                notes.places,
+                notes.dev,
+                notes.dev_count,
+            )
+            self.source_lang, self.target_lang = notes.languages
+        else:
+            self._read_all()
+
+    @property
+    def spool(self) -> Spool:
+        return self._spool or self._read_all()
+
+    def training_pairs(self, records: Iterable[bytes] | None = None) -> Iterator[Pair]:
+        """All of them, or those in some of the spool's records."""
+        pairs = (pair for record in records or self.spool.records() for pair in Spool.pairs_of(record))
+        return (pair for pair in pairs if pair[:2] not in self._left_out)
+
+    def remember(self, folder: Path) -> None:
+        if self._spool:
+            asked, found = ((each.source_lang, each.target_lang) for each in (self._config, self))
+            facts = {
+                "identity": self.identity,
+                "places": self.places,
+                "dev": self.dev,
+                "dev_count": self.dev_count,
+            }
+            Notes(stamp=self._stamp, asked=asked, languages=found, **facts).write(folder)
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def _read_all(self) -> Spool:
+        config = self._config
+        self._spool = spool = self._read(config.source, config.target, config.pairs, config.text)
+        self.identity, self.places = {"training data": spool.identity}, spool.identity_with_places
         if self.held_out:
             self.identity["development data"] = "held out of the training data"
-            self._hold_out(most_dev_pairs)
+            self._hold_out(self._most_dev_pairs)
         else:
             files = (config.dev_source, config.dev_target, config.dev_pairs, config.dev_text)
             with closing(self._read(*files)) as dev:
                 self.identity["development data"] = dev.identity
-                self.dev, self.dev_count = dev.pick(spread(dev.count, most_dev_pairs)), dev.count
+                self.dev, self.dev_count = dev.pick(spread(dev.count, self._most_dev_pairs)), dev.count
                 self._note_overlap(dev)
-
-    def training_pairs(self) -> Iterator[Pair]:
-        return (pair for pair in self.spool if pair[:2] not in self._left_out)
-
-    def close(self) -> None:
-        self.spool.close()
+        return spool
 
     def _read(
         self, source: Sequence[str], target: Sequence[str], pairs: Sequence[str], lines: Sequence[str]

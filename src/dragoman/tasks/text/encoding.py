@@ -10,15 +10,18 @@ from pathlib import Path
 
 from dragoman.config.schema import TokenizerConfig
 from dragoman.data.pairs import Pair
+from dragoman.data.parallel import cores, ordered_map
 from dragoman.data.problems import Problems
-from dragoman.data.store import Example, TokenStore
+from dragoman.data.store import Block, Example, TokenStore
 from dragoman.data.tokenizers import TokenizerPair, build_tokenizers, target_tokenizer
 from dragoman.errors import InputError
 from dragoman.storage import json_bytes
 from dragoman.tasks.text.corpus import Corpus, blocks
+from dragoman.tasks.text.notes import STORE
 
 # Subwords are learned from a sample: this much text for each piece gives steady counts.
 _SAMPLE_BYTES_A_PIECE = 2000
+_PAIRS_A_WORKER = 50_000
 
 
 def sample_of(corpus: Corpus, most_bytes: int) -> list[Pair]:
@@ -52,16 +55,25 @@ def encode(
 
 def training_store(corpus: Corpus, tokenizers: TokenizerPair, max_length: int, run: Path) -> TokenStore:
     """The run's store, written unless it is there already."""
-    folder = run / "token-store"
-    inputs = [corpus.spool.identity_with_places, corpus.identity, tokenizers.description(), max_length]
+    folder = run / STORE
+    inputs = [corpus.places, corpus.identity, tokenizers.description(), max_length]
     key = hashlib.sha256(json_bytes(inputs)).hexdigest()
-    examples = (
-        example for _, example in encode(corpus.training_pairs(), tokenizers, max_length, corpus.problems)
-    )
     vocabulary = max(tokenizers.source.size, tokenizers.target.size)
-    store = TokenStore.reopen(folder, key) or TokenStore.write(folder, key, examples, vocabulary)
+
+    def encoded(record: bytes) -> tuple[Block, Problems]:
+        examples = encode(corpus.training_pairs([record]), tokenizers, max_length, problems := Problems())
+        return Block.of((example for _, example in examples), vocabulary), problems
+
+    def all_blocks() -> Iterator[Block]:
+        workers = min(cores(), corpus.spool.count // _PAIRS_A_WORKER)
+        for block, problems in ordered_map(encoded, corpus.spool.records(), workers):
+            corpus.problems.merge(problems)
+            yield block
+
+    store = TokenStore.reopen(folder, key) or TokenStore.write(folder, key, all_blocks(), vocabulary)
     if store is None:
         raise all_too_long("training", next(corpus.training_pairs()), max_length)
+    corpus.remember(run)
     return store
 
 

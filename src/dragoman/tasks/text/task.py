@@ -12,13 +12,14 @@ import torch
 
 from dragoman.config.schema import Recipe
 from dragoman.data.batch import Batch, Tokens, no_source, pad
+from dragoman.data.mixing import Mix
 from dragoman.data.pairs import Pair
 from dragoman.data.plan import Ids, Plan, group_by_size
 from dragoman.data.store import Example, TokenStore
 from dragoman.models.output import Loss, smoothing_floor
 from dragoman.tasks.defaults import usual_rate
 from dragoman.tasks.stored import StoredModel
-from dragoman.training.task import Validation, dev_figures
+from dragoman.training.task import Validation, validate_shared
 
 
 class TextTask:
@@ -36,7 +37,9 @@ class TextTask:
         self._smoothing, self._streaming = recipe.loss.label_smoothing, recipe.streaming
         self.model = model.network
         sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
-        self.plan = Plan(sizes, store.target_lengths + 1, recipe.batch, recipe.seed)
+        amounts = store.target_lengths + 1
+        mix = Mix(recipe.data, store.files, store.file_numbers, amounts) if recipe.data.weights else None
+        self.plan = Plan(sizes, amounts, recipe.batch, recipe.seed, mix=mix)
         self.update_tokens = recipe.batch.tokens
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
         self.chance_loss = math.log(model.tokenizers.target.size)
@@ -53,7 +56,7 @@ class TextTask:
     def place(self, example: int) -> str:
         return self._store.place(example)
 
-    def as_it_came(self, config: Any) -> Self:
+    def as_it_came(self, config: dict[str, Any]) -> Self:
         return self
 
     def model_files(self) -> dict[str, bytes]:
@@ -61,12 +64,24 @@ class TextTask:
 
     def validate(self, padded_limit: int, number: int) -> Validation:
         sizes = np.array([max(map(len, pair)) + 1 for pair in self._dev])
-        groups = group_by_size(np.arange(len(sizes)), sizes, padded_limit)
-        losses = [self._loss(self._batch(ids, [self._dev[index] for index in ids], 0), 0.0) for ids in groups]
-        return Validation(dev_figures(losses, sum(len(target) + 1 for _, target in self._dev)), [])
+
+        def score(ids: Ids) -> tuple[list[Loss], list[str]]:
+            groups = group_by_size(ids, sizes, padded_limit)
+            batches = (self._batch(group, [self._dev[index] for index in group], 0) for group in groups)
+            sources = [self._dev[index][0] for index in ids]
+            return [self._loss(batch, 0.0) for batch in batches], self._outputs(sources, padded_limit)
+
+        tokens = sum(len(target) + 1 for _, target in self._dev)
+        return self._judged(*validate_shared(len(self._dev), tokens, score))
 
     def close(self) -> None:
         """Nothing runs in the background."""
+
+    def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
+        return [""] * len(sources)
+
+    def _judged(self, figures: dict[str, float], outputs: list[str]) -> Validation:
+        return Validation(figures, [])
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return self.model(batch, smoothing)

@@ -22,18 +22,19 @@ class TranslationTask(TextTask):
     _VALIDATION_COST = 2  # most of it in decoding
     _stored: TranslationModel
 
-    def validate(self, padded_limit: int, number: int) -> Validation:
-        """Adds the BLEU of greedy search: for a streaming model, at its usual k."""
-        figures, model = super().validate(padded_limit, number).figures, self._stored
-        greedy, sources = Search([model], model.config.search).greedy(), [source for source, _ in self._dev]
+    def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
+        """Of greedy search: for a streaming model, at its usual k."""
+        model = self._stored
+        greedy = Search([model], model.config.search).greedy()
         if self._streaming.enabled:
             sentences = [sentence_of_tokens(model, source) for source in sources]
             found = [each for each, _ in translate_waiting(greedy, sentences, model.usual_k, padded_limit)]
         else:
             found = translate_tokens(greedy, sources, padded_limit)
-        outputs = [
-            single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found
-        ]
+        return [single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found]
+
+    def _judged(self, figures: dict[str, float], outputs: list[str]) -> Validation:
+        model = self._stored
         references = [model.tokenizers.plain_reference(pair.target) for pair in self._dev_pairs]
         tokenizer = bleu_tokenizer_for(model.config.target_lang, references)
         score, _ = bleu(outputs, references, tokenizer, lenient=True)

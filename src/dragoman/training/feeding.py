@@ -1,0 +1,41 @@
+"""This process's micro-batches for each update."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from dragoman.config.schema import Recipe
+from dragoman.data.plan import Ids, group_by_size
+from dragoman.training import team
+from dragoman.training.step import MicroBatch
+from dragoman.training.task import Task
+
+
+class Feeder:
+    def __init__(self, task: Task, recipe: Recipe, device: torch.device):
+        self._task, self._recipe, self._pinned = task, recipe, device.type == "cuda"
+        self._ready: tuple[object, list[MicroBatch]] | None = None
+
+    def update(self, position: int, padded_limit: int, set_aside: Sequence[int]) -> list[MicroBatch]:
+        """Empty if the update has fewer examples than the run has processes, and none falls to this one."""
+        key = (position, padded_limit, tuple(set_aside))
+        if not self._ready or self._ready[0] != key:
+            ids = self._task.plan.share(position, team.rank(), team.size())
+            groups = self._groups(ids[~np.isin(ids, set_aside)], padded_limit)
+            batches = [self._task.batch(group, position) for group in groups]
+            batches = [batch.pinned() for batch in batches] if self._pinned else batches
+            self._ready = key, MicroBatch.of_update(batches, self._recipe.seed, position)
+        return self._ready[1]
+
+    def largest(self, padded_limit: int) -> list[MicroBatch]:
+        """The longest examples, as many as one forward pass could ever be given."""
+        plan = self._task.plan
+        count = min(len(plan.sizes), -(-plan.update_size // int(plan.sizes.max()) // team.size()))
+        longest = np.argpartition(plan.sizes, -count)[-count:]
+        return [MicroBatch(self._task.batch(self._groups(longest, padded_limit)[0]), 0)]
+
+    def _groups(self, ids: Ids, padded_limit: int) -> list[Ids]:
+        return group_by_size(ids, self._task.plan.sizes, padded_limit, self._recipe.batch.micro_examples)
