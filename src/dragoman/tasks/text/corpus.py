@@ -89,7 +89,7 @@ class Spool:
 
 
 class Corpus:
-    """Files that are as they were when a run last read them are not read again, unless their text is needed."""
+    """Files that have not changed since the run last read them are read only if their text is needed."""
 
     def __init__(self, config: DataConfig, most_dev_pairs: int, folder: Path | None, problems: Problems):
         self.problems = problems
