@@ -105,7 +105,7 @@ def _m2m(work, nllb=False):
     else:
         table = _table(work / "v.json", first + _pieces(work / "s.spm", SOURCES + TARGETS)[::-1])
         tokenizer = hf.M2M100Tokenizer(table, str(work / "s.spm"), src_lang="en", tgt_lang="de")
-    size = max(tokenizer.get_vocab().values()) + 9
+    size = max(tokenizer.get_vocab().values()) + (9 if nllb else 109)
     return hf.M2M100ForConditionalGeneration(hf.M2M100Config(**SHAPE, vocab_size=size)), tokenizer
 
 
@@ -169,6 +169,9 @@ def save_random(name, folder, **options):
             # With large biases or embeddings, a model would write one token over and over.
             deviation = 0.4 if weight.shape[1:] and len(weight) < 100 and "bias" not in key else 0.1
             weight.detach().normal_(float("norm.weight" in key), deviation)
+    if name == "bart":
+        # Its first token is forced, so `transformers` cannot be told to suppress it afterwards.
+        model.final_logits_bias[0, 0] = -10
     model.save_pretrained(folder, **options)
     tokenizer.save_pretrained(folder)
     return model.eval(), tokenizer

@@ -96,6 +96,7 @@ def test_imported_models_export_with_their_prompts(kind, tmp_path):
     original, copy = dragoman.load(saved), exported(saved, tmp_path / "out")
     options = {"source_lang": "en", "target_lang": "de", "beam": 1, "max_length": 10}
     assert copy.directions == original.directions
+    assert -20 < copy.translate(SOURCES[0], **options | {"beam": 3})[0].score < 0
     assert texts_of(copy.translate(SOURCES[:4], **options)) == texts_of(
         original.translate(SOURCES[:4], **options)
     )

@@ -137,4 +137,5 @@ def _set_norm(spec: Any, norm: Any) -> None:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    """A copy, as quantising works in place."""
+    return tensor.detach().numpy().copy()

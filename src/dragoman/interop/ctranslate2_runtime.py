@@ -118,18 +118,18 @@ class ExportedTranslator(LoadedTranslator):
         n_best: int,
         size: int,
     ) -> list[list[Hypothesis]]:
+        # Different tokens can spell one text, so n-best needs some hypotheses to spare.
+        width = max(search.beam, 2 * n_best - 1)
         room = self._target_table - len(prompt)
         most = [min(room, search.length_limit(len(source) + 1, LENGTH_SLACK)) for source in sources]
-        banned = [
-            [self._names[token]] for token in self._model.tokenizers.target.banned_ids if token not in prompt
-        ]
+        banned = [[self._names[token]] for token in self._model.tokenizers.target.banned_ids]
 
         def begin(group: list[int]) -> list[Any]:
             longest = max(most[index] for index in group)
             return self._engine.translate_batch(
                 [self._named([*before, *sources[index]]) for index in group],
                 [[self._names[token] for token in prompt]] * len(group) if prompt else None,
-                beam_size=max(search.beam, n_best), num_hypotheses=n_best,
+                beam_size=width, num_hypotheses=width if n_best > 1 else 1,
                 length_penalty=search.length_penalty,
                 max_decoding_length=len(prompt) + longest,
                 min_decoding_length=len(prompt) + min(longest, max(1, search.min_length)),
