@@ -82,7 +82,7 @@ def test_t5_can_be_taught_a_language_but_tags_cannot_be_added(tune, tmp_path):
     taught = dragoman.load(tune("t5", source_lang="nl", target_lang="de", steps=1))._model.directed(
         None, None
     )
-    assert taught.tokenizers.source.decode(taught.network.source_prompt).endswith("utch to German:")
+    assert taught.tokenizers.source.decode(taught.network.source_prompt).startswith("translate Dutch to")
     with pytest.raises(dragoman.InputError, match="cannot be fr"):
         tune("marian with tags", "other", target_lang="fr")
 

@@ -25,7 +25,7 @@ class Block(NamedTuple):
     """Examples in the store's own form."""
 
     tokens: bytes
-    index: NDArray[np.uint32]  # with the file as a place in `files`
+    rows: NDArray[np.uint32]  # of the index, with the file as a place in `files`
     files: list[str]
 
     @classmethod
@@ -77,10 +77,10 @@ class TokenStore:
         with replacing(folder / "tokens.bin") as tokens, replacing(folder / "index.bin") as index:
             for block in blocks:
                 numbers = np.array([files.setdefault(file, len(files)) for file in block.files], np.uint32)
-                block.index[:, 2] = numbers[block.index[:, 2]]
+                block.rows[:, 2] = numbers[block.rows[:, 2]]
                 tokens.write(block.tokens)
-                index.write(block.index.tobytes())
-                count += len(block.index)
+                index.write(block.rows.tobytes())
+                count += len(block.rows)
         if not count:
             return None
         description = {"key": key, "type": _token_type(vocabulary), "examples": count, "files": list(files)}

@@ -147,7 +147,10 @@ class ExportedTranslator(LoadedTranslator):
             if max(map(len, found.hypotheses)) > len(prompt) + most[index]:
                 found = begin([index])[0].result()
             rows = zip(found.hypotheses, found.scores, strict=True)
-            results.append([self._hypothesis(names[len(prompt) :], score) for names, score in rows])
+            distinct: dict[str, Hypothesis] = {}
+            for each in (self._hypothesis(names[len(prompt) :], score) for names, score in rows):
+                distinct.setdefault(self._model.text_of(each.tokens) if n_best > 1 else "", each)
+            results.append(list(distinct.values()))
         return results
 
     def _named(self, source: Sequence[int]) -> list[str]:

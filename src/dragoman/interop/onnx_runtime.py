@@ -33,7 +33,7 @@ class OnnxNetwork:
     def __init__(self, folder: Path, config: SpeechConfig, threads: int):
         self.frame_seconds = SUBSAMPLING * config.features.frame_seconds
         self._whole = _session(folder / WHOLE, threads)
-        self._step = _session(folder / STEP, threads) if config.streaming.enabled else None
+        self._step: Any = _session(folder / STEP, threads) if config.streaming.enabled else None
 
     def hear_recordings(self, recordings: Sequence[Tensor]) -> tuple[Heard, Tensor]:
         # One at a time: int8 scales its inputs by the batch, and a result must not depend on that.

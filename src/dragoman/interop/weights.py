@@ -30,7 +30,7 @@ def fill(network: nn.Module, family: Family, saved: Mapping[str, Tensor], source
             elif choices[0].endswith(family.zero):
                 parts.append(torch.zeros(len(weight) // len(_their_names(name, family))))
             elif family.computed_positions and ".positions." in name:
-                parts.append(_sinusoids(*weight.shape, family.position_offset))
+                parts.append(_sinusoids(len(weight), weight.shape[1], family.position_offset))
             elif not optional:
                 raise InputError(f"the weight {choices[0]} is missing", source)
         weight.copy_(_joined(parts, name, weight, family, source))

@@ -38,7 +38,8 @@ def train(
         if processes:
             raise InputError("torchrun has started the processes already, so leave --processes out")
         chosen = _device_of(int(os.environ.get("LOCAL_RANK", 0)), device, threads)
-        with team.joined(*next(dist.rendezvous("env://")), chosen):
+        store, number, count = next(dist.rendezvous("env://"))
+        with team.joined(store, number, count, chosen):
             runs.train(given, out, chosen, started)
     elif processes and processes > 1:
         _lead(given, out, device, threads or max(1, torch.get_num_threads() // processes), processes, started)

@@ -318,7 +318,7 @@ class Trainer:
             if stored := self.run.checkpoints.whole_state(name):
                 load_tensors(self.weights, self.run.checkpoints.folder / name / WEIGHTS)
                 load_tensors(self.optimizer.state(), self.run.checkpoints.folder / name / OPTIMIZER)
-            return stored and stored.course.model_dump_json()
+            return stored.course.model_dump_json() if stored else None
 
         if not (stored := team.leading(load)):
             return None

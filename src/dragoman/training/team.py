@@ -70,7 +70,7 @@ def gather(value: Result) -> list[Result]:
 
 def leading(work: Callable[[], Result]) -> Result:
     """The leader does the work, while the others wait for its result."""
-    return everywhere(work if is_leader() else lambda: None, *_patient_group)[0]  # type: ignore[arg-type, return-value]
+    return everywhere(work if is_leader() else lambda: None, *_patient_group)[0]  # type: ignore[return-value]
 
 
 def add_up(tensor: Tensor) -> None:

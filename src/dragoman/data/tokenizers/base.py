@@ -29,6 +29,8 @@ class Tokenizer(Protocol):
     fingerprint: str
     """Equal for two tokenizers exactly when their ids mean the same."""
 
+    def __hash__(self) -> int: ...
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without start and end marks. No text yields a mark."""
 

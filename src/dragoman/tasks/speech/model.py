@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Self, cast
 
 from pydantic import Field, model_validator
@@ -124,4 +123,4 @@ class SpeechModel(StoredModel[SpeechConfig, HearingNetwork]):
         update = {"source_lang": spoken, "target_lang": written}
         spaced = config.spaces_between_words and not written_without_spaces(written or spoken)
         config = config.model_copy(update=update | {"spaces_between_words": spaced})
-        return replace(self, config=config, network=self.network.prompted((), prompt))
+        return type(self)(config, self.tokenizers, self.network.prompted((), prompt))

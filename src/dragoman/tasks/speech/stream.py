@@ -44,7 +44,7 @@ class SpeechStream:
         self._start: Callable[[int], LiveUtterance] = partial(CtcUtterance, search)
         if self._model.config.whisper:
             self._start = partial(WhisperUtterance, search, SpokenLanguage())
-        self._utterance = self._start(0)
+        self._utterance: LiveUtterance = self._start(0)
         self._frame = self._utterance.frame_samples
         milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, _PHRASE_MS])
         chunk, self._pause, self._rest, self._phrase = self._model.network.frames_in(milliseconds).tolist()

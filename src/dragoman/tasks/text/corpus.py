@@ -103,12 +103,8 @@ class Corpus:
         self._left_out: Collection[tuple[str, str]] = ()
         self._stamp = stamp_of(config, most_dev_pairs)
         if folder and (notes := recall(folder, self._stamp, config)):
-            self.identity, self.places, self.dev, self.dev_count = (
-                notes.identity,
-                notes.places,
-                notes.dev,
-                notes.dev_count,
-            )
+            self.identity, self.places = notes.identity, notes.places
+            self.dev, self.dev_count = notes.dev, notes.dev_count
             self.source_lang, self.target_lang = notes.languages
         else:
             self._read_all()
@@ -125,13 +121,10 @@ class Corpus:
     def remember(self, folder: Path) -> None:
         if self._spool:
             asked, found = ((each.source_lang, each.target_lang) for each in (self._config, self))
-            facts = {
-                "identity": self.identity,
-                "places": self.places,
-                "dev": self.dev,
-                "dev_count": self.dev_count,
-            }
-            Notes(stamp=self._stamp, asked=asked, languages=found, **facts).write(folder)
+            Notes(
+                stamp=self._stamp, asked=asked, languages=found, identity=self.identity, places=self.places,
+                dev=self.dev, dev_count=self.dev_count,
+            ).write(folder)  # fmt: skip
 
     def close(self) -> None:
         if self._spool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -86,7 +85,9 @@ def _taught(initial: TranslationModel, corpus: Corpus) -> TranslationModel:
     if not config.prompts:
         return initial
     update = {"prompts": config.prompts.taught(*languages), "source_lang": None, "target_lang": None}
-    return replace(initial, config=config.model_copy(update=update)).directed(*languages)
+    return TranslationModel(config.model_copy(update=update), initial.tokenizers, initial.network).directed(
+        *languages
+    )
 
 
 def _familiar_lengths(

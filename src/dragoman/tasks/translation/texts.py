@@ -58,7 +58,8 @@ class LoadedTranslator:
     @property
     def directions(self) -> tuple[tuple[str | None, str | None], ...]:
         """The pairs of source and target language that it translates. None is a language with no name."""
-        pairs = tuple(product(*map(self._model.config.languages, ("source", "target"))))
+        config = self._model.config
+        pairs = tuple(product(config.languages("source"), config.languages("target")))
         return tuple(pair for pair in pairs if pair[0] != pair[1]) or pairs
 
     @property
