@@ -190,7 +190,7 @@ class StreamingConfig(Section):
     enabled: bool = False
     # Each example draws one of these or, with `whole_share`, sees all of its source.
     wait_k: Annotated[tuple[WaitK, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
-        1, 2, 3, 4, 5, 6, 7,
+        1, 1, 2, 3, 5, 7, 9,
     )  # fmt: skip
     chunk_ms: Annotated[tuple[ChunkMs, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
         80, 160, 240, 320, 480, 640, 960,

@@ -51,6 +51,10 @@ def choose(
     chosen = defaults.architecture(
         given, presets, tokens, defaults.tuning_epochs(epochs, pretrained), plan, device
     )
+    if given.get("streaming.enabled") and chosen["model.encoder_layers"] > chosen["model.decoder_layers"]:
+        # A causal encoder cannot tell a word what follows it, which leaves more for the decoder to do.
+        chosen["model.encoder_layers"] -= 1
+        chosen["model.decoder_layers"] += 1
     recipe = to_recipe(combine(chosen, given))
     trained, _ = plan(recipe)
     batch_tokens = given.get("batch.tokens") or _batch_tokens(trained)
