@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dragoman demo --out runs/demo
 
 test: $(VENV)/.installed-all
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-all
 	$(BIN)/ruff check src tests benchmarks

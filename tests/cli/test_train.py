@@ -154,7 +154,7 @@ def chosen(pairs, given, device="cpu"):
     store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(
         source_lengths=lengths, target_lengths=lengths
     )
-    return to_recipe(combine(defaults.choose(given, PRESETS, store, 8000, torch.device(device)), given))
+    return to_recipe(combine(defaults.choose(given, PRESETS, store, 8000, torch.device(device), None), given))
 
 
 def test_defaults_follow_the_data_the_budget_and_the_device(monkeypatch):

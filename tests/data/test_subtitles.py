@@ -127,3 +127,12 @@ def test_cues_keep_every_word_within_the_limits(steps):
     assert all(0 < cue.end - cue.start <= 7000 and len(cue.lines) in (1, 2) for cue in found)
     assert all(cell_len(line) <= 42 for cue in found for line in cue.lines)
     assert all(cue.end <= following.start for cue, following in pairwise(found))
+
+
+def test_chinese_gets_no_spaces_even_where_the_language_was_not_known():
+    from dragoman.tasks.speech.words import Word
+
+    words = [
+        Word(text, index / 5, index / 5 + 0.2, 1) for index, text in enumerate(["我", "用", "a", "pen", "写"])
+    ]
+    assert "我用 a pen 写" in "".join(srt(words, True))

@@ -94,7 +94,9 @@ def test_other_forms_of_the_weights_give_the_same_model(marian, tmp_path, form):
     if form == "half":
         edit_weights(marian, lambda found: found.update({key: each.half() for key, each in found.items()}))
     elif form == "pytorch":
-        torch.save(weights | {"lm_head.weight": weights["model.shared.weight"]}, marian / "pytorch_model.bin")
+        torch.save(
+            weights | {"lm_head.weight": weights["model.shared.weight"] + 1}, marian / "pytorch_model.bin"
+        )
     else:
         places = {key: f"model-{index % 2}.safetensors" for index, key in enumerate(weights)}
         for name in set(places.values()):
@@ -129,10 +131,6 @@ FC1 = "model.encoder.layers.1.fc1.weight"
     [
         (lambda weights: weights.pop(FC1), "encoder.layers.1.fc1.weight is missing"),
         (lambda weights: weights.update({"adapter.weight": torch.ones(2)}), "left over: adapter.weight"),
-        (
-            lambda weights: weights.update({"lm_head.weight": weights["model.shared.weight"] + 1}),
-            "left over: lm_head",
-        ),
         (lambda weights: weights.update({FC1: torch.ones(3, 16)}), r"fc1.weight has shape \[3, 16\]"),
         (lambda weights: weights.update({FC1: weights[FC1].to(torch.int8)}), "fc1.weight is quantised"),
         (lambda weights: weights[FC1].fill_(torch.nan), "fc1.weight is quantised, or not finite"),
@@ -223,9 +221,31 @@ def test_a_multilingual_model_needs_its_languages(cli, saved, tmp_path):
 
 
 def test_the_nearest_listed_language_is_chosen():
-    prompts = Prompts(target_languages=by_code(dict.fromkeys(["zho_Hans", "zho_Hant", "por_Latn"], "")))
-    chosen = [prompts.choose("target", code) for code in ("zh", "zh-Hant", "zho_Hant", "pt-BR")]
-    assert chosen == ["zh-Hans", "zh-Hant", "zh-Hant", "pt"]
+    tags = ["zho_Hans", "zho_Hant", "por_Latn", "lvs_Latn", "nob_Latn", "srp_Cyrl"]
+    prompts = Prompts(target_languages=by_code({tag: tag for tag in tags}))
+    asked = ("zh", "zh-TW", "zho_Hant", "pt-BR", "Latvian", "lvs", "nb", "sr")
+    assert [prompts.choose("target", code) for code in asked] == [
+        *("zh-Hans", "zh-Hant", "zh-Hant", "pt", "lv", "lv", "no", "sr"),
+    ]
+    with pytest.raises(dragoman.InputError, match="cannot be sr-Latn"):
+        prompts.choose("target", "sr-Latn")
+
+
+def test_a_t5_with_no_tasks_is_instructed_only_if_given_both_languages(saved, tmp_path):
+    folder = shutil.copytree(saved("t5"), tmp_path / "t5")
+    expected = dragoman.load(folder)._model.directed("en", "de").network.source_prompt
+    edit_json(folder / "config.json", task_specific_params=None)
+    model = dragoman.load(folder)._model
+    assert [model.directed(*each).network.source_prompt for each in [("en", "de"), (None, None)]] == [
+        expected,
+        (),
+    ]
+    with pytest.raises(dragoman.InputError, match="both"):
+        model.directed(None, "de")
+
+
+def test_characters_that_a_model_does_not_know_are_reported(cli, marian):
+    assert "first on line 2" in cli("translate", marian, "--max-length", 2, stdin=f"{SOURCES[0]}\n猫\n").err
 
 
 @pytest.mark.parametrize("kind", ["m2m100", "bart", "t5"])

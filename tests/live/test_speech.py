@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
 
@@ -177,6 +178,13 @@ def test_silence_gives_no_words(either, seconds):
     assert text_of(pushed(either.stream(), np.zeros(int(seconds * RATE), np.int16), 4000)) == ""
 
 
+def test_a_stream_says_when_the_length_limit_has_cut_it(model):
+    cut, whole = (
+        model.transcribe(spoken("cad", 1)[0], chunk_ms=320, max_length=most)[0] for most in (2, None)
+    )
+    assert (cut.truncated, whole.truncated) == (True, False)
+
+
 def test_bad_use_of_a_stream_is_refused(model):
     for options in ({"chunk_ms": 0}, {"chunk_ms": None}, {"sample_rate": 0}, {"pause_ms": -1}):
         with pytest.raises(dragoman.InputError):
@@ -238,7 +246,11 @@ def test_live_json_lines_and_subtitles(cli, listener):
     assert any(row["tentative"] for row in rows)
     assert "cad ab\n\n2\n" in cli("transcribe", listener.path, "-", "--format", "srt", stdin=data).out
     assert cli("transcribe", listener.path, "-").out == "\n"
-    for bad, cause in [(b"OggS" + bytes(40), "convert"), (b"RIFF\0\0\0\0WAVEfmt ", "header")]:
+    for bad, cause in [
+        (b"OggS" + bytes(40), "convert"),
+        (b"\xff\xf3\x88\xc4" + bytes(40), "convert"),
+        (b"RIFF\0\0\0\0WAVEfmt ", "header"),
+    ]:
         done = cli("transcribe", listener.path, "-", stdin=bad)
         assert done.status == 2 and cause in done.err
 
@@ -249,8 +261,12 @@ def test_words_come_out_of_a_pipe_while_it_is_open(listener):
         process.stdin.write(pcm(with_pauses([TEXT])).tobytes())
         process.stdin.flush()
         assert process.stdout.readline().decode() == TEXT + "\n"
+        process.stdin.write(pcm(spoken("b dc", 1, pause=0.1)[0]).tobytes())
+        process.stdin.flush()
+        # As at a terminal, where Ctrl-C ends the recorder too.
+        process.send_signal(signal.SIGINT)
         process.stdin.close()
-        assert process.stdout.read() == b""
+        assert (process.stdout.read(), process.wait()) == (b"b dc\n", 0)
 
 
 def test_evaluate_reports_latency_in_milliseconds(cli, listener, tmp_path):

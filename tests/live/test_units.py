@@ -100,6 +100,14 @@ def test_a_line_extends_the_one_before_or_begins_a_sentence():
     ]  # fmt: skip
 
 
+def test_the_spaces_in_a_stream_file_do_not_begin_a_sentence():
+    assert [each.begins for each in growths(["A dog", "A\xa0dog  runs ", "A dog runs on"])] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_latency_by_its_formulas():
     assert latency([Timing([3, 4, 5, 6, 6, 6], 6, 6)]) == pytest.approx(
         {"al": 3, "laal": 3, "dal": 3, "ap": 30 / 36}

@@ -10,12 +10,24 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.distributed as dist
 from audio_helpers import SMALL_SPEECH_RUN
-from helpers import SMALL_RUN, as_flags, assert_same_run, checkpoints, last_weights, read_log, write_pairs
+from helpers import (
+    SMALL_RUN,
+    as_flags,
+    assert_same_run,
+    batch_of,
+    checkpoints,
+    last_weights,
+    random_network,
+    random_pairs,
+    read_log,
+    write_pairs,
+)
 from safetensors.torch import load_file, save_file
 
 import dragoman
@@ -23,6 +35,7 @@ from dragoman.tasks.translation.task import TranslationTask
 from dragoman.training import team
 from dragoman.training.loop import Trainer
 from dragoman.training.optimizer import Optimizer
+from dragoman.training.step import MicroBatch, Step
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="forks processes"),
@@ -121,6 +134,19 @@ def test_five_batches_of_one_example_on_two_processes_are_each_seen_once(train, 
     options = {"pairs": pairs, "dev_pairs": dev, "epochs": 1}
     assert together(2, lambda: train(settings={"batch.tokens": 1}, **options)) == [None] * 2
     assert sorted((tmp_path / "seen").read_text().split()) == [f"[{n}]" for n in range(5)]
+
+
+def test_targets_of_2_and_50_tokens_on_two_processes_give_the_gradient_of_one_batch():
+    def gradient(batch):
+        task = SimpleNamespace(model=(network := random_network().train()), loss=network)
+        Step(task, torch.device("cpu"), torch.float32).run([MicroBatch(batch, 0)])
+        return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+    def check():
+        assert (gradient(batch.halves()[team.rank()]) - whole).norm() < 1e-5 * whole.norm()
+
+    whole = gradient(batch := batch_of(random_pairs([(4, 2), (30, 50)])))
+    assert together(2, check) == [None] * 2
 
 
 def test_a_run_resumes_exactly_and_also_on_another_number_of_processes(train, tmp_path, interrupt_at):

@@ -1,5 +1,6 @@
 import errno
 import gzip
+import multiprocessing
 import os
 import random
 import shutil
@@ -9,7 +10,7 @@ import sys
 import time
 
 import pytest
-from helpers import SMALL_RUN, as_flags, assert_same_run, checkpoints, read_log, write_pairs
+from helpers import SMALL_RUN, assert_same_run, checkpoints, read_log, write_pairs
 
 from dragoman import InputError, TrainingError
 from dragoman.training.loop import Trainer
@@ -39,19 +40,7 @@ def test_a_signal_saves_a_checkpoint_that_resumes_exactly(
 def test_a_process_killed_at_20_moments_ends_with_the_unbroken_weights(tmp_path, pairs_file):
     # A rate that diverges puts spikes and a rewind among the things that must be replayed exactly.
     settings = SMALL_RUN | {"checkpoint.every_steps": 2, "optimizer.lr": 30, "validation.patience": 0}
-    command = [
-        sys.executable,
-        "-m",
-        "dragoman",
-        "train",
-        "--pairs",
-        pairs_file,
-        "--steps",
-        "150",
-        "--threads",
-        "1",
-    ]
-    command += [*as_flags(settings), "--out"]
+    options = {"pairs": pairs_file, "steps": 150, "settings": settings}
     broken, moments = tmp_path / "broken", random.Random(5)
 
     def lines():
@@ -61,19 +50,23 @@ def test_a_process_killed_at_20_moments_ends_with_the_unbroken_weights(tmp_path,
             else -1
         )
 
-    with subprocess.Popen([*command, tmp_path / "unbroken"], stderr=subprocess.DEVNULL) as unbroken:
-        for _ in range(20):
-            wanted, while_saving = lines() + moments.randint(1, 7), moments.random() < 0.5
-            with subprocess.Popen([*command, broken], stderr=subprocess.DEVNULL) as process:
-                while process.poll() is None and (
-                    lines() < wanted or (while_saving and not any(broken.glob("checkpoints/.*")))
-                ):
-                    time.sleep(0.0005)
-                time.sleep(moments.uniform(0, 0.002 if while_saving else 0.02))
-                process.kill()
-            assert process.returncode in (-signal.SIGKILL, 0)
-        subprocess.run([*command, broken], check=True, stderr=subprocess.DEVNULL)
-    assert unbroken.returncode == 0
+    dragoman.train(out=tmp_path / "unbroken", **options)
+    for _ in range(20):
+        wanted, while_saving = lines() + moments.randint(1, 7), moments.random() < 0.5
+        # Forked, as twenty imports of torch would take most of the time.
+        process = multiprocessing.get_context("fork").Process(
+            target=dragoman.train, kwargs=options | {"out": broken}
+        )
+        process.start()
+        while process.is_alive() and (
+            lines() < wanted or (while_saving and not any(broken.glob("checkpoints/.*")))
+        ):
+            time.sleep(0.0005)
+        time.sleep(moments.uniform(0, 0.002 if while_saving else 0.02))
+        process.kill()
+        process.join()
+        assert process.exitcode in (-signal.SIGKILL, 0)
+    dragoman.train(out=broken, **options)
     assert "divergence" in {incident["kind"] for incident in read_log(broken, "incidents")}
     assert_same_run(broken, tmp_path / "unbroken")
     assert not list(broken.rglob("*.unfinished"))

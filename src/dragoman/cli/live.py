@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import logging
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -25,7 +27,19 @@ def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
         raise InputError(
             "- reads audio from a pipe, as in: arecord -f S16_LE -r 16000 | dragoman transcribe MODEL -"
         )
-    return piped_blocks(sys.stdin.buffer, raw_rate, rate)  # type: ignore[arg-type]
+    return _until_interrupted(piped_blocks(sys.stdin.buffer, raw_rate, rate))  # type: ignore[arg-type]
+
+
+def _until_interrupted(blocks: Iterator[Any]) -> Iterator[Any]:
+    """Ctrl-C is how a recording ends: it stops the recorder, and we finish what it sent. A second stops us."""
+    if threading.current_thread() is not threading.main_thread():
+        yield from blocks
+        return
+    before = signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.default_int_handler))
+    try:
+        yield from blocks
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def starter(
@@ -51,6 +65,8 @@ def updates(stream: Any, blocks: Iterable[Any]) -> Iterator[Update]:
     for block in blocks:
         yield from stream.updates(block)
     yield from stream.updates(None)
+    if stream.truncated:
+        log.warning("The length limit cut some of the output; see --max-length.")
 
 
 def running_text(updates: Iterable[Update], output_format: str, *, shown: bool) -> Iterator[str]:
@@ -102,6 +118,7 @@ def translated_lines(
                 "".join(each.committed for each in heard),
                 [w for each in heard for w in each.words],
             )
+            words = [word.later(clip.start) for word in words]
             yield _json({"id": name, "text": text, **failure}, transcript, words)
         else:
             yield text + "\n"

@@ -12,8 +12,11 @@ from dragoman.errors import InputError
 
 
 @contextmanager
-def writing(output: Path | None) -> Iterator[BinaryIO]:
-    """A file is replaced only once the whole result is there, so it may even be the input."""
+def writing(output: Path | None, *, live: bool = False) -> Iterator[BinaryIO]:
+    """A file is replaced only once the whole result is there, so it may even be the input.
+
+    `live` input cannot be had again and often ends with Ctrl-C, so its result is written as it comes.
+    """
     from dragoman.storage import replacing
 
     if output is None or str(output) == "-":
@@ -23,7 +26,7 @@ def writing(output: Path | None) -> Iterator[BinaryIO]:
         is_stream = str(output).startswith(("/dev/std", "/dev/fd/")) or (
             output.exists() and not output.is_file()
         )
-        with output.open("wb") if is_stream else replacing(output.resolve()) as sink:
+        with output.open("wb") if live or is_stream else replacing(output.resolve()) as sink:
             yield sink
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", output) from None

@@ -113,7 +113,7 @@ def transcribe(
     else:
         results = transcribe_inputs(recognizer, inputs, search | {"chunk_ms": chunk_ms}, unread)
         texts = _subtitles(_words(results), spaced, chosen) if subtitles else _lines(results, chosen)
-    with writing(output) as sink:
+    with writing(output, live=piped) as sink:
         for text in texts:
             write(sink, text)
     if unread or rows_dropped:

@@ -74,7 +74,7 @@ def translate(
     search |= {"source_lang": source_lang, "target_lang": target_lang, "wait_k": wait_k}
     if stream:
         del search["n_best"], search["batch_size"]
-        with writing(output) as sink:
+        with writing(output, live=file == "-") as sink:
             for text in _stream_file(partial(translator.stream, tentative=False, **search), lines):
                 write(sink, text)
         return
@@ -89,16 +89,26 @@ def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Ite
     """A line's text is written at once, but only the next line shows whether it gets the sentence's rest."""
     from dragoman.data.stream_files import growths
 
+    def rest() -> str:
+        committed = stream.finish().committed
+        if stream.truncated:
+            log.warning("The length limit cut a translation; see --max-length.")
+        return committed
+
     stream, ending = start(), ""
-    for begins, text in growths(lines):
-        if begins:
-            yield stream.finish().committed
-            stream = start()
-        yield ending + stream.push(text).committed
-        # A blank line has no rest to wait for.
-        ending = "" if begins and not text else "\n"
-        yield "" if ending else "\n"
-    yield stream.finish().committed + ending
+    try:
+        for begins, text in growths(lines):
+            if begins:
+                yield rest()
+                stream = start()
+            yield ending + stream.push(text).committed
+            # A blank line has no rest to wait for.
+            ending = "" if begins and not text else "\n"
+            yield "" if ending else "\n"
+    except InputError:
+        yield rest() + ending
+        raise
+    yield rest() + ending
 
 
 def input_lines(file: str, encoding: str | None) -> Iterator[str]:
@@ -117,7 +127,15 @@ def translate_lines(
     # Bad settings should not wait for the first line.
     translator.translate([], **search)
     lines, count, cut = iter(lines), 0, []
+    # Our own subwords can spell anything.
+    tokenizer = translator._model.tokenizers.source if translator._model.config.pretrained else None
     while block := list(islice(lines, block_lines)):
+        for number, tokens in enumerate(tokenizer.encode(block) if tokenizer else [], count + 1):
+            if tokenizer and tokenizer.unk_id in tokens:
+                log.warning(
+                    "The model does not know some characters, first on line %d; they are lost.", number
+                )
+                tokenizer = None
         for translation in translator.translate(block, **search):
             count += 1
             if translation.truncated:

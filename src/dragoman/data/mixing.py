@@ -45,6 +45,7 @@ class Mix:
             file_of_example
         ]
         self._members = [np.flatnonzero(corpus_of_example == index) for index in range(len(names))]
+        self.sizes = ", ".join(f"{len(members):,}" for members in self._members)
         self._counts = []
         for name, weight, members in zip(names, config.weights, self._members, strict=True):
             if not len(members):

@@ -47,7 +47,7 @@ class Plan:
         else:
             self.update_size, runs = config.tokens, config.tokens / RUN_TOKENS
             self.padded_limit = config.micro_tokens
-        self._mix, examples = mix, len(mix or amounts)
+        self.mix, examples = mix, len(mix or amounts)
         self.updates_per_epoch = min(examples, math.ceil(amounts.sum(dtype=np.int64) / self.update_size))
         self._runs_per_update = min(examples // self.updates_per_epoch, math.ceil(runs))
         # Two are kept, as loading runs ahead of training.
@@ -77,7 +77,7 @@ class Plan:
 
     def _shuffled_runs(self, epoch: int) -> list[Ids]:
         random = np.random.default_rng([self._seed, epoch])
-        order = random.permutation(self._mix.epoch(self._seed, epoch) if self._mix else len(self._amounts))
+        order = random.permutation(self.mix.epoch(self._seed, epoch) if self.mix else len(self._amounts))
         if self._config.sort == "buckets":
             # Where few examples share a length, a full sort would make the same batches in every epoch.
             buckets = np.log(self.sizes[order]) / math.log(_BUCKET_RATIO) + random.random()

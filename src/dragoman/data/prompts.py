@@ -7,13 +7,17 @@ from typing import Literal, Self
 from pydantic import Field
 
 from dragoman.config.schema import Section
-from dragoman.data.languages import compatible, english_name, primary, standard
+from dragoman.data.languages import english_name, primary, standard
 from dragoman.data.tokenizers import Tokenizer
 from dragoman.errors import InputError
 
 Side = Literal["source", "target"]
 
-_MOST_LISTED = 12
+# Models name the main variety of a language, or use its three-letter code, where users know two letters.
+_SAME_LANGUAGE = dict(
+    pair.split(":")
+    for pair in ["aka:ak", "als:sq", "asm:as", "ayr:ay", "azj:az", "bak:ba", "bam:bm", "ewe:ee", "fao:fo", "fij:fj", "fil:tl", "fuv:ff", "gaz:om", "gla:gd", "grn:gn", "hat:ht", "jw:jv", "kas:ks", "khk:mn", "kik:ki", "kmr:ku", "knc:kr", "kon:kg", "lim:li", "lin:ln", "ltz:lb", "lug:lg", "lvs:lv", "nb:no", "npi:ne", "nya:ny", "oci:oc", "ory:or", "pbt:ps", "plt:mg", "quy:qu", "run:rn", "sag:sg", "san:sa", "smo:sm", "snd:sd", "sot:st", "srd:sc", "ssw:ss", "sun:su", "tat:tt", "tsn:tn", "tso:ts", "tuk:tk", "twi:tw", "uzn:uz", "ydd:yi"]
+)
 
 
 class Prompts(Section):
@@ -32,26 +36,27 @@ class Prompts(Section):
 
     def choose(self, side: Side, asked: str | None) -> str:
         """The listed language that the user means."""
-        known = list(self.languages(side))
+        known = self.languages(side)
         if not asked and len(known) == 1:
-            return known[0]
+            return next(iter(known))
         if asked and (found := _nearest(asked, known)):
             return found
-        rest = len(known) - _MOST_LISTED
-        choices = ", ".join(known[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+        choices = ", ".join(sorted(known))
         if asked:
             raise InputError(f"the {side} language cannot be {asked}; this model has {choices}")
         raise InputError(f"give --{side}-lang; this model has {choices}")
 
     def taught(self, source: str | None, target: str | None) -> Self:
         """With the languages of a fine-tuning corpus, if they can be named."""
+        if not self.source_languages and not (source and target):
+            return self
         added = {
-            f"{side}_languages": known | {standard(code): english_name(code)}
+            f"{side}_languages": known | {_tag(code): english_name(code)}
             for side, known, code in (
                 ("source", self.source_languages, source),
                 ("target", self.target_languages, target),
             )
-            if self.open_ended and code and not _nearest(code, list(known))
+            if self.open_ended and code and not _nearest(code, known)
         }
         return self.model_copy(update=added)
 
@@ -69,14 +74,26 @@ class Prompts(Section):
 
 def by_code(names: dict[str, str]) -> dict[str, str]:
     """Key a model's own language codes by ours: `de` for `deu_Latn`, but `zh-Hant` beside `zh-Hans`."""
-    firsts = list(map(primary, names))
-    return {
-        first if firsts.count(first) == 1 else standard(code): name
-        for first, (code, name) in zip(firsts, names.items(), strict=True)
-    }
+    tags = list(map(_tag, names))
+    firsts = list(map(primary, tags))
+    keys = [first if firsts.count(first) == 1 else tag for first, tag in zip(firsts, tags, strict=True)]
+    return dict(zip(keys, names.values(), strict=True))
 
 
-def _nearest(asked: str, known: list[str]) -> str | None:
-    fitting = [code for code in known if compatible(code, asked)]
+def _tag(code: str) -> str:
+    first, *rest = standard(code).split("-")
+    rest += ["Hant"] if first == "zh" and {"TW", "HK", "MO"} & {*rest} and "Hans" not in rest else []
+    return "-".join([_SAME_LANGUAGE.get(first, first), *rest])
+
+
+def _nearest(asked: str, known: dict[str, str]) -> str | None:
+    """NLLB's names hold a script, which must not contradict the one that is asked for."""
+    asked = _tag(asked)
+    scripts = _scripts(asked)
     related = [code for code in known if primary(code) == primary(asked)]
-    return standard(asked) if standard(asked) in known else next(iter(fitting + related), None)
+    fitting = [code for code in related if not scripts or _scripts(_tag(known[code])) in (scripts, set())]
+    return asked if asked in known else next(iter(fitting), None)
+
+
+def _scripts(tag: str) -> set[str]:
+    return {part for part in tag.split("-")[1:] if len(part) == 4}

@@ -17,7 +17,7 @@ def growths(lines: Iterable[str]) -> Iterator[Growth]:
     previous = ""
     for line in lines:
         # Decomposed, so that a letter which gains an accent, or a Korean syllable its last sound, extends.
-        line = unicodedata.normalize("NFD", line.strip())
-        extends = bool(previous) and line.startswith(previous)
-        yield Growth(not extends, line[len(previous) :] if extends else line)
-        previous = line
+        text = unicodedata.normalize("NFD", " ".join(line.split()))
+        extends = bool(previous) and text.startswith(previous)
+        yield Growth(not extends, text[len(previous) :] if extends else text)
+        previous = text

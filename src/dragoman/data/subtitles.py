@@ -23,6 +23,7 @@ _CLAUSE_WORTH_MS = 300
 _FULL_CUE_WORTH_MS = 600
 
 _CLAUSE_END = re.compile(r"[,;:.!?…–—،؛，、；：。！？]\W*$")
+_IDEOGRAPHS = re.compile("[\u3001-\u30ff\u3400-\u9fff\uff01-\uff65]{2}")
 _CONTROL_OR_SPACE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 # SRT has no escapes. An invisible word joiner in these places keeps tags, codes and arrows from matching.
 _INSIDE_SRT_MARKUP = re.compile(r"(?<=[<{\\])(?=\S)|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
@@ -86,7 +87,9 @@ def _pieces(words: Iterable[TimedWord], spaced: bool) -> Iterator[_Piece]:
         text = _CONTROL_OR_SPACE.sub(" ", word.word).strip()
         if not text:
             continue
-        piece = _Piece(f" {text}" if spaced else text, round(word.start * 1000), round(word.end * 1000))
+        # Where the language was detected, only the script shows that it has no spaces.
+        joins = not spaced or bool(held and _IDEOGRAPHS.fullmatch(held.text[-1] + text[0]))
+        piece = _Piece(text if joins else f" {text}", round(word.start * 1000), round(word.end * 1000))
         closes = _CLAUSE_END.match(text) or unicodedata.category(text[0]) == "Pe"
         if held and closes and cell_len(held.text + piece.text) <= _LINE_COLUMNS:
             held = _Piece(held.text + piece.text, held.start, piece.end)

@@ -25,7 +25,7 @@ from dragoman.tasks.setup import setup_of
 from dragoman.tasks.speech.model import SpeechModel
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.search import translate_tokens
-from dragoman.training.logs import SAMPLES
+from dragoman.training.names import SAMPLES
 
 _FORMATS = {"translation": "ctranslate2", "speech": "onnx"}
 # The mean difference of log-probabilities at which an export is taken to be wrong, in fp32 and in int8.

@@ -165,7 +165,8 @@ _FAIRSEQ: dict[str, Any] = {"layer": "{stack}.layers.{index}.", "in_layers": _FA
 FAMILIES = {
     "marian": Family(
         "Marian", _marian, **_FAIRSEQ, outside=_FAIRSEQ_OUTSIDE,
-        computed_positions=True, zero=("final_logits_bias",),
+        # Some conversions saved a stale copy of the tied output layer.
+        unused=r"lm_head\.weight", computed_positions=True, zero=("final_logits_bias",),
     ),
     "m2m_100": Family(
         "M2M100", _m2m, **_FAIRSEQ, outside=_FAIRSEQ_OUTSIDE,

@@ -57,6 +57,9 @@ def _family_of(published: Published) -> Family:
     config = published.config
     if "format_version" in config:
         raise InputError("this is a Dragoman model already", published.name)
+    # Early conversions of opus-mt call it a BART.
+    if config.get("architectures") == ["MarianMTModel"]:
+        config["model_type"] = "marian"
     family = FAMILIES.get(str(config.get("model_type")))
     if not family:
         supported = "Marian, M2M100, NLLB, T5, BART and Whisper"
@@ -71,7 +74,7 @@ def _converted(
 ) -> StoredModel[Any, Any]:
     kind, shape = setup_of(family.task).MODEL, family.settings(published.config)
     tokenizers = read_tokenizers(published)
-    prompts = read_prompts(published, tokenizers.source.marks)
+    prompts = read_prompts(published, tokenizers.source)
     own_source, own_target = own_languages(published, prompts)
     particular = _whisper if family.task == "speech" else _translator
     values = {"source_lang": own_source, "target_lang": own_target, "model": shape, "prompts": prompts}

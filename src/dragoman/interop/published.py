@@ -21,7 +21,7 @@ from dragoman.storage import read_json, user_path
 _SETTINGS_FILES = (
     *(CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
-    *("vocab.json", "target_vocab.json", "merges.txt"),
+    *("vocab.json", "target_vocab.json", "merges.txt", "tokenization_small100.py"),
     *("source.spm", "target.spm", "spiece.model", "sentencepiece.bpe.model"),
 )
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

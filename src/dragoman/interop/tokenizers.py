@@ -5,13 +5,12 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from dragoman import limits
 from dragoman.data.languages import english_name, recognize
 from dragoman.data.prompts import Prompts, by_code
-from dragoman.data.tokenizers import SentencePieceTokenizer, TokenizerPair
+from dragoman.data.tokenizers import SentencePieceTokenizer, Tokenizer, TokenizerPair
 from dragoman.data.tokenizers.imported import ImportedTokenizer, PieceTable
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
@@ -57,13 +56,13 @@ def read_tokenizers(published: Published) -> TokenizerPair:
         tokenizer = _mapped(published, "spiece.model", None)
     else:
         raise InputError(
-            "has no tokenizer; save it there too, with tokenizer.save_pretrained", published.name
+            "has no tokenizer.json; save a fast tokenizer there, with save_pretrained", published.name
         )
     return TokenizerPair(tokenizer, tokenizer)
 
 
-def read_prompts(published: Published, marks: Iterable[str]) -> Prompts | None:
-    kind = published.config["model_type"]
+def read_prompts(published: Published, tokenizer: Tokenizer) -> Prompts | None:
+    kind, marks = published.config["model_type"], tokenizer.marks
     matches = [re.fullmatch(_TAGS[kind], mark) for mark in marks] if kind in _TAGS else []
     tags = by_code({match[match.lastindex or 0]: match[0] for match in matches if match})
     match kind:
@@ -72,6 +71,12 @@ def read_prompts(published: Published, marks: Iterable[str]) -> Prompts | None:
         case "m2m_100":
             if published.settings("tokenizer_config.json").get("legacy_behaviour"):
                 raise UnsupportedError("legacy_behaviour, with the language tag after the text")
+            if published.has("tokenization_small100.py") or "SMALL100" in str(
+                published.settings("tokenizer_config.json")
+            ):
+                raise UnsupportedError(
+                    "SMaLL-100's tokenizer, which tags the source with the target's language"
+                )
             if not tags:
                 raise InputError("its tokenizer has no language tags", published.name)
             return Prompts(source="{source}", target="{target}", source_languages=tags, target_languages=tags)
@@ -81,12 +86,14 @@ def read_prompts(published: Published, marks: Iterable[str]) -> Prompts | None:
             if not published.generation("is_multilingual", published.config["vocab_size"] > _ENGLISH_WHISPER):
                 return Prompts(target="<|notimestamps|>")
             return Prompts(target="{source} <|{task}|> <|notimestamps|>", source_languages=tags)
+    if "<2de>" in tokenizer.pieces:
+        raise UnsupportedError("MADLAD's language tags")
     tasks = published.config.get("task_specific_params") or {}
     pairs = [match.groups() for task in tasks if (match := re.fullmatch(r"translation_(\w+)_to_(\w+)", task))]
     sources, targets = ({pair[side]: english_name(pair[side]) for pair in pairs} for side in (0, 1))
     instruction = "translate {source} to {target}:"
     prompts = Prompts(source=instruction, source_languages=sources, target_languages=targets, open_ended=True)
-    return prompts if pairs else None
+    return prompts
 
 
 def own_languages(published: Published, prompts: Prompts | None) -> tuple[str | None, str | None]:

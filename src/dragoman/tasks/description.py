@@ -98,6 +98,12 @@ class Description(Section):
         if not (prompts := self.prompts):
             return self, (), ()
         source, target = self.source_lang or source_lang, self.target_lang or target_lang
+        if prompts.open_ended and not prompts.source_languages:
+            if bool(source) != bool(target):
+                raise InputError("give this model both --source-lang and --target-lang, or neither")
+            if not source:
+                return self, (), ()
+            prompts = prompts.taught(source, target)
         source = prompts.choose("source", source) if prompts.source_languages else source
         target = prompts.choose("target", target) if prompts.target_languages else target
         return (

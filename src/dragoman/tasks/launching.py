@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
@@ -44,7 +44,9 @@ def train(
     elif processes and processes > 1:
         _lead(given, out, device, threads or max(1, torch.get_num_threads() // processes), processes, started)
     else:
-        runs.train(given, out, choose_device(device, threads), started)
+        chosen = choose_device(device, threads)
+        with torch.cuda.device(chosen) if chosen.type == "cuda" else nullcontext():
+            runs.train(given, out, chosen, started)
 
 
 def _device_of(local_rank: int, name: str | None, threads: int | None) -> torch.device:
@@ -83,10 +85,14 @@ def _followers(count: int, out: Path, device: str, threads: int) -> Iterator[dis
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder) / "store")
         store = dist.FileStore(path, -1)
-        # Gloo would listen on the machine's public address.
+        # They would listen on the machine's public address.
         loopback = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
-        if is_ours := bool(loopback) and "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = str(loopback)
+        ours = [
+            name
+            for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+            if loopback and name not in os.environ
+        ]
+        os.environ.update(dict.fromkeys(ours, str(loopback)))
         command = [
             sys.executable,
             "-m",
@@ -109,13 +115,17 @@ def _followers(count: int, out: Path, device: str, threads: int) -> Iterator[dis
             watcher.start()
         try:
             yield store
+        except team.LostProcessError:
+            if store.check(["error"]):
+                raise TrainingError(store.get("error").decode()) from None
+            raise
         finally:
             for follower, watcher in zip(followers, watchers, strict=True):
                 follower.stdin.close()  # type: ignore[union-attr]
                 watcher.join(_EXIT_SECONDS)
                 follower.kill()
-            if is_ours:
-                del os.environ["GLOO_SOCKET_IFNAME"]
+            for name in ours:
+                del os.environ[name]
 
 
 def _report_end(follower: subprocess.Popen[bytes], store: str) -> None:
@@ -132,12 +142,17 @@ def _follow(out: str, store: str, device: str, threads: str, count: str, number:
 
     threading.Thread(target=end_with_leader, daemon=True).start()
     chosen = _device_of(int(number), device, int(threads))
-    # The leader meets the same errors, and reports them.
+    shared = dist.FileStore(store, -1)
     with (
-        suppress(InputError, TrainingError, KeyboardInterrupt),
-        team.joined(dist.FileStore(store, -1), int(number), int(count), chosen),
+        suppress(team.LostProcessError, KeyboardInterrupt),
+        team.joined(shared, int(number), int(count), chosen),
     ):
-        runs.train({}, Path(out), chosen, time.monotonic())
+        try:
+            runs.train({}, Path(out), chosen, time.monotonic())
+        except (InputError, TrainingError) as error:
+            # The leader reports it: as a rule it has met the same error, and otherwise it looks here.
+            if not isinstance(error, team.LostProcessError):
+                shared.set("error", f"In process {number}: {error}")
 
 
 if __name__ == "__main__":

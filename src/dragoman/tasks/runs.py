@@ -96,7 +96,7 @@ def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
     run.freeze(recipe)
     _announce(recipe, task, device)
     state = RunState(
-        data=corpus.identity,
+        data=corpus.identity | _mix_of(task),
         updates_per_epoch=task.plan.updates_per_epoch,
         course=Course(phase=Phase(budget=recipe.budget)),
     )
@@ -116,14 +116,7 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
     _refuse(refused, run)
     recipe = to_recipe(combine(frozen, given))
     with closing(setup.read(recipe, run.path, Problems())) as corpus:
-        _refuse(
-            [
-                f"the {name} was {was} and is now {corpus.identity[name]}"
-                for name, was in state.data.items()
-                if corpus.identity[name] != was
-            ],
-            run,
-        )
+        _refuse_other_data(state, corpus.identity, run)
         if state.course.finished and run.best_notes() and not _is_larger(recipe, state):
             log.info(
                 "This run has already finished, at step %d. A larger budget extends it.", state.course.step
@@ -136,6 +129,7 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
         stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
         model = setup.MODEL.empty(stored.of(recipe, **dict(stored)), tokenizers)
         task = setup.task(recipe, model, corpus, run.path)
+    _refuse_other_data(state, _mix_of(task), run)
     freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     log.info("Resuming from step %d%s.", state.course.step, "".join(f"; {change}" for change in accepted))
@@ -151,11 +145,20 @@ def _followed(message: dict[str, Any], run: RunFolder) -> _Start:
             (Path(folder) / Path(name).name).write_bytes(b64decode(content))
         model = setup.MODEL.empty(*setup.MODEL.read_description(Path(folder)))
     with closing(setup.read(recipe, run.path, Problems())) as corpus:
-        if corpus.identity != state.data:
+        if not corpus.identity.items() <= state.data.items():
             raise InputError("the machines of this run do not all see the same data", run.path)
         task = setup.task(recipe, model, corpus, run.path)
     freeze(task.model, recipe.freeze)
     return _Start(recipe, task, state, message["checkpoint"], message["initial"])
+
+
+def _mix_of(task: Task) -> dict[str, str]:
+    return {"number of examples in each corpus": task.plan.mix.sizes} if task.plan.mix else {}
+
+
+def _refuse_other_data(state: RunState, identity: dict[str, str], run: RunFolder) -> None:
+    changed = {name: now for name, now in identity.items() if state.data.get(name) != now}
+    _refuse([f"the {name} was {state.data.get(name)} and is now {now}" for name, now in changed.items()], run)
 
 
 def _refuse(differences: list[str], run: RunFolder) -> None:

@@ -20,9 +20,12 @@ def accelerated(model: nn.Module, config: ComputeConfig, device: torch.device) -
         # Layer by layer: they share their code, and the packing around them depends on the data.
         for layer in stack.layers if config.compile else ():
             layer.compile(dynamic=True)
-    before = torch.backends.cuda.matmul.fp32_precision
-    if device.type == "cuda":
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if config.tf32 else "ieee"
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    if on_gpu := device.type == "cuda":
+        before = cuda.matmul.allow_tf32, cudnn.allow_tf32, cuda.cudnn_sdp_enabled()
+        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = config.tf32
+        # cuDNN's attention builds a plan for each new shape, and nearly every batch has one.
+        cuda.enable_cudnn_sdp(False)
     try:
         yield
     except RuntimeError as error:
@@ -33,8 +36,9 @@ def accelerated(model: nn.Module, config: ComputeConfig, device: torch.device) -
             f"Compiling failed ({reason}). Resume with --set compute.compile=false."
         ) from error
     finally:
-        if device.type == "cuda":
-            torch.backends.cuda.matmul.fp32_precision = before
+        if on_gpu:
+            cuda.matmul.allow_tf32, cudnn.allow_tf32 = before[:2]
+            cuda.enable_cudnn_sdp(before[2])
 
 
 @contextmanager

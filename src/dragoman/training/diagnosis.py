@@ -54,6 +54,8 @@ def _own_failing_examples(step: Step, update: Sequence[MicroBatch], most: int) -
             continue
         if len(micro.batch) > 1:
             suspects += [MicroBatch(half, micro.seed) for half in micro.batch.halves()]
+        elif micro.batch.ids[0] in found:
+            continue
         elif len(found) == most:
             return None
         else:

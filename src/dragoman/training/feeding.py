@@ -31,9 +31,10 @@ class Feeder:
         return self._ready[1]
 
     def largest(self, padded_limit: int) -> list[MicroBatch]:
-        """The longest examples, as many as one forward pass could ever be given."""
+        """The longest examples, as many as an update has on average, or as fit in one forward pass."""
         plan = self._task.plan
-        count = min(len(plan.sizes), -(-plan.update_size // int(plan.sizes.max()) // team.size()))
+        usual_rows = -(-len(plan.sizes) // plan.updates_per_epoch // team.size())
+        count = min(len(plan.sizes), usual_rows)
         longest = np.argpartition(plan.sizes, -count)[-count:]
         return [MicroBatch(self._task.batch(self._groups(longest, padded_limit)[0]), 0)]
 

@@ -11,10 +11,7 @@ from typing import Any
 
 from dragoman.errors import InputError
 from dragoman.training import team
-
-METRICS = "metrics.jsonl"
-INCIDENTS = "incidents.jsonl"
-SAMPLES = "samples.json"
+from dragoman.training.names import INCIDENTS, METRICS
 
 
 class Logs:

@@ -24,8 +24,9 @@ from dragoman.training.feeding import Feeder
 from dragoman.training.guard import Divergence, Guard, Verdict
 from dragoman.training.incidents import Incidents
 from dragoman.training.interrupts import deferred_signals, stop_as
-from dragoman.training.logs import SAMPLES, Logs
+from dragoman.training.logs import Logs
 from dragoman.training.meter import Meter
+from dragoman.training.names import SAMPLES
 from dragoman.training.optimizer import Optimizer
 from dragoman.training.precision import DTYPES, has_fast_bf16
 from dragoman.training.progress import ProgressBar, describe, duration

@@ -18,7 +18,7 @@ from dragoman.models.weights import read_notes
 from dragoman.storage import remove_drafts, write_file, write_folder
 from dragoman.training.checkpoints import Checkpoints
 from dragoman.training.device import is_out_of_memory
-from dragoman.training.logs import INCIDENTS, METRICS, SAMPLES
+from dragoman.training.names import INCIDENTS, METRICS, SAMPLES
 
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
 

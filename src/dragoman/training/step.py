@@ -77,10 +77,10 @@ class Step:
         team.everywhere(lambda: self._backward(update, loss_scale / tokens, sums, fp32))
         if self._shared is not None:
             team.add_up(self._shared)
-        self._scale_gradients(1 / loss_scale)
-        found = torch.cat([sums / tokens, self._norm()[None]])
 
         def read() -> list[float]:
+            self._scale_gradients(1 / loss_scale)
+            found = torch.cat([sums / tokens, self._norm()[None]])
             if meanwhile:
                 meanwhile()
             return found.tolist()

@@ -67,11 +67,13 @@ class Watch:
         with hooked(self._model, measure):
             yield
         self.peaks, self.low_peaks = {}, {}
-        values = (
-            torch.stack([each[3] for each in found]).nan_to_num(math.inf, math.inf).tolist() if found else []
-        )
-        own = [(*each[:3], value) for each, value in zip(found, values, strict=True)]
-        for path, kind, low, value in chain.from_iterable(team.gather(own)):
+
+        def read() -> list[tuple[str, str, bool, float]]:
+            peaks = torch.stack([each[3] for each in found]) if found else torch.zeros(0)
+            values = peaks.nan_to_num(math.inf, math.inf).tolist()
+            return [(*each[:3], value) for each, value in zip(found, values, strict=True)]
+
+        for path, kind, low, value in chain.from_iterable(team.everywhere(read)):
             kinds = self.peaks.setdefault(path, {})
             kinds[kind] = max(kinds.get(kind, 0.0), value)
             if low:

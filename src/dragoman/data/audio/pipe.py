@@ -14,10 +14,23 @@ from dragoman.errors import InputError
 _NAME = "standard input"
 _BLOCK_BYTES = 2**16
 _HEADER_BYTES = 2**20
+_LARGEST_FIRST_STEP = 10_000
 _EXTENSIBLE = 0xFFFE
 # By WAV's format tag and bits.
 _TYPES = {(1, 16): "<i2", (1, 32): "<i4", (3, 32): "<f4", (3, 64): "<f8"}
-_OTHER_FORMATS = (b"fLaC", b"OggS", b"ID3", b"\x1aE\xdf\xa3", b"NIST", b"FORM")
+_OTHER_FORMATS = (
+    b"fLaC",
+    b"OggS",
+    b"ID3",
+    b"\x1aE\xdf\xa3",
+    b"NIST",
+    b"FORM",
+    b".snd",
+    b"RF64",
+    b"RIFX",
+    b"caff",
+    b"#!AMR",
+)
 _CONVERT = "name the file instead, or convert it: ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -"
 
 
@@ -25,10 +38,15 @@ def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None, rate: int) -> It
     """Yield mono samples at `rate` as soon as they arrive."""
     try:
         held = pipe.read(12)
-        dtype, channels, given_rate, left = "<i2", 1, raw_rate or SAMPLE_RATE, float("inf")
+        dtype, channels, given_rate, left = (
+            "<i2",
+            1,
+            SAMPLE_RATE if raw_rate is None else raw_rate,
+            float("inf"),
+        )
         if held.startswith(b"RIFF") and held.endswith(b"WAVE"):
             (dtype, channels, given_rate, left), held = _wav_header(pipe), b""
-        elif held.startswith(_OTHER_FORMATS) or held[4:8] == b"ftyp":
+        elif held.startswith(_OTHER_FORMATS) or held[4:8] == b"ftyp" or _is_mpeg(held):
             raise InputError(f"only raw samples or WAV can be piped; {_CONVERT}")
         resampler, frame = Resampler(given_rate, rate), np.dtype(dtype).itemsize * channels
         while True:
@@ -43,6 +61,15 @@ def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None, rate: int) -> It
         yield resampler.finish()
     except InputError as error:
         raise InputError(error.cause, _NAME) from None
+
+
+def _is_mpeg(start: bytes) -> bool:
+    """An MP3 or AAC frame. Raw audio can begin alike, but does not then leap, or fall silent at once."""
+    headers = (b"\xff\xfb", b"\xff\xfa", b"\xff\xf3", b"\xff\xf2", b"\xff\xe3", b"\xff\xf1", b"\xff\xf9")
+    if len(start) < 4 or not start.startswith(headers):
+        return False
+    first, second = struct.unpack_from("<hh", start)
+    return abs(first - second) > _LARGEST_FIRST_STEP or start[4:12] == bytes(8)
 
 
 def _wav_header(pipe: io.BufferedIOBase) -> tuple[str, int, int, float]:

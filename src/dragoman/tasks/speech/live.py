@@ -32,6 +32,7 @@ class LiveUtterance:
         self.committed: list[int] = []
         self.guess: list[int] = []  # begins with what is committed
         self.score: float | None = None
+        self.truncated = False
         self._settled = 0  # the frames that hold the committed tokens
         self._path: list[Emitted] = []  # the quick guess, after those frames
         self._words: list[Word] = []
@@ -103,6 +104,7 @@ class LiveUtterance:
         if not found:
             return list(self.committed)
         self.score = found[0].score
+        self.truncated |= found[0].truncated
         return found[0].tokens
 
     def _commit(self, count: int, stop: int) -> None:

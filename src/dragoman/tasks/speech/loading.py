@@ -52,7 +52,8 @@ class Updates:
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
 
     def at(self, position: int) -> Features:
-        epoch = position // self._plan.updates_per_epoch
+        # In a mix, an example may come many times in an epoch, and should sound new each time.
+        epoch = position if self._plan.mix else position // self._plan.updates_per_epoch
         ids = self._plan.share(position, *self._process)
         return {index: self._augmented(index, epoch) for index in ids.tolist()}
 

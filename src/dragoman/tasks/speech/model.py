@@ -108,10 +108,11 @@ class SpeechModel(StoredModel[SpeechConfig, HearingNetwork]):
             return super().directed(source_lang, target_lang)
         config.check_direction(source_lang, target_lang)
         spoken, written = config.source_lang or source_lang, config.target_lang or target_lang
-        if written and primary(written) != "en":
-            spoken = spoken or written
-            if primary(spoken) != primary(written):
-                raise InputError(f"Whisper translates only into English, so the target cannot be {written}")
+        if written and primary(written) not in ("en", primary(spoken or "")):
+            advice = "" if spoken else f"; if the speech is in {written}, give it as --source-lang"
+            raise InputError(
+                f"Whisper translates only into English, so the target cannot be {written}{advice}"
+            )
         spoken = spoken and prompts.choose("source", spoken)
         translates = written and primary(written) != primary(spoken or "")
         # Where the language is still to be detected, any tag holds its place.

@@ -225,8 +225,10 @@ def _alignable(recipe: Recipe, tokenizer: Tokenizer, corpus: SpeechCorpus) -> li
 
 def _spoken_language(given: Settings, initial: SpeechModel, corpus: SpeechCorpus) -> Settings:
     """Whisper is told the language, so one that the user has not named is detected."""
-    if given.get("data.source_lang") or primary(given.get("data.target_lang") or "en") != "en":
+    if given.get("data.source_lang"):
         return {}
+    if primary(written := given.get("data.target_lang") or "en") != "en":
+        return {"data.source_lang": written}
     longest = sorted(corpus.training, key=lambda each: -each.sound.samples)[:_DETECTED_FROM]
     language = whisper.language_of(
         initial, [read_audio(each.utterance.clip, corpus.rate) for each in longest]

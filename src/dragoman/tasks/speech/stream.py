@@ -57,6 +57,7 @@ class SpeechStream:
         self._space = ""  # before it
         self._tentative = ""
         self._speaking = self._finished = False
+        self.truncated = False  # whether a length limit has cut any of the output
         self._samples_heard = 0
         self._score_sum, self._scores = 0.0, 0
 
@@ -124,6 +125,7 @@ class SpeechStream:
             utterance.commit_early()
             return self._update(ended=False)
         utterance.rescore(cut)
+        self.truncated |= utterance.truncated
         self._speaking |= bool(utterance.committed)
         update = self._update(ended=last or (is_pause and self._speaking))
         self._speaking &= not is_pause
@@ -162,6 +164,10 @@ class TranslatedSpeechStream:
     def __init__(self, speech: SpeechStream, translation: TextStream):
         self._speech, self._translation = speech, translation
         self._tentative = ""
+
+    @property
+    def truncated(self) -> bool:
+        return self._speech.truncated or self._translation.truncated
 
     def push(self, samples: Any) -> Update:
         return self._merged(list(self.updates(_given(samples))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
@@ -97,11 +97,9 @@ def _streamed(stream: SpeechStream, name: str, audio: Sound, rate: int, keep_goi
             raise
         return Transcript(name, "", error=str(error))
     offset = audio.start if isinstance(audio, Clip) else 0.0
-    moved = (
-        replace(each, start=round(each.start + offset, 3), end=round(each.end + offset, 3)) for each in words
-    )
+    moved, text = tuple(word.later(offset) for word in words), "".join(texts)
     return Transcript(
-        name, "".join(texts), tuple(moved), stream.score, seconds=stream.seconds, delays=tuple(delays)
+        name, text, moved, stream.score, stream.truncated, seconds=stream.seconds, delays=tuple(delays)
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from os.path import commonprefix
 
@@ -24,6 +24,9 @@ class Word:
     start: float
     end: float
     confidence: float
+
+    def later(self, seconds: float) -> Word:
+        return replace(self, start=round(self.start + seconds, 3), end=round(self.end + seconds, 3))
 
 
 def timed_words(

@@ -56,7 +56,8 @@ def encode(
 def training_store(corpus: Corpus, tokenizers: TokenizerPair, max_length: int, run: Path) -> TokenStore:
     """The run's store, written unless it is there already."""
     folder = run / STORE
-    inputs = [corpus.places, corpus.identity, tokenizers.description(), max_length]
+    inputs: list[object] = [corpus.places, corpus.identity, tokenizers.description(), max_length]
+    inputs += [pair[:2] for pair in corpus.dev] if corpus.held_out else []
     key = hashlib.sha256(json_bytes(inputs)).hexdigest()
     vocabulary = max(tokenizers.source.size, tokenizers.target.size)
 

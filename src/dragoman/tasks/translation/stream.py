@@ -113,6 +113,7 @@ class TextStream:
         self._written = ""  # of the present sentence
         self._space = ""  # before it
         self._finished = False
+        self.truncated = False  # whether a length limit has cut any of the output
 
     def push(self, text: str) -> Update:
         """Take any fragment. A word is read once the space after it arrives; a line break ends a sentence."""
@@ -140,7 +141,9 @@ class TextStream:
     def _end_sentence(self) -> str:
         if not self._builder.sentence.units:
             return ""
-        added = self._commit(self._model.text_of(self._live.finish()))
+        best = self._live.finish()
+        added = self._commit(self._model.text_of(best.tokens))
+        self.truncated |= best.truncated
         self._space = self._model.config.space if self._written else self._space
         self._builder.restart()
         self._live, self._written = self._start(self._builder.sentence), ""

@@ -75,7 +75,7 @@ class LiveSentence:
         return pace.tokens[: pace.committed]
 
     @torch.no_grad()
-    def finish(self) -> list[int]:
+    def finish(self) -> Hypothesis:
         """The whole translation."""
         self.write()
         self.sentence.ended = True
@@ -84,7 +84,7 @@ class LiveSentence:
         (found,) = self._search.run(
             [(self._scorer, self._writing)], sizes, LENGTH_SLACK, 1, prefix, live=True
         )
-        return found[0].tokens if found else list(prefix.tokens)
+        return found[0] if found else Hypothesis(list(prefix.tokens), 0.0, True)
 
     def greedy_copy(self, sentence: Sentence) -> LiveSentence:
         """A twin that can go on with a copy of the sentence, and leave this one as it is."""
