@@ -12,6 +12,7 @@ import time
 import pytest
 from helpers import SMALL_RUN, assert_same_run, checkpoints, read_log, write_pairs
 
+import dragoman
 from dragoman import InputError, TrainingError
 from dragoman.training.loop import Trainer
 from dragoman.training.run_folder import RunFolder

@@ -31,7 +31,7 @@ def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
 
 
 def _until_interrupted(blocks: Iterator[Any]) -> Iterator[Any]:
-    """Ctrl-C is how a recording ends: it stops the recorder, and we finish what it sent. A second stops us."""
+    """Ctrl-C is how a recording ends: it stops the recorder, and we finish what it sent."""
     if threading.current_thread() is not threading.main_thread():
         yield from blocks
         return

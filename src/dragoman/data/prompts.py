@@ -14,10 +14,13 @@ from dragoman.errors import InputError
 Side = Literal["source", "target"]
 
 # Models name the main variety of a language, or use its three-letter code, where users know two letters.
-_SAME_LANGUAGE = dict(
-    pair.split(":")
-    for pair in ["aka:ak", "als:sq", "asm:as", "ayr:ay", "azj:az", "bak:ba", "bam:bm", "ewe:ee", "fao:fo", "fij:fj", "fil:tl", "fuv:ff", "gaz:om", "gla:gd", "grn:gn", "hat:ht", "jw:jv", "kas:ks", "khk:mn", "kik:ki", "kmr:ku", "knc:kr", "kon:kg", "lim:li", "lin:ln", "ltz:lb", "lug:lg", "lvs:lv", "nb:no", "npi:ne", "nya:ny", "oci:oc", "ory:or", "pbt:ps", "plt:mg", "quy:qu", "run:rn", "sag:sg", "san:sa", "smo:sm", "snd:sd", "sot:st", "srd:sc", "ssw:ss", "sun:su", "tat:tt", "tsn:tn", "tso:ts", "tuk:tk", "twi:tw", "uzn:uz", "ydd:yi"]
-)
+_ALIASES = """
+aka:ak als:sq asm:as ayr:ay azj:az bak:ba bam:bm ewe:ee fao:fo fij:fj fil:tl fuv:ff gaz:om gla:gd grn:gn
+hat:ht jw:jv kas:ks khk:mn kik:ki kmr:ku knc:kr kon:kg lim:li lin:ln ltz:lb lug:lg lvs:lv nb:no npi:ne
+nya:ny oci:oc ory:or pbt:ps plt:mg quy:qu run:rn sag:sg san:sa smo:sm snd:sd sot:st srd:sc ssw:ss sun:su
+tat:tt tsn:tn tso:ts tuk:tk twi:tw uzn:uz ydd:yi
+"""
+_SAME_LANGUAGE = dict(pair.split(":") for pair in _ALIASES.split())
 
 
 class Prompts(Section):

@@ -92,8 +92,7 @@ def read_prompts(published: Published, tokenizer: Tokenizer) -> Prompts | None:
     pairs = [match.groups() for task in tasks if (match := re.fullmatch(r"translation_(\w+)_to_(\w+)", task))]
     sources, targets = ({pair[side]: english_name(pair[side]) for pair in pairs} for side in (0, 1))
     instruction = "translate {source} to {target}:"
-    prompts = Prompts(source=instruction, source_languages=sources, target_languages=targets, open_ended=True)
-    return prompts
+    return Prompts(source=instruction, source_languages=sources, target_languages=targets, open_ended=True)
 
 
 def own_languages(published: Published, prompts: Prompts | None) -> tuple[str | None, str | None]:
