@@ -1,1 +1,1 @@
-"""The server and its page."""
+"""The server and its page. Nothing here imports torch, so exported models are served without it."""

@@ -1,0 +1,132 @@
+"""The models being served, and which one a request gets. Nothing is loaded after the start."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import count, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dragoman.data.languages import compatible, primary, standard
+from dragoman.errors import InputError
+from dragoman.serve import limits
+from dragoman.serve.batching import Batcher
+from dragoman.serve.refusals import Refusal
+
+AUTO = "auto"
+UNNAMED = "und"  # ISO 639's code for a language that is not known
+_BATCH_CHARACTERS = 4_000
+_BATCH_SECONDS = 120
+_OPENAI_MODELS = ("whisper", "gpt-")
+_LANGUAGES_SHOWN = 8
+
+
+class Served:
+    """A loaded translator or recogniser, with its queue."""
+
+    def __init__(self, name: str, model: Any):
+        self.name, self.model, self.since = name, model, int(time.time())
+        if model.task == "speech":
+            rate = model.sample_rate
+            transcribe = partial(model.transcribe, sample_rate=rate)
+            self.queue = Batcher(transcribe, _BATCH_SECONDS * rate, limits.QUEUED_SECONDS * rate)
+            languages = {}
+        else:
+            self.queue = Batcher(model.translate, _BATCH_CHARACTERS, limits.QUEUED_CHARACTERS)
+            languages = dict(zip(("source_lang", "target_lang"), model.directions[0], strict=True))
+        try:
+            model.stream(**languages)
+            self.streams = True
+        except InputError:
+            self.streams = False
+
+
+class Route(NamedTuple):
+    """A translator, and one of its directions in its own codes."""
+
+    served: Served
+    source: str | None
+    target: str | None
+
+    @property
+    def languages(self) -> dict[str, str | None]:
+        return {"source_lang": self.source, "target_lang": self.target}
+
+
+class Catalog:
+    """Where several models could answer, the first that was given does."""
+
+    def __init__(self, models: Sequence[tuple[str, Any]]):
+        self.models: dict[str, Served] = {}
+        self._routes: dict[tuple[str | None, str | None], Route] = {}
+        for given, model in models:
+            if model.task not in ("translation", "speech"):
+                raise InputError("this is a language model; only translators and recognisers are served", given)
+            name = _name_for(given, self.models)
+            served = self.models[name] = Served(name, model)
+            for direction in model.directions if model.task == "translation" else ():
+                self._routes.setdefault(direction, Route(served, *direction))
+        self.targets: dict[str, list[str]] = {}
+        for source, target in self._routes:
+            self.targets.setdefault(source or UNNAMED, []).append(target or UNNAMED)
+            self.targets.setdefault(target or UNNAMED, [])
+        self._codes: dict[str, list[str]] = {}
+        for code in self.targets:
+            self._codes.setdefault(primary(code), []).append(code)
+
+    def route(self, source: str, target: str) -> Route:
+        """No language is detected: `auto` is for a target that only one source leads to."""
+        if not self._routes:
+            raise Refusal(400, "this server has no translation model")
+        for into in self._meanings(target):
+            if source != AUTO:
+                directions = product(self._meanings(source), [into])
+            else:
+                directions = product([*self.targets, None], [into])
+            routes = [self._routes[each] for each in directions if each in self._routes]
+            sources = sorted({primary(each.source or UNNAMED) for each in routes})
+            if source == AUTO and len(sources) > 1:
+                message = f"languages are not detected, so name the source: {_some(sources)}"
+                raise Refusal(400, message, "source")
+            if routes:
+                return routes[0]
+        pairs = [f"{one or UNNAMED} to {other or UNNAMED}" for one, other in self._routes]
+        raise Refusal(400, f"{source} to {target} is not supported; this server translates {_some(pairs)}")
+
+    def recognizer(self, name: str | None, language: str | None) -> Served:
+        """A name only chooses among the recognisers. Many clients can send none but OpenAI's."""
+        found = [each for each in self.models.values() if each.model.task == "speech"]
+        if not found:
+            raise Refusal(400, "this server has no speech model")
+        if named := [each for each in found if each.name == name]:
+            return named[0]
+        if name and len(found) > 1 and not name.startswith(_OPENAI_MODELS):
+            names = ", ".join(each.name for each in found)
+            raise Refusal(404, f"there is no such speech model; this server has {names}", "model")
+        if not language:
+            return found[0]
+        # If none fits, the first says what it knows.
+        meanings = [primary(language), UNNAMED]
+        fitting = (each for code in meanings for each in found if primary(each.model.source_lang or UNNAMED) == code)
+        return next(fitting, found[0])
+
+    def _meanings(self, asked: str) -> list[str | None]:
+        """The models' codes that this one may mean, nearest first. An unnamed language may be any."""
+        codes = self._codes.get(primary(asked), [])
+        return [*sorted(codes, key=lambda code: (standard(code) != standard(asked), not compatible(code, asked))), None]
+
+
+def _name_for(given: str, taken: Collection[str]) -> str:
+    """The folder's name, or its run's. The rest of the path is no business of clients."""
+    path = Path(os.path.abspath(given))  # noqa: PTH100
+    name = (path.parent.name if path.name == "model" else path.name) or "model"
+    name = name.encode(errors="replace").decode()
+    return next(each for number in count(1) if (each := f"{name}-{number}" if number > 1 else name) not in taken)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = " and more, which /languages lists" if len(names) > _LANGUAGES_SHOWN else ""
+    return ", ".join(names[:_LANGUAGES_SHOWN]) + more

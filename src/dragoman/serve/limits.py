@@ -1,0 +1,24 @@
+"""Bounds on what clients can ask of the server. `docs/serving.md` states them for users."""
+
+# One request or message. Past these, the answer is 413.
+TEXT_BODY_BYTES = 2**20
+TEXT_CHARACTERS = 100_000
+TEXTS = 5_000
+AUDIO_BODY_BYTES = 64 * 2**20
+AUDIO_SECONDS = 1800
+MESSAGE_BYTES = 2**20
+MESSAGE_CHARACTERS = 2_000
+MESSAGE_SECONDS = 10
+
+# Work in hand. Past these, the answer is 429.
+TRANSLATIONS = 256
+TRANSCRIPTIONS = 64
+STREAMS = 32
+QUEUED_CHARACTERS = 1_000_000
+QUEUED_SECONDS = 7200
+
+CONNECTIONS = 800
+ALTERNATIVES = 10
+FORM_FIELDS = 1_000
+SILENT_BODY_SECONDS = 30.0
+SILENT_STREAM_SECONDS = 60.0

@@ -1,0 +1,135 @@
+"""Reading a request within limits, and noticing when its client has gone."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from pydantic import BaseModel, StringConstraints, ValidationError
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
+from starlette.types import Message
+
+from dragoman.serve import limits
+from dragoman.serve.refusals import Refusal
+
+Fields = TypeVar("Fields", bound=BaseModel)
+Result = TypeVar("Result")
+Language = Annotated[str, StringConstraints(max_length=64)]
+
+# Nobody is left to read this status; proxies use it in their logs.
+_CLIENT_GONE = 499
+
+
+@asynccontextmanager
+async def request_fields(request: Request, most_bytes: int, *, json: bool) -> AsyncIterator[dict[str, Any]]:
+    """The fields of the query and the body. Uploaded files last until the block ends."""
+    limited, fields = _limited(request, most_bytes), _gathered(request.query_params.multi_items())
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind == "multipart/form-data":
+        try:
+            form = await limited.form(max_files=1, max_fields=limits.FORM_FIELDS)
+        except (HTTPException, ValueError) as error:
+            raise Refusal(400, f"the form cannot be read: {getattr(error, 'detail', error)}") from None
+        try:
+            yield fields | _gathered(form.multi_items())
+        finally:
+            await form.close()
+    elif not json:
+        raise Refusal(400, "the body must be multipart/form-data")
+    elif kind == "application/json" or kind.endswith("+json"):
+        yield fields | json_object(await limited.body())
+    else:
+        yield fields | _form_fields(await limited.body())
+
+
+def json_object(content: str | bytes) -> dict[str, Any]:
+    # Unlike the standard parser, this one refuses deep nesting and halves of surrogate pairs.
+    try:
+        value = from_json(content, cache_strings=False)
+    except ValueError as error:
+        raise Refusal(400, f"this is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise Refusal(400, "the JSON must be an object")
+    return value
+
+
+def checked(shape: type[Fields], fields: dict[str, Any]) -> Fields:
+    """Clients send null or an empty string for a field that they leave out."""
+    try:
+        return shape.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
+    except ValidationError as error:
+        problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "missing":
+        raise Refusal(400, f"Invalid request: missing {name} parameter", name)
+    raise Refusal(400, f"Invalid request: {name}: {problem['msg']}", name)
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Cancel the work if the client leaves. The body must have been read."""
+
+    async def left() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, leaving = asyncio.create_task(work), asyncio.create_task(left())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise Refusal(_CLIENT_GONE, "the client has gone")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+def _limited(request: Request, most_bytes: int) -> Request:
+    received = 0
+
+    def check_size(size: int) -> None:
+        if size > most_bytes:
+            raise Refusal(413, f"the body is larger than the limit of {most_bytes:,} bytes")
+
+    async def receive() -> Message:
+        nonlocal received
+        try:
+            async with asyncio.timeout(limits.SILENT_BODY_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            raise Refusal(408, f"the body stopped arriving for {limits.SILENT_BODY_SECONDS:g} s") from None
+        if message["type"] == "http.disconnect":
+            raise Refusal(_CLIENT_GONE, "the client has gone")
+        received += len(message.get("body", b""))
+        check_size(received)
+        return message
+
+    declared = request.headers.get("content-length", "")
+    check_size(int(declared) if declared.isdecimal() else 0)
+    return Request(request.scope, receive)
+
+
+def _form_fields(body: bytes) -> dict[str, Any]:
+    # Starlette would read the bare UTF-8 of `curl -d` as Latin-1.
+    try:
+        pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=limits.FORM_FIELDS)
+    except UnicodeDecodeError:
+        raise Refusal(400, "the form is not in UTF-8") from None
+    except ValueError:
+        raise Refusal(400, f"the form has more than {limits.FORM_FIELDS:,} fields") from None
+    return _gathered(pairs)
+
+
+def _gathered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name that is repeated, or ends in [], makes a list."""
+    values: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {
+        name.removesuffix("[]"): each if len(each) > 1 or name.endswith("[]") else each[0]
+        for name, each in values.items()
+    }

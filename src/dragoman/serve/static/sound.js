@@ -1,0 +1,73 @@
+// Sources of sound. Each has a `rate`, and `pieces(size)` yields it as mono Int16Arrays.
+
+function toIntegers(samples) {
+  return Int16Array.from(samples, (sample) => Math.max(-32768, Math.min(32767, Math.round(sample * 32768))));
+}
+
+/** Null if the browser cannot decode the file. The server may still be able to. */
+export async function openRecording(file, rate, signal) {
+  const decoding = new OfflineAudioContext(1, 1, rate).decodeAudioData(await file.arrayBuffer());
+  const decoded = await decoding.catch(() => null);
+  if (!decoded) return null;
+  const channels = Array.from({ length: decoded.numberOfChannels }, (_, index) => decoded.getChannelData(index));
+  function* pieces(size) {
+    for (let start = 0; start < decoded.length && !signal.aborted; start += size) {
+      const mean = (_, offset) => channels.reduce((sum, each) => sum + each[start + offset], 0) / channels.length;
+      yield toIntegers(channels[0].subarray(start, start + size).map(mean));
+    }
+  }
+  return { rate, pieces };
+}
+
+/** It records until the signal. */
+export async function openMicrophone(signal, showLevel) {
+  if (!navigator.mediaDevices) throw new Error("Browsers allow the microphone only on localhost or over HTTPS");
+  // These filters are made for calls, and distort what a model hears.
+  const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
+  const media = await navigator.mediaDevices.getUserMedia({ audio });
+  const context = new AudioContext();
+  const blocks = [];
+  let recording = true;
+  let wake = () => {};
+
+  function stop() {
+    if (recording) context.close();
+    recording = false;
+    for (const track of media.getTracks()) track.stop();
+    wake();
+  }
+
+  signal.addEventListener("abort", stop);
+  media.getTracks()[0].addEventListener("ended", stop);
+  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
+  if (signal.aborted) {
+    stop();
+  } else {
+    const mono = { channelCount: 1, channelCountMode: "explicit", numberOfOutputs: 0 };
+    const capture = new AudioWorkletNode(context, "capture", mono);
+    capture.port.onmessage = ({ data }) => {
+      showLevel(Math.sqrt(Math.max(...data.map(Math.abs))));
+      blocks.push(toIntegers(data));
+      wake();
+    };
+    context.createMediaStreamSource(media).connect(capture);
+  }
+
+  // All that has arrived goes together, so that a slow network does not fall ever further behind.
+  async function* pieces(size) {
+    while (recording || blocks.length) {
+      if (!blocks.length) await new Promise((resolve) => (wake = resolve));
+      else yield Int16Array.from(blocks.splice(0, Math.ceil(size / blocks[0].length)).flatMap((block) => [...block]));
+    }
+  }
+  return { rate: context.sampleRate, pieces };
+}
+
+/** All of a source, as a WAV file. */
+export async function asWav({ rate, pieces }) {
+  const parts = [];
+  for await (const piece of pieces(rate)) parts.push(piece);
+  const bytes = parts.reduce((sum, part) => sum + part.byteLength, 0);
+  const format = [Uint32Array.of(16), Uint16Array.of(1, 1), Uint32Array.of(rate, 2 * rate), Uint16Array.of(2, 16)];
+  return new Blob(["RIFF", Uint32Array.of(36 + bytes), "WAVEfmt ", ...format, "data", Uint32Array.of(bytes), ...parts]);
+}
