@@ -1,0 +1,132 @@
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import openai
+import pytest
+from audio_helpers import encode_audio, sentences, spoken, write_audio
+from openai.types.audio import TranscriptionVerbose
+from serve.running import wav
+from serve.standins import WithoutStream
+
+from dragoman.serve import limits
+
+SOUND = np.concatenate([spoken("ab cad", 1)[0], spoken("", 2, pause=0)[0].repeat(12), spoken("dc b", 3)[0]])
+
+
+@pytest.fixture(scope="module")
+def api(client):
+    with openai.OpenAI(base_url=f"{client.url}/v1", api_key="none", max_retries=0) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def expected(recognizer):
+    transcript = recognizer.transcribe(SOUND)[0]
+    assert len(transcript.words) >= 3
+    return transcript
+
+
+def transcribe(api, **options):
+    return api.audio.transcriptions.create(**({"file": ("a.wav", wav(SOUND)), "model": "whisper-1"} | options))
+
+
+def test_the_openai_client(api, expected):
+    assert transcribe(api, prompt="ignored", temperature=0.2).text == expected.text
+    assert transcribe(api, response_format="text") == expected.text + "\n"
+    assert [event.type for event in transcribe(api, stream=True)][-1] == "transcript.text.done"
+    assert [(model.id, model.task) for model in api.models.list()] == [("en-de", "translation"), ("tones", "speech")]
+    assert api.models.retrieve("tones").sample_rate == 16_000
+    with pytest.raises(openai.NotFoundError):
+        api.models.retrieve("other")
+    with pytest.raises(openai.BadRequestError) as refused:
+        transcribe(api, response_format="diarized_json")
+    assert (refused.value.param, refused.value.type) == ("response_format", "invalid_request_error")
+
+
+@pytest.mark.parametrize("form", ["srt", "vtt"])
+def test_subtitles_equal_the_commands(api, cli, listener, tmp_path, form):
+    printed = cli("transcribe", listener.path, write_audio(tmp_path / "a.wav", SOUND, subtype="FLOAT"), "--format", form)
+    assert "-->" in printed.out
+    assert transcribe(api, response_format=form) == printed.out
+
+
+def test_words_and_segments(api, expected):
+    answer = TranscriptionVerbose.model_validate(transcribe(api, response_format="verbose_json").to_dict())
+    assert [(each.word, each.start, each.end) for each in answer.words] == [
+        (each.word, each.start, each.end) for each in expected.words
+    ]
+    assert answer.duration == pytest.approx(len(SOUND) / 16_000, abs=0.001)
+    first, second = answer.segments
+    assert first.text + second.text == answer.text == expected.text
+    assert (first.start, second.end) == (expected.words[0].start, expected.words[-1].end)
+    only_words = transcribe(api, response_format="verbose_json", timestamp_granularities=["word"])
+    assert (only_words.words, only_words.segments) == (answer.words, None)
+
+
+def test_concurrent_answers_equal_offline_ones(client, recognizer):
+    sounds = [spoken(text, seed)[0] for seed, text in enumerate(sentences(12, seed=5))]
+    with ThreadPoolExecutor(6) as clients:
+        answers = list(clients.map(client.transcribe, map(wav, sounds)))
+    assert [each.json()["text"] for each in answers] == [each.text for each in recognizer.transcribe(sounds)]
+
+
+def test_other_formats_and_rates(client, recognizer, tmp_path):
+    sound = spoken("ab cad", 1, 48_000)[0]
+    flac = write_audio(tmp_path / "a.flac", np.stack([sound, sound], 1), 48_000)
+    for path in (flac, encode_audio(tmp_path / "a.webm", sound, 48_000, "libopus")):
+        assert client.transcribe(Path(path).read_bytes(), "blob").json()["text"] == recognizer.transcribe(path)[0].text
+
+
+@pytest.mark.parametrize("form", ["json", "srt", "verbose_json"])
+def test_audio_with_no_samples(client, form):
+    answer = client.transcribe(wav(np.zeros(0)), response_format=form)
+    assert (answer.status_code, answer.text if form == "srt" else answer.json()["text"]) == (200, "")
+
+
+def test_an_upload_is_only_ever_audio(client, tmp_path, monkeypatch):
+    private = write_audio(tmp_path / "private.wav", SOUND)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    uploads = {
+        "list.tsv": f"audio\ttext\n{private}\tab\n",
+        "list.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{private}\n#EXT-X-ENDLIST\n",
+        "list.ffconcat": f"ffconcat version 1.0\nfile '{private}'\n",
+        private: "",
+        "nan.wav": wav(np.full(99, np.nan)),
+    }
+    for name, content in uploads.items():
+        answer = client.transcribe(content, name)
+        assert (answer.status_code, answer.json()["error"]["param"]) == (400, "file")
+        assert str(tmp_path) not in answer.text
+    named = client.post("/v1/audio/transcriptions", files={"file": (None, private)})
+    assert "the recording itself" in named.json()["error"]["message"]
+    assert not list(scratch.iterdir())
+
+
+def test_model_and_language_choose_among_those_loaded(serve, recognizer, listener):
+    def speaking(language):
+        def transcribe(*arguments, source_lang, **options):
+            heard.append(language)
+            return recognizer.transcribe(*arguments, **options)
+
+        return WithoutStream(recognizer, source_lang=language, transcribe=transcribe)
+
+    heard, content = [], wav(SOUND[:4000])
+    client = serve(("a/asr", speaking("en")), ("b/asr", speaking("de")))
+    for fields in ({}, {"model": "asr-2"}, {"model": "whisper-1", "language": "de"}, {"language": "auto"}):
+        assert client.transcribe(content, **fields).status_code == 200
+    assert heard == ["en", "de", "de", "en"]
+    refused = client.transcribe(content, model=str(listener.path))
+    assert refused.status_code == 404
+    assert "asr, asr-2" in refused.json()["error"]["message"]
+
+
+def test_audio_past_the_limit(client, monkeypatch):
+    monkeypatch.setattr(limits, "AUDIO_SECONDS", 5)
+    statuses = [
+        client.transcribe(wav(np.zeros(16_000 * seconds), format="FLAC", subtype="PCM_16")).status_code
+        for seconds in (5, 6)
+    ]
+    assert statuses == [200, 413]
