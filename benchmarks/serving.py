@@ -53,7 +53,9 @@ def work_for(model, file):
             return json.dumps({"q": line, "target": target}).encode()
 
         messages = list(map(json.dumps, live))
-        return Work(lines, model.translate, "/translate", "application/json", as_json, "translatedText", messages)
+        return Work(
+            lines, model.translate, "/translate", "application/json", as_json, "translatedText", messages
+        )
     with file.open(encoding="utf-8") as rows:
         paths = [str(file.parent / row["audio"]) for row in csv.DictReader(rows, delimiter="\t")]
 
@@ -142,12 +144,16 @@ def measure(server, port, work, arguments):
         same = sum(one == other for one, other in zip(answers, offline, strict=True))
         errors = sum(status != 200 for status, _ in answers)
         time.sleep(0.2)
-        print(f"{title}: {rate:.1f} requests/s, {same}/{len(bodies)} as offline, {errors} errors; {footprint(server)}")
+        print(
+            f"{title}: {rate:.1f} requests/s, {same}/{len(bodies)} as offline, {errors} errors; {footprint(server)}"
+        )
         return rate
 
     run_clients(port, work, bodies[:10], 1)
     direct, added, most = added_milliseconds(port, work, inputs[:200])
-    print(f"A direct call: median {direct:.1f} ms. The server adds {added:.1f} ms; 90th percentile {most:.1f} ms")
+    print(
+        f"A direct call: median {direct:.1f} ms. The server adds {added:.1f} ms; 90th percentile {most:.1f} ms"
+    )
     alone = report("1 client", 1)
     rates = [report(f"{arguments.clients} clients", arguments.clients) for _ in range(arguments.rounds)]
     print(f"Median throughput is {median(rates) / alone:.2f} times one client's")
@@ -168,14 +174,21 @@ def main():
     arguments = parser.parse_args()
     work = work_for(dragoman.load(arguments.model, threads=arguments.threads), arguments.inputs)
     command = [*DRAGOMAN, "serve", arguments.model, "--port", "0", "--threads", str(arguments.threads)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(1) as reader:
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
+        ThreadPoolExecutor(1) as reader,
+    ):
         try:
-            port = next(int(found[1]) for line in server.stderr if (found := re.match(r"Serving .*:(\d+)$", line)))
+            port = next(
+                int(found[1]) for line in server.stderr if (found := re.match(r"Serving .*:(\d+)$", line))
+            )
             logged = reader.submit(server.stderr.read)
             measure(server, port, work, arguments)
         finally:
             server.terminate()
-    print(f"After SIGTERM: exit status {server.returncode}, {logged.result().count('Traceback')} faults logged")
+    print(
+        f"After SIGTERM: exit status {server.returncode}, {logged.result().count('Traceback')} faults logged"
+    )
 
 
 if __name__ == "__main__":

@@ -70,7 +70,10 @@ def test_real_models_are_loaded(cli, monkeypatch, interpreter, listener):
     monkeypatch.setattr("dragoman.serve.server.Server.run", lambda server, _: served.append(server._service))
     assert cli("serve", interpreter.path, listener.model, "--port", 0, "--device", "cpu").status == 0
     models = served[0].catalog.models
-    assert {name: each.model.task for name, each in models.items()} == {"run": "translation", "run-2": "speech"}
+    assert {name: each.model.task for name, each in models.items()} == {
+        "run": "translation",
+        "run-2": "speech",
+    }
 
 
 @pytest.mark.parametrize(

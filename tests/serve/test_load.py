@@ -42,7 +42,12 @@ def hold(shouter):
 def test_waiting_requests_share_a_batch_if_their_options_do(serve, shouter, hold):
     futures = hold(serve(shouter), {"q": "a"}, {"q": "b", "alternatives": 1}, {"q": ["ccc", "d", "d"]})
     shouter.free.set()
-    assert [each.result().json()["translatedText"] for each in futures] == ["FIRST", "A", "B", ["CCC", "D", "D"]]
+    assert [each.result().json()["translatedText"] for each in futures] == [
+        "FIRST",
+        "A",
+        "B",
+        ["CCC", "D", "D"],
+    ]
     assert shouter.batches == [["first"], ["a", "d", "ccc"], ["b"]]
 
 
@@ -105,7 +110,10 @@ def test_connections_are_limited(serve, shouter, monkeypatch):
 
 
 def test_sizes_are_limited(client):
-    for path, most in [("/translate", limits.TEXT_BODY_BYTES), ("/v1/audio/transcriptions", limits.AUDIO_BODY_BYTES)]:
+    for path, most in [
+        ("/translate", limits.TEXT_BODY_BYTES),
+        ("/v1/audio/transcriptions", limits.AUDIO_BODY_BYTES),
+    ]:
         with client.begin(path, FORM, b"", most + 1) as unsent:
             assert unsent.recv(12) == b"HTTP/1.1 413"
     with_no_length = client.post("/translate", content=iter([bytes(2**16)] * 17))

@@ -31,17 +31,27 @@ DROP = """(bytes) => {
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    samples = np.concatenate([spoken("", 2, pause=0)[0], spoken(SAID, 1)[0], *[spoken("", 3, pause=0)[0]] * 12])
+    samples = np.concatenate(
+        [spoken("", 2, pause=0)[0], spoken(SAID, 1)[0], *[spoken("", 3, pause=0)[0]] * 12]
+    )
     return write_audio(tmp_path_factory.mktemp("page") / "said.wav", samples)
 
 
 @pytest.fixture(scope="module")
 def tab(recording):
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    flags = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
     flags += ["--disable-sync", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     flags += ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
     flags += [f"--use-file-for-fake-audio-capture={recording}"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser,
+    ):
         yield browser.new_page()
 
 
@@ -77,7 +87,9 @@ def test_typing_editing_and_the_slider(page, client, translator, toy):
     page.goto(client.url)
     page.locator("#text").press_sequentially(text)
     assert settled(page, "#translation") == streamed(text, 4)
-    colours = page.locator("#translation span").evaluate_all("all => all.map(each => getComputedStyle(each).color)")
+    colours = page.locator("#translation span").evaluate_all(
+        "all => all.map(each => getComputedStyle(each).color)"
+    )
     assert colours[0] != colours[1]
     page.locator("#wait").fill("1")
     assert settled(page, "#translation") == streamed(text, 1) != streamed(text, 4)

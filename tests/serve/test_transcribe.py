@@ -29,14 +29,19 @@ def expected(recognizer):
 
 
 def transcribe(api, **options):
-    return api.audio.transcriptions.create(**({"file": ("a.wav", wav(SOUND)), "model": "whisper-1"} | options))
+    return api.audio.transcriptions.create(
+        **({"file": ("a.wav", wav(SOUND)), "model": "whisper-1"} | options)
+    )
 
 
 def test_the_openai_client(api, expected):
     assert transcribe(api, prompt="ignored", temperature=0.2).text == expected.text
     assert transcribe(api, response_format="text") == expected.text + "\n"
     assert [event.type for event in transcribe(api, stream=True)][-1] == "transcript.text.done"
-    assert [(model.id, model.task) for model in api.models.list()] == [("en-de", "translation"), ("tones", "speech")]
+    assert [(model.id, model.task) for model in api.models.list()] == [
+        ("en-de", "translation"),
+        ("tones", "speech"),
+    ]
     assert api.models.retrieve("tones").sample_rate == 16_000
     with pytest.raises(openai.NotFoundError):
         api.models.retrieve("other")
@@ -47,7 +52,9 @@ def test_the_openai_client(api, expected):
 
 @pytest.mark.parametrize("form", ["srt", "vtt"])
 def test_subtitles_equal_the_commands(api, cli, listener, tmp_path, form):
-    printed = cli("transcribe", listener.path, write_audio(tmp_path / "a.wav", SOUND, subtype="FLOAT"), "--format", form)
+    printed = cli(
+        "transcribe", listener.path, write_audio(tmp_path / "a.wav", SOUND, subtype="FLOAT"), "--format", form
+    )
     assert "-->" in printed.out
     assert transcribe(api, response_format=form) == printed.out
 
@@ -76,7 +83,10 @@ def test_other_formats_and_rates(client, recognizer, tmp_path):
     sound = spoken("ab cad", 1, 48_000)[0]
     flac = write_audio(tmp_path / "a.flac", np.stack([sound, sound], 1), 48_000)
     for path in (flac, encode_audio(tmp_path / "a.webm", sound, 48_000, "libopus")):
-        assert client.transcribe(Path(path).read_bytes(), "blob").json()["text"] == recognizer.transcribe(path)[0].text
+        assert (
+            client.transcribe(Path(path).read_bytes(), "blob").json()["text"]
+            == recognizer.transcribe(path)[0].text
+        )
 
 
 @pytest.mark.parametrize("form", ["json", "srt", "verbose_json"])

@@ -38,7 +38,12 @@ def test_concurrent_answers_equal_offline_ones(client, texts, expected):
 
 def test_every_kind_of_body(client, texts, expected):
     fields = {"q": texts[:2], "source": "en", "target": "de"}
-    parts = [("q", (None, texts[0])), ("q", (None, texts[1])), ("target", (None, "de")), ("source", (None, "en"))]
+    parts = [
+        ("q", (None, texts[0])),
+        ("q", (None, texts[1])),
+        ("target", (None, "de")),
+        ("source", (None, "en")),
+    ]
     for body in ({"json": fields}, {"data": fields}, {"files": parts}, {"params": fields}):
         assert client.post("/translate", **body).json() == {"translatedText": expected[:2]}
 
@@ -142,7 +147,11 @@ def test_unnamed_languages_stand_for_any_that_no_model_names(serve):
     for source, target in [("fr", "es"), ("und", "und"), ("auto", "es")]:
         assert client.translate("a", source=source, target=target).json()["translatedText"] == "unnamed A"
     assert set(unnamed.languages) == {(None, None)}
-    assert client.get("/languages").json()[0] == {"code": "und", "name": "Unnamed language", "targets": ["und"]}
+    assert client.get("/languages").json()[0] == {
+        "code": "und",
+        "name": "Unnamed language",
+        "targets": ["und"],
+    }
 
 
 def test_a_missing_kind_of_model_is_named(serve, shouter, recognizer):

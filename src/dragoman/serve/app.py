@@ -24,7 +24,11 @@ _DESCRIPTION = (
 def create_app(service: Service) -> FastAPI:
     # FastAPI's own pages for the API fetch their scripts from other hosts.
     app = FastAPI(
-        title="Dragoman", version=dragoman.__version__, description=_DESCRIPTION, docs_url=None, redoc_url=None
+        title="Dragoman",
+        version=dragoman.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
     )
     app.state.service = service
     for routes in (libretranslate, openai, live, pages):

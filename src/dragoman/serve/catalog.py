@@ -64,7 +64,9 @@ class Catalog:
         self._routes: dict[tuple[str | None, str | None], Route] = {}
         for given, model in models:
             if model.task not in ("translation", "speech"):
-                raise InputError("this is a language model; only translators and recognisers are served", given)
+                raise InputError(
+                    "this is a language model; only translators and recognisers are served", given
+                )
             name = _name_for(given, self.models)
             served = self.models[name] = Served(name, model)
             for direction in model.directions if model.task == "translation" else ():
@@ -110,13 +112,18 @@ class Catalog:
             return found[0]
         # If none fits, the first says what it knows.
         meanings = [primary(language), UNNAMED]
-        fitting = (each for code in meanings for each in found if primary(each.model.source_lang or UNNAMED) == code)
+        fitting = (
+            each for code in meanings for each in found if primary(each.model.source_lang or UNNAMED) == code
+        )
         return next(fitting, found[0])
 
     def _meanings(self, asked: str) -> list[str | None]:
         """The models' codes that this one may mean, nearest first. An unnamed language may be any."""
         codes = self._codes.get(primary(asked), [])
-        return [*sorted(codes, key=lambda code: (standard(code) != standard(asked), not compatible(code, asked))), None]
+        return [
+            *sorted(codes, key=lambda code: (standard(code) != standard(asked), not compatible(code, asked))),
+            None,
+        ]
 
 
 def _name_for(given: str, taken: Collection[str]) -> str:
@@ -124,7 +131,9 @@ def _name_for(given: str, taken: Collection[str]) -> str:
     path = Path(os.path.abspath(given))  # noqa: PTH100
     name = (path.parent.name if path.name == "model" else path.name) or "model"
     name = name.encode(errors="replace").decode()
-    return next(each for number in count(1) if (each := f"{name}-{number}" if number > 1 else name) not in taken)
+    return next(
+        each for number in count(1) if (each := f"{name}-{number}" if number > 1 else name) not in taken
+    )
 
 
 def _some(names: Sequence[str]) -> str:

@@ -20,7 +20,9 @@ _MARKUP = re.compile(
       | <[!?/][^>]*+>?""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
-_INLINE = re.compile("a|abbr|b|bdi|big|cite|del|dfn|em|font|g|i|ins|mark|q|s|small|span|strong|sub|sup|time|u")
+_INLINE = re.compile(
+    "a|abbr|b|bdi|big|cite|del|dfn|em|font|g|i|ins|mark|q|s|small|span|strong|sub|sup|time|u"
+)
 _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr")
 _CODE = re.compile("code|kbd|math|pre|samp|svg|var")
 _MARKED_TO_KEEP = re.compile(r"""\stranslate\s*=\s*["']?no\b|["'\s=]notranslate["'\s>]""", re.IGNORECASE)
@@ -51,7 +53,9 @@ class Html:
         self.texts = [text for part in self._parts if isinstance(part, _Passage) for text in part.texts]
 
     def translated(self, translations: Mapping[str, str]) -> str:
-        return "".join(part if isinstance(part, str) else part.translated(translations) for part in self._parts)
+        return "".join(
+            part if isinstance(part, str) else part.translated(translations) for part in self._parts
+        )
 
 
 class _Token(NamedTuple):
@@ -86,7 +90,9 @@ class _Passage:
         if self._marked and (whole := _with_marks(translations[self.texts[-1]], self._marked, translations)):
             return _in_place_of(self._text, whole)
         return "".join(
-            _in_place_of(each.source, _escaped(translations[_words(each.source)])) if _has_words(each) else each.source
+            _in_place_of(each.source, _escaped(translations[_words(each.source)]))
+            if _has_words(each)
+            else each.source
             for each in self._tokens
         )
 
@@ -150,7 +156,11 @@ def _place_of(words: str, sentence: str) -> tuple[int, int] | None:
     start, _, size = SequenceMatcher(None, folded, wanted, autojunk=False).find_longest_match()
     found = folded[start : start + size]
     start, found = start + len(found) - len(found.lstrip()), found.strip()
-    if len(folded) != len(sentence) or len(found) <= _LEAST_SHARE_FOUND * len(wanted) or folded.count(found) > 1:
+    if (
+        len(folded) != len(sentence)
+        or len(found) <= _LEAST_SHARE_FOUND * len(wanted)
+        or folded.count(found) > 1
+    ):
         return None
     end = start + len(found)
     while _is_within_word(sentence, end):

@@ -65,14 +65,18 @@ async def translate(request: Request) -> JSONResponse:
     if asked.source == AUTO:
         # The language follows from the models, and the text played no part.
         answer["detectedLanguage"] = [{"confidence": 0, "language": route.source or UNNAMED}] * len(versions)
-    return JSONResponse({key: each[0] for key, each in answer.items()} if isinstance(asked.q, str) else answer)
+    return JSONResponse(
+        {key: each[0] for key, each in answer.items()} if isinstance(asked.q, str) else answer
+    )
 
 
 @router.get("/languages", response_description="A list of objects with `code`, `name` and `targets`.")
 async def list_languages(request: Request) -> JSONResponse:
     """The languages, and what each can be translated into. It needs no key."""
     targets = service_of(request).catalog.targets
-    return JSONResponse([{"code": code, "name": _name_of(code), "targets": targets[code]} for code in targets])
+    return JSONResponse(
+        [{"code": code, "name": _name_of(code), "targets": targets[code]} for code in targets]
+    )
 
 
 async def _translated(asked: TranslationRequest, route: Route) -> list[list[str]]:

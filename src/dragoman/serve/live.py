@@ -76,7 +76,9 @@ async def live(socket: WebSocket) -> None:
             if refusal.status == 500:
                 log.exception("A stream failed.")
             await _say(socket, {"type": "error", "status": refusal.status, "error": refusal.message})
-            await _send(socket, {"type": "websocket.close", "code": _CLOSE_CODES.get(refusal.status, _REFUSED)})
+            await _send(
+                socket, {"type": "websocket.close", "code": _CLOSE_CODES.get(refusal.status, _REFUSED)}
+            )
 
 
 async def _converse(socket: WebSocket, service: Service, start: Start) -> None:
@@ -96,7 +98,9 @@ async def _converse(socket: WebSocket, service: Service, start: Start) -> None:
 def _open_stream(catalog: Catalog, start: Start) -> tuple[Any, Route | None]:
     def translating(route: Route) -> Any:
         served = route.served
-        return served.model.stream(start.wait_k, **route.languages) if served.streams else Retranslation(route)
+        return (
+            served.model.stream(start.wait_k, **route.languages) if served.streams else Retranslation(route)
+        )
 
     if start.input == "text":
         if not start.target:
@@ -106,7 +110,9 @@ def _open_stream(catalog: Catalog, start: Start) -> tuple[Any, Route | None]:
     language = None if start.source == AUTO else start.source
     served = catalog.recognizer(start.model, language)
     if not served.streams:
-        raise Refusal(400, f"{served.name} cannot transcribe live; post recordings to /v1/audio/transcriptions")
+        raise Refusal(
+            400, f"{served.name} cannot transcribe live; post recordings to /v1/audio/transcriptions"
+        )
     speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language)
     if not start.target:
         return speech, None

@@ -20,7 +20,8 @@ from dragoman.serve.uploads import decoded
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
 Granularities = Annotated[
-    list[Literal["word", "segment"]], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    list[Literal["word", "segment"]],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
 ]
 
 
@@ -49,7 +50,9 @@ async def transcribe(request: Request) -> Response:
     with service.transcriptions.one():
         async with request_fields(request, limits.AUDIO_BODY_BYTES, json=False) as fields:
             if isinstance(fields.get("file"), str):
-                raise Refusal(400, "file must be the recording itself, as with curl -F file=@call.wav", "file")
+                raise Refusal(
+                    400, "file must be the recording itself, as with curl -F file=@call.wav", "file"
+                )
             asked = checked(TranscriptionRequest, fields)
             return await while_connected(request, _transcribed(asked, service))
 

@@ -61,7 +61,9 @@ def json_object(content: str | bytes) -> dict[str, Any]:
 def checked(shape: type[Fields], fields: dict[str, Any]) -> Fields:
     """Clients send null or an empty string for a field that they leave out."""
     try:
-        return shape.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
+        return shape.model_validate(
+            {name: value for name, value in fields.items() if value not in (None, "")}
+        )
     except ValidationError as error:
         problem = error.errors()[0]
     name = str(problem["loc"][0])

@@ -38,7 +38,9 @@ async def error_response(request: Request, error: Exception) -> JSONResponse:
         headers["Retry-After"] = "1"
     if not request.scope["path"].startswith("/v1/"):
         # LibreTranslate's clients know a bad key as 403.
-        return JSONResponse({"error": refusal.message}, 403 if refusal.status == 401 else refusal.status, headers)
+        return JSONResponse(
+            {"error": refusal.message}, 403 if refusal.status == 401 else refusal.status, headers
+        )
     if refusal.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     described = {

@@ -27,7 +27,9 @@ class Retranslation:
         pieces = [piece for each in split_sentences(rest) for piece in split_to_fit(each, _fits)]
         *complete, last = pieces or [""]
         self._open = last + " " * rest[-1:].isspace()
-        *finals, guess = self._route.served.model.translate([*lines, *complete, last], **self._route.languages)
+        *finals, guess = self._route.served.model.translate(
+            [*lines, *complete, last], **self._route.languages
+        )
         committed = ""
         for translation in (each.text for each in finals if each.text):
             committed += self._space + translation

@@ -36,7 +36,9 @@ def reserve_port(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError) as error:
         if listener:
             listener.close()
-        raise InputError(f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None
+        raise InputError(
+            f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}"
+        ) from None
     return listener
 
 

@@ -80,4 +80,6 @@ def _is_from_other_site(connection: HTTPConnection) -> bool:
         parts = urlsplit(origin)
     except ValueError:
         return True
-    return origin == "null" or (parts.scheme in ("http", "https") and parts.netloc != connection.headers.get("host"))
+    return origin == "null" or (
+        parts.scheme in ("http", "https") and parts.netloc != connection.headers.get("host")
+    )

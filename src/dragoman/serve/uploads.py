@@ -38,7 +38,9 @@ def _decode(upload: BinaryIO, rate: int, abandoned: threading.Event) -> Samples:
                 blocks.append(block)
                 length += len(block)
                 if length > limits.AUDIO_SECONDS * rate:
-                    raise Refusal(413, f"the audio is longer than the limit of {limits.AUDIO_SECONDS:,} s", "file")
+                    raise Refusal(
+                        413, f"the audio is longer than the limit of {limits.AUDIO_SECONDS:,} s", "file"
+                    )
                 if abandoned.is_set():
                     break
         except InputError as error:
