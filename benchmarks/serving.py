@@ -144,16 +144,13 @@ def measure(server, port, work, arguments):
         same = sum(one == other for one, other in zip(answers, offline, strict=True))
         errors = sum(status != 200 for status, _ in answers)
         time.sleep(0.2)
-        print(
-            f"{title}: {rate:.1f} requests/s, {same}/{len(bodies)} as offline, {errors} errors; {footprint(server)}"
-        )
+        outcome = f"{same}/{len(bodies)} as offline, {errors} errors"
+        print(f"{title}: {rate:.1f} requests/s, {outcome}; {footprint(server)}")
         return rate
 
     run_clients(port, work, bodies[:10], 1)
     direct, added, most = added_milliseconds(port, work, inputs[:200])
-    print(
-        f"A direct call: median {direct:.1f} ms. The server adds {added:.1f} ms; 90th percentile {most:.1f} ms"
-    )
+    print(f"Direct call: {direct:.1f} ms. Served: {added:+.1f} ms (medians); 90th percentile {most:+.1f} ms")
     alone = report("1 client", 1)
     rates = [report(f"{arguments.clients} clients", arguments.clients) for _ in range(arguments.rounds)]
     print(f"Median throughput is {median(rates) / alone:.2f} times one client's")

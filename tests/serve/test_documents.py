@@ -42,8 +42,8 @@ def test_only_words_are_translated(source, expected):
     ],
 )
 def test_tags_follow_their_words_or_else_stay_in_order(sentence, expected):
-    translations = {"I": "Ich", "the": "der", "red": "Rot.", "hat.": "Hut."}
-    translations |= {"bought": "gekauft", "I bought the red hat.": sentence}
+    translations = {"I": "Ich", "bought": "gekauft", "the": "der", "red": "Rot.", "hat.": "Hut."}
+    translations["I bought the red hat."] = sentence
     document = Html("I <i>bought</i> the <a href=x><b>red</b></a> hat.")
     assert sorted(document.texts) == sorted(translations)
     in_order = "Ich <i>gekauft</i> der <a href=x><b>Rot.</b></a> Hut."

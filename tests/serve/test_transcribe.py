@@ -1,3 +1,4 @@
+import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,9 +11,10 @@ from openai.types.audio import TranscriptionVerbose
 from serve.running import wav
 from serve.standins import WithoutStream
 
-from dragoman.serve import limits
+from dragoman import Transcript, Word
+from dragoman.serve import limits, transcripts
 
-SOUND = np.concatenate([spoken("ab cad", 1)[0], spoken("", 2, pause=0)[0].repeat(12), spoken("dc b", 3)[0]])
+SOUND = spoken("ab cad dc", 1)[0]
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +67,25 @@ def test_words_and_segments(api, expected):
         (each.word, each.start, each.end) for each in expected.words
     ]
     assert answer.duration == pytest.approx(len(SOUND) / 16_000, abs=0.001)
-    first, second = answer.segments
-    assert first.text + second.text == answer.text == expected.text
-    assert (first.start, second.end) == (expected.words[0].start, expected.words[-1].end)
+    assert "".join(each.text for each in answer.segments) == answer.text == expected.text
+    assert (answer.segments[0].start, answer.segments[-1].end) == (
+        expected.words[0].start,
+        expected.words[-1].end,
+    )
     only_words = transcribe(api, response_format="verbose_json", timestamp_granularities=["word"])
     assert (only_words.words, only_words.segments) == (answer.words, None)
+
+
+def test_segments_end_at_pauses_sentences_and_half_a_minute():
+    timed = [("Dr.", 0, 1), ("No.", 1, 2), ("你", 2, 3), ("好", 3, 4), ("long", 5, 30), ("words", 30, 40)]
+    words = tuple(Word(*each, 0.5) for each in timed)
+    answer = transcripts.verbose(Transcript("", "Dr. No. 你好 long words", words), "en", ["segment"])
+    assert [(each["text"], each["start"], each["end"]) for each in json.loads(answer.body)["segments"]] == [
+        ("Dr. No.", 0, 2),
+        (" 你好", 2, 4),
+        (" long", 5, 30),
+        (" words", 30, 40),
+    ]
 
 
 def test_concurrent_answers_equal_offline_ones(client, recognizer):

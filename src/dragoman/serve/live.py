@@ -57,6 +57,7 @@ class Push(BaseModel):
 async def live(socket: WebSocket) -> None:
     service = service_of(socket)
     with suppress(WebSocketDisconnect):
+        await socket.receive()  # the request to connect
         await _send(socket, {"type": "websocket.accept"})
         try:
             first = await _receive(socket, service)

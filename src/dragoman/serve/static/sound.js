@@ -1,5 +1,7 @@
 // Sources of sound. Each has a `rate`, and `pieces(size)` yields it as mono Int16Arrays.
 
+const MOST_BLOCKS = 32; // in one piece from the microphone, whose pieces otherwise follow the clock
+
 function toIntegers(samples) {
   return Int16Array.from(samples, (sample) => Math.max(-32768, Math.min(32767, Math.round(sample * 32768))));
 }
@@ -54,10 +56,10 @@ export async function openMicrophone(signal, showLevel) {
   }
 
   // All that has arrived goes together, so that a slow network does not fall ever further behind.
-  async function* pieces(size) {
+  async function* pieces() {
     while (recording || blocks.length) {
-      if (!blocks.length) await new Promise((resolve) => (wake = resolve));
-      else yield Int16Array.from(blocks.splice(0, Math.ceil(size / blocks[0].length)).flatMap((block) => [...block]));
+      if (blocks.length) yield Int16Array.from(blocks.splice(0, MOST_BLOCKS).flatMap((block) => [...block]));
+      else await new Promise((resolve) => (wake = resolve));
     }
   }
   return { rate: context.sampleRate, pieces };

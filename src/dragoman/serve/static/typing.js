@@ -61,6 +61,7 @@ async function step() {
     return false;
   }
   const text = lines[index];
+  if (current) current.index = index;
   if (index === lines.length - 1 && current?.sent === text) return false;
   if (!current?.stream.isOpen || !text.startsWith(current.sent)) {
     dropCurrent();
