@@ -28,7 +28,7 @@ class Retranslation:
         *complete, last = pieces or [""]
         self._open = last + " " * rest[-1:].isspace()
         *finals, guess = self._route.served.model.translate(
-            [*lines, *complete, last], **self._route.languages
+            [*map(str.strip, lines), *complete, last], **self._route.languages
         )
         committed = ""
         for translation in (each.text for each in finals if each.text):

@@ -26,7 +26,7 @@ export function following(pane, change) {
 
 /** Offer [value, label] pairs, keeping the choice if it is still among them. */
 export function offer(select, choices) {
-  const chosen = select.value;
+  const chosen = select.selectedOptions[0]?.value;
   select.replaceChildren(...choices.map(([value, label]) => new Option(label, value)));
   if (choices.some(([value]) => value === chosen)) select.value = chosen;
 }
