@@ -22,6 +22,7 @@ def shouted(document):
         ('<i class="x notranslate">a</i> b', '<i class="x notranslate">a</i> B'),
         ('<img translate="no">a', '<img translate="no">A'),
         ("caf&eacute; &lt;script&gt; &amp; 1 < 2", "CAFÉ &lt;SCRIPT&gt; &amp; 1 &lt; 2"),
+        pytest.param(f"a&#{'9' * 5000};", "A\ufffd", id="no such character"),
         ("<td>12&nbsp;&euro;</td>", "<td>12&nbsp;&euro;</td>"),
         ("a <b>b <i>c</i></b></u> d<a href='", "A <b>B <i>C</i></b></u> D<a href='"),
     ],

@@ -173,11 +173,16 @@ def _is_within_word(text: str, at: int) -> bool:
 
 
 def _has_words(token: _Token) -> bool:
-    return token.kind == "text" and bool(_LETTER.search(html.unescape(token.source)))
+    return token.kind == "text" and bool(_LETTER.search(_unescaped(token.source)))
 
 
 def _words(source: str) -> str:
-    return " ".join(html.unescape(source).split())
+    return " ".join(_unescaped(source).split())
+
+
+def _unescaped(source: str) -> str:
+    # No character has such a number, and Python refuses to read one of thousands of digits.
+    return html.unescape(re.sub(r"&#[0-9]{100,};?", "\ufffd", source))
 
 
 def _escaped(text: str) -> str:
@@ -186,5 +191,5 @@ def _escaped(text: str) -> str:
 
 def _in_place_of(source: str, translation: str) -> str:
     """With the white space that was around the source."""
-    text = html.unescape(source)
+    text = _unescaped(source)
     return text[: len(text) - len(text.lstrip())] + translation + text[len(text.rstrip()) :]
