@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from itertools import count, product
+from itertools import count, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,7 +95,7 @@ class Catalog:
                 raise Refusal(400, message, "source")
             if routes:
                 return routes[0]
-        pairs = [f"{one or UNNAMED} to {other or UNNAMED}" for one, other in self._routes]
+        pairs = (f"{one or UNNAMED} to {other or UNNAMED}" for one, other in self._routes)
         raise Refusal(400, f"{source} to {target} is not supported; this server translates {_some(pairs)}")
 
     def recognizer(self, name: str | None, language: str | None) -> Served:
@@ -136,6 +136,7 @@ def _name_for(given: str, taken: Collection[str]) -> str:
     )
 
 
-def _some(names: Sequence[str]) -> str:
-    more = " and more, which /languages lists" if len(names) > _LANGUAGES_SHOWN else ""
-    return ", ".join(names[:_LANGUAGES_SHOWN]) + more
+def _some(names: Iterable[str]) -> str:
+    first = list(islice(names, _LANGUAGES_SHOWN + 1))
+    more = " and more, which /languages lists" if len(first) > _LANGUAGES_SHOWN else ""
+    return ", ".join(first[:_LANGUAGES_SHOWN]) + more

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from dragoman.data import languages
+from dragoman.data.languages import english_name, standard
 from dragoman.serve import limits
 from dragoman.serve.catalog import AUTO, UNNAMED, Route
 from dragoman.serve.documents import Html, PlainText
@@ -23,13 +24,6 @@ if TYPE_CHECKING:
     from dragoman import Translation
 
 router = APIRouter(tags=["LibreTranslate"])
-
-# After its codes, each entry has the language's English name.
-_NAMES = {
-    aliases[0]: names[0].title()
-    for aliases in map(str.split, languages._ALIASES.split(";"))
-    if (names := [alias for alias in aliases if len(alias) > 3])
-} | {UNNAMED: "Unnamed language"}
 
 
 class TranslationRequest(BaseModel):
@@ -71,7 +65,7 @@ async def translate(request: Request) -> JSONResponse:
 
 
 @router.get("/languages", response_description="A list of objects with `code`, `name` and `targets`.")
-async def list_languages(request: Request) -> JSONResponse:
+def list_languages(request: Request) -> JSONResponse:
     """The languages, and what each can be translated into. It needs no key."""
     targets = service_of(request).catalog.targets
     return JSONResponse(
@@ -116,6 +110,8 @@ def _versions(
     return [list(dict.fromkeys(map(each.translated, choices))) for each in documents]
 
 
+@cache
 def _name_of(code: str) -> str:
-    language, _, variety = languages.standard(code).partition("-")
-    return _NAMES.get(language, language) + (f" ({variety})" if variety else "")
+    variety = standard(code).partition("-")[2]
+    name = "Unnamed language" if code == UNNAMED else english_name(code)
+    return f"{name} ({variety})" if variety else name
