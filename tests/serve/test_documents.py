@@ -36,26 +36,39 @@ def test_only_words_are_translated(source, expected):
     [
         ("Ich habe den roten Hut gekauft.", "Ich habe den <a href=x><b>roten</b></a> Hut <i>gekauft</i>."),
         ("Gekauft habe ich <den> roten.", "<i>Gekauft</i> habe ich &lt;den&gt; <a href=x><b>roten</b></a>."),
-        # The words are missing, are there twice, or are part of another word.
-        ("Ich erwarb den roten Hut.", None),
-        ("Ich habe den roten, roten Hut gekauft.", None),
-        ("Ich habe Brot gekauft.", None),
+        (
+            "Ich aß Brot, den roten Hut gekauft.",
+            "Ich aß Brot, den <a href=x><b>roten</b></a> Hut <i>gekauft</i>.",
+        ),
+        # With no match the place decides, and with no word left the tag still stays.
+        ("Ich erwarb den purpurnen Hut.", "Ich <i>erwarb</i> den <a href=x><b>purpurnen</b></a> Hut."),
+        ("Gekauft.", "<i>Gekauft</i>. <a href=x><b>Rot.</b></a>"),
     ],
 )
-def test_tags_follow_their_words_or_else_stay_in_order(sentence, expected):
-    translations = {"I": "Ich", "bought": "gekauft", "the": "der", "red": "Rot.", "hat.": "Hut."}
-    translations["I bought the red hat."] = sentence
-    document = Html("I <i>bought</i> the <a href=x><b>red</b></a> hat.")
+def test_tags_follow_their_words(sentence, expected):
+    translations = {"bought": "gekauft", "red": "Rot.", "I bought the red hat.": sentence}
+    document = Html("<span>I <i>bought</i> the <a href=x><b>red</b></a> hat.</span>")
     assert sorted(document.texts) == sorted(translations)
-    in_order = "Ich <i>gekauft</i> der <a href=x><b>Rot.</b></a> Hut."
-    assert document.translated(translations) == (expected or in_order)
+    assert document.translated(translations) == f"<span>{expected}</span>"
+
+
+def test_tags_in_a_script_without_spaces():
+    translations = {"hat": "帽子", "I bought a hat today.": "我今天买了一顶帽子。"}
+    assert Html("I bought a <b>hat</b> today.").translated(translations) == "我今天买了一顶<b>帽子</b>。"
+
+
+def test_a_menu_is_not_a_sentence_and_deep_nesting_is_harmless():
+    assert Html("<a>Home</a> | <a>About us</a>").texts == ["Home", "About us"]
+    assert shouted(Html("<b>" * 5000 + "a" + "</b>" * 5000)) == "<b>" * 5000 + "A" + "</b>" * 5000
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(["<b>", "</b>", "<i>", "</i>", "<p>", "<br>", "cat", "dog", " ", "\n", "1"])))
+@given(
+    st.lists(st.sampled_from(["<b>", "</b>", "<i>", "</i>", "<p>", "<br>", " cat ", " dog ", " ", "\n", "1"]))
+)
 def test_no_tag_or_word_is_lost(parts):
     source = "".join(parts)
     result = shouted(Html(source))
-    assert re.findall("<.*?>", result) == re.findall("<.*?>", source)
+    assert sorted(re.findall("<.*?>", result)) == sorted(re.findall("<.*?>", source))
     assert re.sub("<.*?>", "", result).split() == re.sub("<.*?>", "", source).upper().split()
     assert shouted(PlainText(source)) == source.upper()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from dragoman.data.units import has_unspaced_script
+from dragoman.data.units import split_units
+from dragoman.serve.placing import Placing
 
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 # Whatever is left open runs to the end, as in a browser. That also keeps the search linear.
@@ -27,8 +27,7 @@ _VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|source|track|w
 _CODE = re.compile("code|kbd|math|pre|samp|svg|var")
 _MARKED_TO_KEEP = re.compile(r"""\stranslate\s*=\s*["']?no\b|["'\s=]notranslate["'\s>]""", re.IGNORECASE)
 _LETTER = re.compile(r"[^\W\d_]")
-_LONGEST_MARKED_PASSAGE = 1000
-_LEAST_SHARE_FOUND = 0.6
+_MOST_TOKENS_A_PASSAGE = 200
 
 
 class PlainText:
@@ -46,15 +45,15 @@ class Html:
     """Tags, comments and code stay exactly as written."""
 
     def __init__(self, source: str):
-        self._parts = [
-            _Passage(list(tokens)) if in_passage else "".join(each.source for each in tokens)
-            for in_passage, tokens in groupby(_tokens(source), lambda token: token.kind != "kept")
-        ]
+        self._parts: list[str | _Passage] = []
+        for is_kept, group in groupby(_tokens(source), lambda token: token.kind == "kept"):
+            tokens = list(group)
+            self._parts += [each.source for each in tokens] if is_kept else _parts(tokens)
         self.texts = [text for part in self._parts if isinstance(part, _Passage) for text in part.texts]
 
     def translated(self, translations: Mapping[str, str]) -> str:
         return "".join(
-            part if isinstance(part, str) else part.translated(translations) for part in self._parts
+            each if isinstance(each, str) else each.translated(translations) for each in self._parts
         )
 
 
@@ -69,32 +68,42 @@ class _Marked(NamedTuple):
     before: str
     text: str
     after: str
+    start: int  # in the units of their passage
 
 
 class _Passage:
-    """Text with only inline tags in it, such as links.
+    """Text with inline tags, such as links. A model needs the whole sentence, so they go back later."""
 
-    A model needs the whole sentence, but tells nothing of where a link's words went. So those are
-    also translated alone, and looked for in the sentence. Failing that, the pieces are joined as they are.
-    """
-
-    def __init__(self, tokens: list[_Token]):
-        self._tokens = tokens
-        self._text = "".join(each.source for each in tokens if each.kind == "text")
-        pieces = [_words(each.source) for each in tokens if _has_words(each)]
-        is_worth_trying = len(pieces) > 1 and len(self._text) <= _LONGEST_MARKED_PASSAGE
-        self._marked = _marked_words(tokens) if is_worth_trying else None
-        self.texts = pieces + ([_words(self._text)] if self._marked else [])
+    def __init__(self, elements: list[list[_Token]]):
+        self._source = ""
+        self._marked: list[_Marked] = []
+        start = 0
+        for element in elements:
+            sources, at = [each.source for each in element], len(element) // 2
+            text = _words(sources[at])
+            if at:
+                self._marked.append(_Marked("".join(sources[:at]), text, "".join(sources[at + 1 :]), start))
+            self._source += sources[at]
+            start += max(len(split_units(text)), bool(at))
+        self._length = max(1, start)
+        self.texts = [_words(self._source), *(each.text for each in self._marked)]
 
     def translated(self, translations: Mapping[str, str]) -> str:
-        if self._marked and (whole := _with_marks(translations[self.texts[-1]], self._marked, translations)):
-            return _in_place_of(self._text, whole)
-        return "".join(
-            _in_place_of(each.source, _escaped(translations[_words(each.source)]))
-            if _has_words(each)
-            else each.source
-            for each in self._tokens
-        )
+        whole = translations[self.texts[0]]
+        if not self._marked:
+            return _in_place_of(self._source, _escaped(whole))
+        placing = Placing(whole, self._length)
+        spans = {
+            each: placing.span_of(each.text, each.start, translations[each.text]) for each in self._marked
+        }
+        result, done = "", 0
+        for (start, end), each in sorted((span, each) for each, span in spans.items() if span):
+            result += _escaped(whole[done:start]) + each.before + _escaped(whole[start:end]) + each.after
+            done = end
+        # A link must not be lost, even if the translation has no word left for it.
+        left = [each for each, span in spans.items() if not span]
+        rest = "".join(f" {each.before}{_escaped(translations[each.text])}{each.after}" for each in left)
+        return _in_place_of(self._source, result + _escaped(whole[done:]) + rest)
 
 
 def _tokens(source: str) -> Iterator[_Token]:
@@ -118,58 +127,39 @@ def _tokens(source: str) -> Iterator[_Token]:
         yield _Token("kept" if kept_depth else "text", source[done:])
 
 
-def _marked_words(tokens: list[_Token]) -> list[_Marked] | None:
-    """None unless every outermost element is closed, and holds one stretch of words."""
-    found, element, depth = [], list[_Token](), 0
-    for token in tokens:
-        depth += {"open": 1, "close": -1}.get(token.kind, 0)
-        if depth or token.kind != "text":
-            element.append(token)
-        if element and depth <= 0:
-            texts = [index for index, each in enumerate(element) if each.kind == "text"]
-            if depth or len(texts) != 1 or not _has_words(element[texts[0]]):
-                return None
-            sources, at = [each.source for each in element], texts[0]
-            found.append(_Marked("".join(sources[:at]), _words(sources[at]), "".join(sources[at + 1 :])))
-            element = []
-    return None if depth else found
+def _parts(tokens: list[_Token]) -> Iterator[str | _Passage]:
+    """An element that is not within a sentence, such as a link in a menu, is opened up."""
+    for fits, group in groupby(_outermost(tokens), _fits_in_passage):
+        elements = list(group)
+        if fits and any(_has_words(each[0]) for each in elements):
+            yield _Passage(elements)
+            continue
+        for first, *rest in elements:
+            yield first.source
+            if rest:
+                yield from _parts(rest[:-1])
+                yield rest[-1].source
 
 
-def _with_marks(sentence: str, marked: list[_Marked], translations: Mapping[str, str]) -> str | None:
-    places = []
-    for each in marked:
-        if not (place := _place_of(translations[each.text], sentence)):
-            return None
-        places.append((*place, each))
-    result, done = "", 0
-    for start, end, each in sorted(places):
-        if start < done:
-            return None
-        result += _escaped(sentence[done:start]) + each.before + _escaped(sentence[start:end]) + each.after
-        done = end
-    return result + _escaped(sentence[done:])
+def _outermost(tokens: list[_Token]) -> Iterator[list[_Token]]:
+    """The tokens of each element. Text between elements is on its own, as is a tag without its partner."""
+    ends, opened = {}, []
+    for index, token in enumerate(tokens if len(tokens) <= _MOST_TOKENS_A_PASSAGE else []):
+        if token.kind == "open":
+            opened.append(index)
+        elif token.kind == "close" and opened:
+            ends[opened.pop()] = index
+    start = 0
+    while start < len(tokens):
+        stop = ends.get(start, start) + 1
+        yield tokens[start:stop]
+        start = stop
 
 
-def _place_of(words: str, sentence: str) -> tuple[int, int] | None:
-    """Where the words are, if in one place only. Their case and their ending may differ there."""
-    wanted, folded = words.lower().strip(" .。"), sentence.lower()
-    start, _, size = SequenceMatcher(None, folded, wanted, autojunk=False).find_longest_match()
-    found = folded[start : start + size]
-    start, found = start + len(found) - len(found.lstrip()), found.strip()
-    if (
-        len(folded) != len(sentence)
-        or len(found) <= _LEAST_SHARE_FOUND * len(wanted)
-        or folded.count(found) > 1
-    ):
-        return None
-    end = start + len(found)
-    while _is_within_word(sentence, end):
-        end += 1
-    return None if _is_within_word(sentence, start) else (start, end)
-
-
-def _is_within_word(text: str, at: int) -> bool:
-    return 0 < at < len(text) and text[at - 1 : at + 1].isalnum() and not has_unspaced_script(text[at])
+def _fits_in_passage(element: list[_Token]) -> bool:
+    depth = len(element) // 2
+    is_simple = [each.kind for each in element] == [*["open"] * depth, "text", *["close"] * depth]
+    return is_simple and (not depth or _has_words(element[depth]))
 
 
 def _has_words(token: _Token) -> bool:
