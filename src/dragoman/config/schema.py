@@ -84,6 +84,7 @@ class DataConfig(Section):
     dev_pairs: Files = ()
     dev_audio: Files = ()
     dev_text: Files = ()
+    weights: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers)] = ()
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None
@@ -263,6 +264,12 @@ class LogConfig(Section):
     tensorboard: bool = False
 
 
+class ComputeConfig(Section):
+    tf32: bool = True
+    compile: bool = False
+    checkpoint_activations: bool = False
+
+
 class GuardConfig(Section):
     enabled: bool = True
     max_rewinds: Amount = 8
@@ -280,6 +287,9 @@ class SearchConfig(Section):
     ctc_weight: Share = 0.4
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
+
+    def length_limit(self, size: int, slack: int) -> int:
+        return min(limits.OUTPUT_TOKENS, self.max_length or int(self.max_length_ratio * size) + slack)
 
 
 class Recipe(Section):
@@ -302,5 +312,6 @@ class Recipe(Section):
     validation: ValidationConfig = ValidationConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
+    compute: ComputeConfig = ComputeConfig()
     guard: GuardConfig = GuardConfig()
     search: SearchConfig = SearchConfig()
