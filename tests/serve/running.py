@@ -78,8 +78,8 @@ class Conversation:
         return self.ask({"type": "finish"})
 
     def close_code(self):
-        until(lambda: self.connection.close_code is not None)
-        return self.connection.close_code
+        until(lambda: self.connection.protocol.close_code is not None)
+        return self.connection.protocol.close_code
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dragoman.data.units import split_units
 
 _CORE = regex.compile(r"\w(?:.*\w)?", regex.DOTALL)
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 2
-_TELLING_BYTES = 5
+_TELLING_BYTES = 4
 # Against 1 for a span whose words all match: a span of twice the length, and one a whole text away.
 _LENGTH_COST, _DISTANCE_COST = 0.3, 0.5
 
