@@ -73,7 +73,7 @@ class Published:
             return
         hub = import_extra("huggingface_hub", f"{self.name} is not a folder, and fetching it from the hub")
         if not sys.stderr.isatty():
-            hub.utils.disable_progress_bars()
+            import_extra("huggingface_hub.utils", "the hub").disable_progress_bars()
         try:
             self.folder = Path(hub.snapshot_download(self.name, allow_patterns=list(names)))
         # Its errors have no common base, and differ between its versions.
