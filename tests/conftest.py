@@ -1,12 +1,15 @@
 import io
 import logging
+import os
 import signal
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 import torch
 from audio_helpers import SMALL_SPEECH_RUN, sentences, write_speech
+from filelock import FileLock
 from helpers import SMALL_RUN, write_pairs
 
 import dragoman
@@ -16,6 +19,7 @@ from dragoman.training.loop import Trainer
 
 # Models this small gain nothing from more, and a busy machine makes threads wait for each other.
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 RARELY = {"validation.every_steps": 1000, "checkpoint.every_steps": 1000, "log.every_steps": 100}
 
@@ -28,10 +32,27 @@ def quick_reports(monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_cache(tmp_path_factory):
+def own_cache_and_no_syncing(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        # Waiting for the disk guards only against a power cut, and would be much of the time here.
+        patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setenv("DRAGOMAN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A folder that parallel workers hold in turn. The second one finds its run finished."""
+    own = tmp_path_factory.getbasetemp()
+    base = own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+
+    @contextmanager
+    def held(name):
+        (base / name).mkdir(exist_ok=True)
+        with FileLock(base / f"{name}.lock"):
+            yield base / name
+
+    return held
 
 
 @pytest.fixture(scope="session")
@@ -59,13 +80,18 @@ def train(tmp_path, pairs_file):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, toy):
+def trained(shared_folder, toy):
     """A run that has learned much of the toy grammar. `toy[2000:]` is unseen."""
-    folder = tmp_path_factory.mktemp("trained")
-    settings = SMALL_RUN | {"model.dim": 48, "model.ffn_dim": 96, "model.dropout": 0, "tokenizer.size": 900}
-    settings |= {"batch.tokens": 400, "validation.every_steps": 150, "checkpoint.every_steps": 150}
-    pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
-    return dragoman.train(pairs=pairs, out=folder / "run", steps=400, settings=settings)
+    with shared_folder("trained") as folder:
+        settings = SMALL_RUN | {
+            "model.dim": 48,
+            "model.ffn_dim": 96,
+            "model.dropout": 0,
+            "tokenizer.size": 900,
+        }
+        settings |= {"batch.tokens": 400, "validation.every_steps": 150, "checkpoint.every_steps": 150}
+        pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
+        return dragoman.train(pairs=pairs, out=folder / "run", steps=400, settings=settings)
 
 
 @pytest.fixture(scope="session")
@@ -74,32 +100,37 @@ def manifest(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def recogniser(tmp_path_factory, manifest):
+def recogniser(shared_folder, manifest):
     """A run that has learned the language of tones."""
-    rarely = {"validation.every_steps": 500, "checkpoint.every_steps": 500, "log.every_steps": 50}
-    settings = SMALL_SPEECH_RUN | rarely | {"model.dropout": 0, "augment.speeds": 1, "optimizer.lr": 0.02}
-    return dragoman.train(audio=manifest, out=tmp_path_factory.mktemp("asr"), steps=300, settings=settings)
+    with shared_folder("recogniser") as folder:
+        rarely = {"validation.every_steps": 500, "checkpoint.every_steps": 500, "log.every_steps": 50}
+        settings = SMALL_SPEECH_RUN | rarely | {"model.dropout": 0, "augment.speeds": 1, "optimizer.lr": 0.02}
+        return dragoman.train(audio=manifest, out=folder / "run", steps=300, settings=settings)
 
 
 @pytest.fixture(scope="session")
-def interpreter(tmp_path_factory, toy):
+def interpreter(shared_folder, toy):
     """A streaming run that has learned much of the toy grammar. `toy[2000:]` is unseen."""
-    folder = tmp_path_factory.mktemp("interpreter")
-    settings = SMALL_RUN | RARELY | {"model.dim": 48, "model.ffn_dim": 96, "model.dropout": 0}
-    settings |= {"tokenizer.size": 700, "batch.tokens": 400}
-    pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
-    return dragoman.train(pairs=pairs, out=folder / "run", steps=400, streaming=True, settings=settings)
+    with shared_folder("interpreter") as folder:
+        settings = SMALL_RUN | RARELY | {"model.dim": 48, "model.ffn_dim": 96, "model.dropout": 0}
+        settings |= {"tokenizer.size": 700, "batch.tokens": 400}
+        pairs = write_pairs(folder / "pairs.tsv", toy[:2000])
+        return dragoman.train(pairs=pairs, out=folder / "run", steps=400, streaming=True, settings=settings)
 
 
 @pytest.fixture(scope="session")
-def listener(tmp_path_factory):
+def listener(shared_folder):
     """A streaming run that has learned the language of tones."""
-    folder = tmp_path_factory.mktemp("listener")
-    manifest = write_speech(folder / "train.tsv", sentences(120, seed=0), pause=1.0)
-    settings = SMALL_SPEECH_RUN | RARELY | {"model.dropout": 0, "augment.speeds": 1, "augment.time_masks": 0}
-    settings |= {"augment.frequency_masks": 0, "batch.seconds": 12, "optimizer.lr": 0.02}
-    settings |= {"model.conv_kernel": 15, "loss.ctc_weight": 0.6}
-    return dragoman.train(audio=manifest, out=folder / "run", steps=400, streaming=True, settings=settings)
+    with shared_folder("listener") as folder:
+        manifest = write_speech(folder / "train.tsv", sentences(120, seed=0), pause=1.0)
+        settings = (
+            SMALL_SPEECH_RUN | RARELY | {"model.dropout": 0, "augment.speeds": 1, "augment.time_masks": 0}
+        )
+        settings |= {"augment.frequency_masks": 0, "batch.seconds": 12, "optimizer.lr": 0.02}
+        settings |= {"model.conv_kernel": 15, "loss.ctc_weight": 0.6}
+        return dragoman.train(
+            audio=manifest, out=folder / "run", steps=400, streaming=True, settings=settings
+        )
 
 
 @pytest.fixture

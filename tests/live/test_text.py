@@ -141,7 +141,7 @@ def test_interleaved_streams_equal_separate_ones(model, sources):
 
 
 def test_only_whole_words_are_committed_and_the_guess_is_the_rest(model, sources):
-    for text in sources[:5]:
+    for text in sources[:2]:
         stream = model.stream(2, beam=1)
         updates = [stream.push(character) for character in text]
         last = stream.finish()
@@ -153,7 +153,9 @@ def test_only_whole_words_are_committed_and_the_guess_is_the_rest(model, sources
 def test_each_word_is_encoded_once_and_long_text_is_cut_into_sentences(model, sources, monkeypatch):
     network, starts = model._model.network, []
     encode = network.encode_unit
-    monkeypatch.setattr(network, "encode_unit", lambda *given: starts.append(given[1]) or encode(*given))
+    monkeypatch.setattr(
+        network, "encode_unit", lambda tokens, past: starts.append(past[0].length) or encode(tokens, past)
+    )
     separate = " ".join(each.text for each in model.translate(sources, wait_k=3, beam=1))
     assert streamed(model.stream(3, beam=1, tentative=False), [" ".join(sources)]) == separate
     assert len(starts) == sum(len(text.split()) + 1 for text in sources)

@@ -38,7 +38,7 @@ def test_defaults_follow_the_data_the_budget_and_the_device(monkeypatch):
 
     def chosen(hours, device):
         durations = np.full(int(hours * 360), 10.0)
-        return defaults.choose({}, durations, int(hours * 15_000), 1000, torch.device(device))
+        return defaults.choose({}, durations, int(hours * 15_000), 1000, torch.device(device), None)
 
     assert [chosen(hours, "cuda")["preset"] for hours in (1, 10, 100, 960)] == [
         "tiny",

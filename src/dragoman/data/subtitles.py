@@ -88,7 +88,8 @@ def _pieces(words: Iterable[TimedWord], spaced: bool) -> Iterator[_Piece]:
         if not text:
             continue
         # Where the language was detected, only the script shows that it has no spaces.
-        joins = not spaced or bool(held and _IDEOGRAPHS.fullmatch(held.text[-1] + text[0]))
+        is_character = bool(held and _IDEOGRAPHS.fullmatch(held.text[-1] + text[0]))
+        joins = not spaced or (is_character and sum(map(str.isalpha, text)) == 1)
         piece = _Piece(text if joins else f" {text}", round(word.start * 1000), round(word.end * 1000))
         closes = _CLAUSE_END.match(text) or unicodedata.category(text[0]) == "Pe"
         if held and closes and cell_len(held.text + piece.text) <= _LINE_COLUMNS:
