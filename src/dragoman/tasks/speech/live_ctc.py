@@ -22,7 +22,7 @@ from dragoman.tasks.speech.search import continue_heard
 # A word is committed at once if CTC gives it this probability. Otherwise it waits for the decoder,
 # which is asked at the end of the utterance, or once the word has waited so long.
 _SURE = 0.95
-_LONGEST_WAIT_SECONDS = 2.0
+_LONGEST_WAIT_SECONDS = 4.0
 _AGREED = 0.5
 _RELATIVE_POSITIONS = ("rotary", "t5", "xl")
 

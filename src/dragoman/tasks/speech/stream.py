@@ -25,9 +25,9 @@ from dragoman.tasks.translation.stream import TextStream
 
 USUAL_CHUNK_MS = 320
 USUAL_PAUSE_MS = 800
-# A model is at its best on audio that begins as its training utterances did. So after a phrase of some
-# length, a short rest is taken as a chance to search what has been said, and to start afresh.
-_REST_MS, _PHRASE_MS = 320, 1000
+# A model is at its best on audio that begins as its training utterances did. So once an utterance is as
+# long as those usually were, a short rest is taken as a chance to search it, and to start afresh.
+_REST_MS = 320
 
 
 class SpeechStream:
@@ -46,7 +46,7 @@ class SpeechStream:
             self._start = partial(WhisperUtterance, search, SpokenLanguage())
         self._utterance: LiveUtterance = self._start(0)
         self._frame = self._utterance.frame_samples
-        milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, _PHRASE_MS])
+        milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, 1000 * self._model.config.piece_seconds])
         chunk, self._pause, self._rest, self._phrase = self._model.network.frames_in(milliseconds).tolist()
         self._longest = int(
             min(model.config.whole_seconds for model in search.models) * self._rate / self._frame
