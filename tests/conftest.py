@@ -25,6 +25,13 @@ RARELY = {"validation.every_steps": 1000, "checkpoint.every_steps": 1000, "log.e
 
 
 @pytest.fixture(autouse=True)
+def one_thread():
+    """With more, the tests that fork would hang."""
+    yield
+    assert torch.get_num_threads() == 1
+
+
+@pytest.fixture(autouse=True)
 def quick_reports(monkeypatch):
     """Drawing the charts takes longer than most runs here. Tests that run a process still draw them."""
     for module in ("training.loop", "tasks.runs"):

@@ -12,12 +12,11 @@ from dragoman.tasks.description import task_of_model
 
 def load_exported(folder: Path, device: str | None, threads: int | None) -> Any:
     check_count("--threads", threads, 1024)
-    threads = threads or cores()
     # Imported here, as only one of the two needs torch.
     if task_of_model(folder) == "translation":
         from dragoman.interop.ctranslate2_runtime import ExportedTranslator
 
-        return ExportedTranslator(folder, device, threads)
+        return ExportedTranslator(folder, device, threads or cores())
     from dragoman.interop.onnx_runtime import load_recognizer
 
     return load_recognizer(folder, device, threads)

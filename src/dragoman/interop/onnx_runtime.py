@@ -59,11 +59,11 @@ class OnnxNetwork:
         return posteriors[:, :0], posteriors
 
 
-def load_recognizer(folder: Path, device: str | None, threads: int) -> Recognizer:
+def load_recognizer(folder: Path, device: str | None, threads: int | None) -> Recognizer:
     if choose_device(device or "cpu", threads).type != "cpu":
         raise InputError("an ONNX model runs here on the CPU only; on a GPU, use the original", folder)
     config = SpeechConfig.read_exported(folder)
-    network = cast(HearingNetwork, OnnxNetwork(folder, config, threads))
+    network = cast(HearingNetwork, OnnxNetwork(folder, config, threads or torch.get_num_threads()))
     return Recognizer(SpeechModel(config, TokenizerPair.load(folder, config.tokenizer), network))
 
 
