@@ -147,11 +147,15 @@ def evaluate(
 
 
 def _latency(outputs: _Outputs) -> dict[str, float]:
-    from dragoman.data.units import split_units
+    from dragoman.data.units import has_unspaced_script, split_units
     from dragoman.metrics.latency import Timing, latency
 
+    def length(reference: str) -> int:
+        # As in SimulEval, a no-break space does not part words.
+        return len(split_units(reference) if has_unspaced_script(reference) else reference.split(" "))
+
     return latency(
-        Timing(*delays, len(split_units(reference)))
+        Timing(*delays, length(reference))
         for delays, reference in zip(outputs.delays, outputs.references, strict=True)
     )
 
