@@ -236,6 +236,24 @@ def test_a_recipe_can_fix_k_and_start_from_a_whole_sentence_model(trained, pairs
     assert dragoman.load(run).stream().push("A dog sees a ").committed == ""
 
 
+def test_training_begins_on_whole_sentences_unless_the_model_has_been_trained(train, monkeypatch):
+    drawn, loss = [], TranslationModel.loss
+
+    def noted(model, batch, smoothing):
+        if model.network.training:
+            drawn.append(set(batch.latencies.tolist()))
+        return loss(model, batch, smoothing)
+
+    monkeypatch.setattr(TranslationModel, "loss", noted)
+    settings = {"streaming.wait_k": 2, "guard.enabled": False}
+    run = train("first", settings, steps=16)
+    assert drawn[:5] == [{WHOLE}] * 5 and drawn[6] == {2, WHOLE} and drawn[8:] == [{2}] * 8
+    drawn.clear()
+    train("first", settings, steps=20)
+    train("second", {"tokenizer.size": None}, init=run, steps=4)
+    assert drawn == [{2}] * 8
+
+
 def test_the_command_translates_files_and_reports_latency(cli, interpreter, model, toy, tmp_path):
     done = cli("translate", interpreter.path, "--wait-k", 5, "--format", "jsonl", stdin="A dog\n\n")
     short, empty = map(json.loads, done.out.splitlines())

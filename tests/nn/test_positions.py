@@ -63,8 +63,9 @@ def test_tupe_r_follows_the_formula():
     assert content_scale("tupe-r", ModelConfig(head_dim=width)) == pytest.approx(1 / math.sqrt(2 * width))
 
 
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
-    dropout, ones = Dropout(0.3), torch.ones(200, 500)
+@pytest.mark.parametrize("rows", [200, 5000])
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(rows):
+    dropout, ones = Dropout(0.3), torch.ones(rows, 500)
     torch.manual_seed(1)
     first, second = dropout(ones), dropout(ones)
     assert (first == 0).float().mean().item() == pytest.approx(0.3, abs=0.01)

@@ -13,7 +13,6 @@ from dragoman.config.schema import FeaturesConfig, ModelConfig
 from dragoman.data.batch import Batch, pad, pad_frames
 from dragoman.models.recognition import RecognitionNetwork, frames_needed
 from dragoman.nn.attention import SelfAttention
-from dragoman.nn.conformer import Halving
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.packing import Packing
 from dragoman.nn.positions import Distances
@@ -72,11 +71,18 @@ def test_features_are_normalised_causal_and_always_fp32():
         torch.testing.assert_close(filterbank(samples[:8000]), whole[:50])
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_front_end_is_made_of_ordinary_convolutions(channels):
-    halving, x = Halving(channels, 5), torch.randn(2, 11, 8, channels)
-    expected = F.conv2d(x.permute(0, 3, 1, 2), halving.weight, halving.bias, stride=2, padding=1)
-    torch.testing.assert_close(halving(x).permute(0, 3, 1, 2), expected)
+@pytest.mark.parametrize("chunk_values", [1, 2**20])
+def test_the_front_end_is_made_of_ordinary_convolutions(monkeypatch, chunk_values):
+    monkeypatch.setattr("dragoman.nn.conformer._CPU_CHUNK_VALUES", chunk_values)
+    front, features, lengths = network().front_end, torch.randn(3, 11, MELS), [11, 5, 6]
+    expected = []
+    for row, length in zip(features, lengths, strict=True):
+        x = row[None, :length]
+        for each in (front.first, front.second):
+            x = F.conv2d(x, each.weight, each.bias, stride=2, padding=1).relu()
+        expected.append(front.projection(x.permute(1, 2, 0).flatten(1)))
+    found, packing = front(features, torch.tensor(lengths))
+    torch.testing.assert_close(found[: packing.real_tokens], torch.cat(expected))
 
 
 def test_xl_attention_follows_its_formula():

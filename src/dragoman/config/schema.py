@@ -196,6 +196,7 @@ class StreamingConfig(Section):
         80, 160, 240, 320, 480, 640, 960,
     )  # fmt: skip
     whole_share: Share = 0.25
+    warmup_share: Share = 0.0
     context_ms: ChunkMs = 2560
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dragoman.decoding.hypotheses import Hypothesis
+from dragoman.decoding.ranking import best_of_rows
 from dragoman.decoding.scorers import Scorer
 
 
@@ -102,25 +103,32 @@ class BeamSearch:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each input's best extensions as scores, parent rows and tokens: twice the beam, as half may end."""
         inputs, width = scores.shape
-        totals, candidates = scores.reshape(-1, 1), None
-        for index, (scorer, state) in enumerate(zip(self.scorers, states, strict=True)):
-            if candidates is None and scorer.shortlist and scorer.shortlist < totals.shape[1]:
-                totals, candidates = self._shortlisted(totals, scorer.shortlist)
-            totals = totals.add(scorer.score(state, newest, candidates), alpha=scorer.weight)
-            if index == 0:
-                totals.index_fill_(1, self._banned, -torch.inf)
-                totals.view(inputs, width, -1)[too_short, :, self.eos_id] = -torch.inf
-        choices = totals.shape[1]
-        scores, flat = totals.view(inputs, -1).topk(min(2 * self.beam, width * choices))
+        (first, first_state), *others = zip(self.scorers, states, strict=True)
+        gains, candidates = first.score(first_state, newest, None), None
+        if first.weight != 1:
+            gains *= first.weight
+        gains.index_fill_(1, self._banned, -torch.inf)
+        if too_short:
+            gains.view(inputs, width, -1)[too_short, :, self.eos_id] = -torch.inf
+        for scorer, state in others:
+            if candidates is None and scorer.shortlist and scorer.shortlist < gains.shape[1]:
+                gains, candidates = self._shortlisted(gains, scorer.shortlist)
+            gains.add_(scorer.score(state, newest, candidates), alpha=scorer.weight)
+        if candidates is None:
+            gains, candidates = best_of_rows(gains, 2 * self.beam)
+        choices = gains.shape[1]
+        totals = (gains + scores.reshape(-1, 1)).view(inputs, -1)
+        scores, flat = totals.topk(min(2 * self.beam, width * choices))
         parents = torch.arange(0, inputs * width, width, device=flat.device)[:, None] + flat // choices
-        return scores, parents, flat % choices if candidates is None else candidates[parents, flat % choices]
+        return scores, parents, candidates.view(inputs, -1).gather(1, flat)
 
-    def _shortlisted(self, totals: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    def _shortlisted(self, gains: Tensor, size: int) -> tuple[Tensor, Tensor]:
         """Each row's best tokens, and always the end mark: a later scorer may rule out all the others."""
-        ranks = totals.clone()
-        ranks[:, self.eos_id] = torch.inf
-        candidates = ranks.topk(size, sorted=False).indices
-        return totals.gather(1, candidates), candidates
+        ending = gains[:, self.eos_id].clone()
+        gains[:, self.eos_id] = torch.inf
+        _, candidates = best_of_rows(gains, size)
+        gains[:, self.eos_id] = ending
+        return gains.gather(1, candidates), candidates
 
     def _record(self, found: dict[Hashable, Hypothesis], sequence: list[int], log_probability: float) -> None:
         score = log_probability / len(sequence) ** self.length_penalty

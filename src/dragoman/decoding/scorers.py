@@ -26,7 +26,10 @@ class Scorer(Protocol):
         """For a costly scorer: it sees only so many tokens, which the scorers before it like best."""
 
     def score(self, state: Any, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
-        """Take in each hypothesis's newest token. Returns log-probabilities of its candidates, or of all."""
+        """Take in each hypothesis's newest token. Returns log-probabilities of its candidates, or of all.
+
+        The search may overwrite them.
+        """
 
     def select(self, state: Any, rows: Tensor, inputs: Tensor | None) -> None:
         """Keep these hypotheses and, if some inputs have finished, these inputs."""
@@ -44,9 +47,13 @@ class DecoderScorer:
     def start(self, source: Source | None) -> DecoderState:
         return self.model.start(source)
 
+    @torch.no_grad()
     def score(self, state: DecoderState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
         logits = self.model.advance(tokens[:, None], state)[:, 0].float()
-        scores = (logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1)
+        if self.temperature != 1:
+            logits /= self.temperature
+        # In place, as fresh memory of this size costs more than the softmax.
+        scores = torch.log_softmax(logits, -1, out=logits)
         return scores if candidates is None else scores.gather(1, candidates)
 
     def force(self, state: DecoderState, tokens: Tensor) -> float:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dragoman.config.schema import ModelConfig, PositionScheme
+from dragoman.nn.dropout import dropped
 from dragoman.nn.packing import Packing
 from dragoman.nn.positions import DistanceScores, PositionTerms, content_scale, rotate
 
-_QK_GAIN = 1.25
+_QK_GAIN, _QK_EPS = 1.25, 1e-6
 _SHORT_KEYS = 64
+_SPARE_POSITIONS = 3
 
 
 @dataclass
@@ -22,6 +25,12 @@ class KeyValues:
 
     keys: Tensor | None = None
     values: Tensor | None = None
+    # Longer tensors that begin with these, so that a step of a search need not copy them to add its own.
+    _room: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
+
+    def __copy__(self) -> Self:
+        """Only one of the two may write in the room."""
+        return replace(self, _room=None)
 
     @property
     def length(self) -> int:
@@ -31,16 +40,30 @@ class KeyValues:
         """Drop the positions outside this range."""
         if self.keys is not None and self.values is not None:
             self.keys, self.values = self.keys[:, :, start:stop], self.values[:, :, start:stop]
+            self._room = None
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        if self.keys is not None and self.values is not None:
-            keys, values = torch.cat([self.keys, keys], dim=2), torch.cat([self.values, values], dim=2)
+        start, stop = self.length, self.length + keys.shape[2]
+        if self._room and stop <= self._room[0].shape[2]:
+            self._room[0][:, :, start:stop], self._room[1][:, :, start:stop] = keys, values
+            keys, values = (part[:, :, :stop] for part in self._room)
+        elif self.keys is not None and self.values is not None:
+            spare = _SPARE_POSITIONS if stop == start + 1 else 0
+            self._room = _joined(self.keys, keys, spare), _joined(self.values, values, spare)
+            keys, values = (part[:, :, :stop] for part in self._room)
         self.keys, self.values = keys, values
         return keys, values
 
     def select(self, rows: Tensor) -> None:
         if self.keys is not None and self.values is not None:
-            self.keys, self.values = self.keys.index_select(0, rows), self.values.index_select(0, rows)
+            keys, values = self._room or (self.keys, self.values)
+            self._room = keys.index_select(0, rows), values.index_select(0, rows)
+            self.keys, self.values = (part[:, :, : self.length] for part in self._room)
+
+
+def _joined(old: Tensor, new: Tensor, spare: int) -> Tensor:
+    room = [new.new_empty(*new.shape[:2], spare, new.shape[3])] if spare else []
+    return torch.cat([old, new.contiguous(), *room], dim=2)
 
 
 @dataclass
@@ -63,19 +86,26 @@ class DotProduct(nn.Module):
         """`bias` holds the position terms, and minus infinity where a key may not be seen."""
         dropout = self.dropout if self.training else 0.0
         if not torch.is_autocast_enabled(queries.device.type):
+            if (
+                self.fused
+                and not self.training
+                and queries.dtype == keys.dtype == values.dtype == torch.float32
+            ):
+                return F.scaled_dot_product_attention(queries, keys, values, bias, scale=self.scale)
             # Stored keys keep their precision when the guard moves the layer around them to fp32.
             keys, values = keys.to(queries.dtype), values.to(queries.dtype)
         if not self.fused:
             return self._explicit(queries, keys, values, bias, dropout)
         if queries.device.type != "cpu":
             return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
-        # The CPU's fused kernel is up to eight times slower in low precision, and slow on short sentences.
+        # The CPU's fused kernel is up to eight times slower in low precision, slow on short sentences,
+        # and has no dropout.
         with torch.autocast("cpu", enabled=False):
             queries, keys, values = (
                 part.to(torch.float32, memory_format=torch.contiguous_format)
                 for part in (queries, keys, values)
             )
-            if self.training and keys.shape[2] <= _SHORT_KEYS:
+            if dropout or (self.training and keys.shape[2] <= _SHORT_KEYS):
                 return self._explicit(queries, keys, values, bias, dropout)
             return F.scaled_dot_product_attention(queries, keys, values, bias, dropout, scale=self.scale)
 
@@ -84,7 +114,7 @@ class DotProduct(nn.Module):
     ) -> Tensor:
         logits = self._content_logits(queries, keys).float()
         weights = (logits if bias is None else logits + bias).softmax(dim=-1)
-        return F.dropout(weights, dropout) @ values
+        return dropped(weights, dropout) @ values
 
     def inner_peaks(self, queries: Tensor, keys: Tensor, _: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
         """For the guard: the two terms of the logits, which no output shows."""
@@ -118,12 +148,16 @@ class SelfAttention(nn.Module):
         bias: Tensor | None,
         past: KeyValues | None = None,
     ) -> Tensor:
-        queries, keys, values = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).unbind(1)
-        if self.query_norm and self.key_norm:
-            queries, keys = self.query_norm(queries.float()), self.key_norm(keys.float())
+        # Queries and keys go through the same steps, so they go together, as twice the heads.
+        heads = self.heads
+        both, values = (
+            self.query_key_value(x).unflatten(-1, (3 * heads, -1)).split_with_sizes((2 * heads, heads), 1)
+        )
+        both = self._normalised(both)
         if terms.rotation is not None:
-            queries, keys = rotate(queries, terms.rotation), rotate(keys, terms.rotation)
-        queries, keys, values = (packing.unpack(part).transpose(1, 2) for part in (queries, keys, values))
+            both = rotate(both, terms.rotation)
+        queries, keys = packing.unpack(both).transpose(1, 2).chunk(2, 1)
+        values = packing.unpack(values).transpose(1, 2)
         if past is not None:
             keys, values = past.extend(keys, values)
         if self.distance_scores:
@@ -131,6 +165,16 @@ class SelfAttention(nn.Module):
             bias = scores if bias is None else scores + bias
         mixed = self.product(queries, keys, values, bias)
         return self.output(packing.pack(mixed.transpose(1, 2)).flatten(1))
+
+    def _normalised(self, both: Tensor) -> Tensor:
+        query_norm, key_norm = self.query_norm, self.key_norm
+        if query_norm is None or key_norm is None:
+            return both
+        both = both.float()
+        gains = torch.stack([query_norm.weight] * self.heads + [key_norm.weight] * self.heads)
+        # A CPU has no kernel for RMSNorm, and takes twice as many passes over the heads as this.
+        squares = torch.linalg.vector_norm(both, dim=-1, keepdim=True).square()
+        return both * (squares / both.shape[-1] + _QK_EPS).rsqrt() * gains
 
 
 class CrossAttention(nn.Module):
@@ -161,6 +205,6 @@ class CrossAttention(nn.Module):
 
 
 def _head_norm(config: ModelConfig) -> nn.RMSNorm:
-    norm = nn.RMSNorm(config.head_width, eps=1e-6)
+    norm = nn.RMSNorm(config.head_width, eps=_QK_EPS)
     nn.init.constant_(norm.weight, _QK_GAIN)
     return norm

@@ -18,6 +18,8 @@ from dragoman.nn.transformer import Context, FeedForward, layer_norm
 Lengths = TypeVar("Lengths", int, Tensor)
 
 SUBSAMPLING = 4
+# Of the first convolution's output at a time: few enough to stay in a CPU's cache.
+_CPU_CHUNK_VALUES = 2**20
 
 
 def subsampled(frames: Lengths, factor: int = SUBSAMPLING) -> Lengths:
@@ -26,7 +28,7 @@ def subsampled(frames: Lengths, factor: int = SUBSAMPLING) -> Lengths:
 
 
 class Halving(nn.Module):
-    """A padded 3x3 convolution of stride 2 over `[rows, frames, bands, channels]`."""
+    """A padded 3x3 convolution of stride 2, and a ReLU, over `[rows, frames, bands, channels]`."""
 
     def __init__(self, inputs: int, outputs: int):
         super().__init__()
@@ -34,11 +36,23 @@ class Halving(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[3] > 1:
-            return F.conv2d(x.permute(0, 3, 1, 2), self.weight, self.bias, 2, 1).permute(0, 2, 3, 1)
-        # With one input channel, a CPU's convolution takes several times as long as this product.
-        patches = F.pad(x[..., 0], (1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2)
-        return F.linear(patches.flatten(3), self.weight.flatten(1), self.bias)
+        return F.conv2d(x.permute(0, 3, 1, 2), self.weight, self.bias, 2, 1).relu_().permute(0, 2, 3, 1)
+
+
+class FirstHalving(Halving):
+    """With one input channel, a CPU's convolution takes several times as long as a product of patches."""
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """From `[rows, frames, bands]`. The output is zero past each row's end."""
+        if lengths is not None:
+            x = without_padding(x, lengths)
+        patches = F.pad(x, (1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).flatten(3)
+        # With the bias as a tenth weight, the patches can be masked in place of the far larger output.
+        patches = F.pad(patches, (0, 1), value=1.0)
+        if lengths is not None:
+            patches = without_padding(patches, subsampled(lengths, 2))
+        weights = torch.cat([self.weight.flatten(1).T, self.bias[None]])
+        return (patches.flatten(0, 2) @ weights).relu_().unflatten(0, patches.shape[:3])
 
 
 class FrontEnd(nn.Module):
@@ -47,19 +61,22 @@ class FrontEnd(nn.Module):
     def __init__(self, config: ModelConfig, mels: int):
         super().__init__()
         first, second = config.front_channels
-        self.first, self.second = Halving(1, first), Halving(first, second)
+        self.first, self.second = FirstHalving(1, first), Halving(first, second)
         self.projection = nn.Linear(second * subsampled(mels), config.dim, bias=config.bias)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
         """From a `[rows, frames, mels]` grid, with its lengths on the CPU, to packed frames."""
-        x = F.relu(self.first(without_padding(features[..., None], lengths)))
-        x = F.relu(self.second(without_padding(x, subsampled(lengths, 2))))
+        rows = len(features)
+        if features.device.type == "cpu":
+            rows = max(1, 4 * _CPU_CHUNK_VALUES // (features[0].numel() * len(self.first.bias)))
+        chunks = zip(features.split(rows), lengths.split(rows), strict=True)
+        x = torch.cat([self.second(self.first(*chunk)) for chunk in chunks])
         packing = Packing.of(subsampled(lengths), x.shape[1], x.device)
         return self.projection(packing.pack(x.flatten(2))), packing
 
     def continued(self, before: Tensor, features: Tensor) -> Tensor:
         """The frames of `[frames, mels]` features. `before` holds the four that precede them, or none."""
-        x = F.relu(self.second(F.relu(self.first(torch.cat([before, features])[None, ..., None]))))
+        x = self.second(self.first(torch.cat([before, features])[None]))
         return self.projection(x[0, subsampled(len(before)) :].flatten(1))
 
 
@@ -98,8 +115,16 @@ class Convolution(nn.Module):
             grid = torch.where(packing.is_real[..., None], grid, 0.0)
         if past:
             past.gated = grid[:, packing.width :]
-        mixed = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+            mixed = self._over_chunk(grid)
+        else:
+            mixed = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
         return self.output(F.silu(self.norm(packing.pack(mixed).float())))
+
+    def _over_chunk(self, grid: Tensor) -> Tensor:
+        """For so few frames, setting a convolution up takes several times as long as this."""
+        weight, bias = self.depthwise.weight, self.depthwise.bias
+        mixed = (grid.unfold(1, weight.shape[-1], 1) * weight.flatten(1)).sum(-1)
+        return mixed if bias is None else mixed + bias
 
     def realign(self) -> None:
         """After loading a kernel of the other kind: move its weight for the present frame into place."""

@@ -17,22 +17,23 @@ def _mask_bank(rate: float, dtype: torch.dtype) -> Tensor:
     return (kept / (1 - rate)).to(dtype)
 
 
-class Dropout(nn.Module):
-    """On a CPU, cuts each mask from a fixed bank at a random offset."""
+def dropped(x: Tensor, rate: float) -> Tensor:
+    """On a CPU, the mask is cut from a fixed bank at a random offset: a large one, in several cuts."""
+    if rate == 0:
+        return x
+    if torch.compiler.is_compiling() or x.device.type != "cpu" or rate == 1 or not x.numel():
+        return F.dropout(x, rate)
+    bank, longest, cuts = _mask_bank(rate, x.dtype), _BANK_SIZE // 2, []
+    for start in range(0, x.numel(), longest):
+        size = min(longest, x.numel() - start)
+        cuts.append(bank.narrow(0, int(torch.randint(_BANK_SIZE - size, ())), size))
+    return x * (cuts[0] if len(cuts) == 1 else torch.cat(cuts)).view(x.shape)
 
+
+class Dropout(nn.Module):
     def __init__(self, rate: float):
         super().__init__()
         self.rate = rate
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.rate == 0:
-            return x
-        if (
-            torch.compiler.is_compiling()
-            or x.device.type != "cpu"
-            or x.numel() > _BANK_SIZE // 2
-            or self.rate == 1
-        ):
-            return F.dropout(x, self.rate)
-        offset = int(torch.randint(_BANK_SIZE - x.numel(), ()))
-        return x * _mask_bank(self.rate, x.dtype)[offset : offset + x.numel()].view(x.shape)
+        return dropped(x, self.rate) if self.training else x

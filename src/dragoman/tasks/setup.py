@@ -108,5 +108,6 @@ def starting_point(given: Settings, setup: Setup) -> tuple[Settings, StoredModel
     languages = {"data.source_lang": config.source_lang, "data.target_lang": config.target_lang}
     streaming = flatten(config.model_dump(mode="json", include={"streaming"}))
     if streaming.get("streaming.enabled"):
+        del streaming["streaming.warmup_share"]  # it has been through that
         inherited |= {key: value for key, value in streaming.items() if applies(key, config.task)}
     return combine(inherited, languages, given), initial

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from dragoman.config.schema import Recipe
+from dragoman.data.batch import Batch
 from dragoman.data.plan import Ids, group_by_size
 from dragoman.training import team
 from dragoman.training.step import MicroBatch
@@ -29,6 +31,16 @@ class Feeder:
             batches = [batch.pinned() for batch in batches] if self._pinned else batches
             self._ready = key, MicroBatch.of_update(batches, self._recipe.seed, position)
         return self._ready[1]
+
+    def eased(self, update: list[MicroBatch], position: int, whole_share: float) -> list[MicroBatch]:
+        """With at least this share of the examples seeing all of their source."""
+
+        def ease(batch: Batch) -> Batch:
+            assert batch.latencies is not None
+            least = self._task.plan.latencies(batch.ids, position, [0], whole_share)
+            return replace(batch, latencies=batch.latencies.maximum(torch.from_numpy(least)))
+
+        return [replace(micro, batch=ease(micro.batch)) for micro in update] if whole_share else update
 
     def largest(self, padded_limit: int) -> list[MicroBatch]:
         """The longest examples, as many as an update has on average, or as fit in one forward pass."""

@@ -145,9 +145,11 @@ class Trainer:
             self._rewind(divergence)
 
     def _update(self) -> None:
-        rate = self.guard.recovery.peak_rate * self._share_of_peak(self.state.course)
+        recipe, course = self.recipe, self.state.course
+        moment = course.phase, course.step, self._spent()
+        rate = self.guard.recovery.peak_rate * schedule.share_of_peak(recipe.schedule, *moment)
         try:
-            figures, verdict = self._judged_gradient()
+            figures, verdict = self._judged_gradient(schedule.share_seen_whole(recipe.streaming, *moment))
         finally:
             # Data on which training diverged is passed over too.
             self.state.position += 1
@@ -157,12 +159,12 @@ class Trainer:
         self.state.course.step += 1
         self.meter.add(figures, rate)
 
-    def _judged_gradient(self) -> tuple[Figures | None, Verdict]:
+    def _judged_gradient(self, whole_share: float) -> tuple[Figures | None, Verdict]:
         """Run the update, and run it again after each repair."""
         verdict, position = Verdict.REDO, self.state.position
         fetch_next = partial(self._micro_batches, position + 1) if self._on_gpu else None
         while sum(team.everywhere(lambda: len(self._micro_batches(position)))):
-            update = self._micro_batches(position)
+            update = self.feeder.eased(self._micro_batches(position), position, whole_share)
             try:
                 with self.guard.watching():
                     scale, fp32 = self.guard.headroom.loss_scale, verdict is Verdict.REDO_IN_FP32

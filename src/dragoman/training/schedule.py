@@ -1,14 +1,16 @@
-"""How much of the budget is spent, and the learning rate that follows from it."""
+"""How much of the budget is spent, and the learning rate and the latencies that follow from it."""
 
 from __future__ import annotations
 
 import math
 
-from dragoman.config.schema import BudgetConfig, ScheduleConfig
+from dragoman.config.schema import BudgetConfig, ScheduleConfig, StreamingConfig
 from dragoman.training.state import Phase
 
 # An extended run warms up again within this share of what was added.
 _REWARM_SHARE = 0.2
+# A long run must meet its real task before early stopping takes its validations for stale.
+_LONGEST_STREAMING_WARMUP = 2000
 
 
 def total_steps(budget: BudgetConfig, updates_per_epoch: int) -> int | None:
@@ -40,3 +42,11 @@ def share_of_peak(config: ScheduleConfig, phase: Phase, step: int, spent: float)
         rising = max(rising, spent / _REWARM_SHARE)
     falling = (1 - spent) / config.decay_share if config.decay_share else 1.0
     return min(1.0, rising, falling)
+
+
+def share_seen_whole(config: StreamingConfig, phase: Phase, step: int, spent: float) -> float:
+    """Of the examples, at least: all in the first half of the warm-up, and then ever fewer."""
+    if not (config.enabled and config.warmup_share) or phase.first_step:
+        return 0.0
+    progress = max(spent / config.warmup_share, step / _LONGEST_STREAMING_WARMUP)
+    return max(0.0, min(1.0, 2 * (1 - progress)))

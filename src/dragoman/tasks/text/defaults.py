@@ -55,6 +55,9 @@ def choose(
         # A causal encoder cannot tell a word what follows it, which leaves more for the decoder to do.
         chosen["model.encoder_layers"] -= 1
         chosen["model.decoder_layers"] += 1
+    if given.get("streaming.enabled") and not given.get("init"):
+        # A model that must guess ahead from the start is slow to learn to use its source.
+        chosen["streaming.warmup_share"] = 0.5
     recipe = to_recipe(combine(chosen, given))
     trained, _ = plan(recipe)
     batch_tokens = given.get("batch.tokens") or _batch_tokens(trained)
