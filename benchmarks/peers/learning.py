@@ -1,0 +1,74 @@
+"""Against Eole: the time from raw text to 30 BLEU.
+
+Both toolkits lower the rate towards the end of a budget, so each point of a curve is a run of its own.
+"""
+
+import shutil
+from functools import partial
+from itertools import pairwise
+
+from matplotlib.figure import Figure
+
+from peers import eole_training, translation
+from peers.bench import compare
+
+GOAL = 30
+# Each toolkit goes up its budgets until it has passed the goal.
+_MINUTES = (1, 1.5, 2.25, 3.5, 5, 7.5, 11)
+_EOLE_UPDATES = (700, 1050, 1600, 2400, 3600)
+
+
+def _ours(bench, minutes):
+    run = bench.folder / "dragoman-timed"
+    shutil.rmtree(run, ignore_errors=True)
+    finished = bench.dragoman(
+        "train", *translation.data_flags(bench.corpus), "--out", run, "--minutes", minutes
+    )
+    return finished.seconds, translation.bleu(bench, translation.in_dragoman(bench, run, None)["texts"])
+
+
+def _theirs(bench, steps):
+    folder = bench.folder / "eole-timed"
+    shutil.rmtree(folder, ignore_errors=True)
+    finished = eole_training.train(bench, folder, eole_training.TUNED, steps)
+    return finished.seconds, translation.bleu(
+        bench, translation.in_eole(bench, folder / "model", None)["texts"]
+    )
+
+
+def _climb(point, budgets):
+    curve = []
+    for budget in budgets:
+        curve.append(point(budget))
+        if curve[-1][1] >= GOAL:
+            break
+    return {"seconds": seconds_to_goal(curve), "curve": curve}
+
+
+def seconds_to_goal(curve):
+    """Between the points on either side of the goal, BLEU is taken to grow with the logarithm of time."""
+    for (early, low), (late, high) in pairwise(curve):
+        if low < GOAL <= high:
+            return early * (late / early) ** ((GOAL - low) / (high - low))
+    raise SystemExit(f"No two of these points lie on either side of {GOAL} BLEU; change the budgets: {curve}")
+
+
+def _plot(curves, file):
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.axhline(GOAL, color="0.7", linewidth=0.8)
+    for name, rounds in curves.items():
+        axes.plot(*zip(*rounds[0]["curve"], strict=True), marker="o", label=name)
+    axes.set(xlabel="Seconds from raw text to a saved model", ylabel="BLEU on Multi30k", xlim=(0, None))
+    axes.legend(loc="lower right")
+    figure.savefig(file, dpi=120)
+
+
+def time_to_goal(bench):
+    sides = {
+        "Dragoman, defaults": partial(_climb, partial(_ours, bench), _MINUTES),
+        "Eole, tuned": partial(_climb, partial(_theirs, bench), _EOLE_UPDATES),
+    }
+    found = bench.in_turn(sides, bench.long_rounds)
+    compare(f"Seconds to {GOAL} BLEU", "Eole, tuned", *found.values(), "seconds", less_is_better=True)
+    _plot(found, bench.folder / "bleu-against-time.png")
