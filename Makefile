@@ -3,7 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+DATA ?= data
+
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/dragoman demo --out runs/demo
@@ -16,6 +18,9 @@ lint: $(VENV)/.installed-all
 	$(BIN)/ruff format --check src tests benchmarks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-all
+	$(BIN)/python benchmarks/side_by_side.py $(DATA) $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
