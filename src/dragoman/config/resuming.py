@@ -11,7 +11,7 @@ from dragoman.config.tasks import DEV_FILES, TRAINING_FILES
 
 # These fix what the weights, the optimiser's state or the position in the data mean.
 _FIXED = (
-    *("preset", "seed", "init", "freeze", "model.", "tokenizer.", "features.", "optimizer.name"),
+    *("preset", "seed", "init", "prime", "freeze", "model.", "tokenizer.", "features.", "optimizer.name"),
     *("batch.tokens", "batch.sort", "batch.pool_size", "batch.seconds"),
     *("data.weights", "data.max_length", "data.max_seconds", "validation.max_examples"),
     *("streaming.enabled", "streaming.context_ms"),

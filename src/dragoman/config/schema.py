@@ -298,6 +298,7 @@ class Recipe(Section):
     seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     init: File | None = None
+    prime: bool = False
     freeze: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     data: DataConfig = DataConfig()
     tokenizer: TokenizerConfig = TokenizerConfig()

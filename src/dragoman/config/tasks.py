@@ -30,7 +30,7 @@ _METRICS: dict[TaskName, tuple[str, ...]] = {
 _TRANSLATION_KEYS = (
     *("data.source", "data.target", "data.pairs", "data.dev_source", "data.dev_target", "data.dev_pairs"),
     *("tokenizer.shared", "tokenizer.target_from", "tokenizer.bpe_codes", "tokenizer.moses"),
-    *("tokenizer.lowercase", "tokenizer.truecase_model", "streaming.wait_k"),
+    *("tokenizer.lowercase", "tokenizer.truecase_model", "streaming.wait_k", "prime"),
 )
 _SPEECH_KEYS = (
     *("data.audio", "data.dev_audio", "data.max_seconds", "data.workers", "features", "augment"),

@@ -89,7 +89,7 @@ def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
         recipe, model = setup.design(given, initial, corpus, run.path, device)
         if initial:
             model.network.inherit(initial.network)
-        elif recipe.optimizer.name == "muon":
+        elif recipe.optimizer.name == "muon" and not recipe.prime:
             model.network.start_as_identity()
         task = setup.task(recipe, model, corpus, run.path)
     freeze(task.model, recipe.freeze)

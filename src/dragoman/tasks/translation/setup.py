@@ -13,6 +13,7 @@ from dragoman.data.problems import Problems
 from dragoman.data.sentences import split_sentences
 from dragoman.data.store import TokenStore
 from dragoman.data.tokenizers import TokenizerPair
+from dragoman.errors import InputError
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Size
 from dragoman.tasks.setup import Findings
@@ -21,6 +22,7 @@ from dragoman.tasks.text.check import findings
 from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.encoding import sample_of
 from dragoman.tasks.translation.model import TranslationModel
+from dragoman.tasks.translation.priming import prime
 from dragoman.tasks.translation.task import TranslationTask
 from dragoman.tasks.translation.texts import LENGTH_SLACK, TranslationConfig
 from dragoman.tasks.translation.translator import Translator
@@ -54,7 +56,12 @@ def design(
     ratios = (store.target_lengths + 1 - LENGTH_SLACK) / (store.source_lengths + 1)
     chosen["search.max_length_ratio"] = round(max(2.0, float(np.quantile(ratios, 0.999))), 1)
     languages = {"data.source_lang": corpus.source_lang, "data.target_lang": corpus.target_lang}
+    recipe = to_recipe(combine(chosen, given))
+    # It has been measured only for these.
+    chosen["prime"] = not initial and recipe.optimizer.name == "muon" and recipe.model.norm == "pre"
     recipe = to_recipe(combine(chosen, given, languages))
+    if initial and recipe.prime:
+        raise InputError("prime chooses a new model's first weights, so it cannot go with --init")
     sentence, passage = _familiar_lengths(recipe, tokenizers, corpus, store, initial)
     config = TranslationConfig.of(
         recipe,
@@ -63,7 +70,10 @@ def design(
         max_passage_tokens=passage,
         **facts,
     )
-    return recipe, TranslationModel.create(config, tokenizers)
+    model = TranslationModel.create(config, tokenizers)
+    if recipe.prime:
+        prime(model, store)
+    return recipe, model
 
 
 def task(recipe: Recipe, model: TranslationModel, corpus: Corpus, folder: Path) -> TranslationTask:
