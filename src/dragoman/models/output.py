@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from dragoman.nn.linear import linear
 
 # Logits in one chunk: few enough to stay in a CPU's cache, or enough to fill a GPU.
 _CPU_CHUNK_VALUES = 2**21
@@ -64,7 +65,7 @@ class OutputLayer(nn.Module):
         return {"activation": self.logits(hidden[:: 1 + len(hidden) // _FEWEST_CHUNK_TOKENS].float())}
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(self._scaled(hidden), self.weight, self.bias)
+        return linear(self._scaled(hidden), self.weight, self.bias)
 
     def _scaled(self, hidden: Tensor) -> Tensor:
         return hidden if self.scale == 1 else hidden * self.scale

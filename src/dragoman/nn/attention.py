@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.dropout import dropped
+from dragoman.nn.linear import Linear
 from dragoman.nn.packing import Packing
 from dragoman.nn.positions import DistanceScores, PositionTerms, content_scale, rotate
 
@@ -133,12 +134,12 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads = config.heads
         width = config.heads * config.head_width
-        self.query_key_value = nn.Linear(config.dim, 3 * width, bias=config.bias)
+        self.query_key_value = Linear(config.dim, 3 * width, bias=config.bias)
         self.query_norm = _head_norm(config) if config.qk_norm else None
         self.key_norm = _head_norm(config) if config.qk_norm else None
         self.distance_scores = DistanceScores(config) if scheme == "xl" else None
         self.product = DotProduct(config, content_scale(scheme, config))
-        self.output = nn.Linear(width, config.dim, bias=config.bias)
+        self.output = Linear(width, config.dim, bias=config.bias)
 
     def forward(
         self,
@@ -182,10 +183,10 @@ class CrossAttention(nn.Module):
         super().__init__()
         self.heads = config.heads
         width = config.heads * config.head_width
-        self.query = nn.Linear(config.dim, width, bias=config.bias)
-        self.key_value = nn.Linear(config.dim, 2 * width, bias=config.bias)
+        self.query = Linear(config.dim, width, bias=config.bias)
+        self.key_value = Linear(config.dim, 2 * width, bias=config.bias)
         self.product = DotProduct(config, content_scale(None, config))
-        self.output = nn.Linear(width, config.dim, bias=config.bias)
+        self.output = Linear(width, config.dim, bias=config.bias)
 
     def project(self, encoded: Tensor, packing: Packing) -> KeyValues:
         grid = packing.unpack(self.key_value(encoded)).unflatten(-1, (2, self.heads, -1))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.attention import KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
+from dragoman.nn.linear import Linear
 from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Context, FeedForward, layer_norm
 
@@ -62,7 +63,7 @@ class FrontEnd(nn.Module):
         super().__init__()
         first, second = config.front_channels
         self.first, self.second = FirstHalving(1, first), Halving(first, second)
-        self.projection = nn.Linear(second * subsampled(mels), config.dim, bias=config.bias)
+        self.projection = Linear(second * subsampled(mels), config.dim, bias=config.bias)
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
         """From a `[rows, frames, mels]` grid, with its lengths on the CPU, to packed frames."""
@@ -98,12 +99,12 @@ class Convolution(nn.Module):
     def __init__(self, config: ModelConfig, causal: bool):
         super().__init__()
         dim, kernel = config.dim, config.conv_kernel
-        self.expand = nn.Linear(dim, 2 * dim, bias=config.bias)
+        self.expand = Linear(dim, 2 * dim, bias=config.bias)
         self.history = kernel - 1 if causal else 0
         padding = (0, 0 if causal else kernel // 2)
         self.depthwise = nn.Conv2d(dim, dim, (1, kernel), padding=padding, groups=dim, bias=config.bias)
         self.norm = layer_norm(config)
-        self.output = nn.Linear(dim, dim, bias=config.bias)
+        self.output = Linear(dim, dim, bias=config.bias)
 
     def forward(self, x: Tensor, packing: Packing, past: ConformerPast | None = None) -> Tensor:
         grid = packing.unpack(F.glu(self.expand(x)))

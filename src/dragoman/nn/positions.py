@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from dragoman.config.schema import ModelConfig, PositionScheme
+from dragoman.nn.linear import Linear
 from dragoman.nn.packing import Packing
 
 _BUCKETS = 32
@@ -123,8 +124,8 @@ class Tupe(nn.Module):
         self.table = nn.Embedding(config.max_positions, config.dim)
         nn.init.normal_(self.table.weight, std=config.dim**-0.5)
         self.norm = nn.LayerNorm(config.dim)
-        self.query = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
-        self.key = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
+        self.query = Linear(config.dim, config.heads * config.head_width, bias=False)
+        self.key = Linear(config.dim, config.heads * config.head_width, bias=False)
         self.relative = relative
 
     def forward(self, packing: Packing) -> PositionTerms:
@@ -157,7 +158,7 @@ class DistanceScores(nn.Module):
         shape = (config.heads, 1, config.head_width)
         self.content_bias = nn.Parameter(torch.zeros(shape))
         self.position_bias = nn.Parameter(torch.zeros(shape))
-        self.projection = nn.Linear(config.dim, config.heads * config.head_width, bias=False)
+        self.projection = Linear(config.dim, config.heads * config.head_width, bias=False)
 
     def forward(self, queries: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
         """From `[rows, heads, queries, head_dim]`: the queries for the first term, and the second, scaled."""

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.nn.attention import CrossAttention, KeyValues, SelfAttention
 from dragoman.nn.dropout import Dropout
+from dragoman.nn.linear import Linear
 from dragoman.nn.packing import Packing, sent
 from dragoman.nn.positions import PositionTerms, build_positions, position_limit, sinusoids
 
@@ -62,10 +63,10 @@ class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig, activation: str):
         super().__init__()
         self.gated = config.gated_ffn
-        self.expand = nn.Linear(config.dim, (1 + self.gated) * config.ffn_dim, bias=config.bias)
+        self.expand = Linear(config.dim, (1 + self.gated) * config.ffn_dim, bias=config.bias)
         self.activation = _ACTIVATIONS[activation]
         self.dropout = Dropout(config.activation_dropout)
-        self.output = nn.Linear(config.ffn_dim, config.dim, bias=config.bias)
+        self.output = Linear(config.ffn_dim, config.dim, bias=config.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         expanded = self.expand(x)

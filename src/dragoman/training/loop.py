@@ -36,7 +36,7 @@ from dragoman.training.state import Course, RunState
 from dragoman.training.step import Figures, MicroBatch, Step
 from dragoman.training.task import Task, Validation
 
-_SECONDS_BETWEEN_REPORTS = 300
+_SECONDS_TO_FIRST_REPORT, _SECONDS_BETWEEN_REPORTS = 120, 300
 _SECONDS_BETWEEN_CHECKPOINTS = 900
 _WILD_LOSS_RATIO = 2  # to the loss of guessing
 
@@ -69,7 +69,7 @@ class Trainer:
         self._validation_steps = (
             math.ceil(epochs * task.plan.updates_per_epoch) if epochs else recipe.validation.every_steps
         )
-        self._next_report = 0.0
+        self._next_report = self.clock.seconds + _SECONDS_TO_FIRST_REPORT
         self._saved_position = state.position
 
     def train(self, checkpoint: str | None, before: Task | None = None) -> None:

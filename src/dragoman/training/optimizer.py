@@ -19,13 +19,13 @@ _NEWTON_SCHULZ_STEPS = 5
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Move the singular values of each of `[count, rows, columns]` near to 1 (Jordan et al. 2024)."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype).contiguous()
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     a, b, c = _NEWTON_SCHULZ
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.mT if tall else x).float()
+        gram = x.mT @ x if tall else x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, x, factor, beta=a) if tall else torch.baddbmm(x, factor, x, beta=a)
+    return x.float()
 
 
 class Muon:
@@ -42,11 +42,11 @@ class Muon:
     def step(self, rate: float) -> None:
         beta = self._config.momentum
         for (rows, columns), group in self._by_shape.items():
-            directions = []
-            for matrix, momentum in group:
+            directions = group[0][0].new_empty(len(group), rows, columns)
+            for (matrix, momentum), direction in zip(group, directions, strict=True):
                 gradient = torch.zeros_like(matrix) if matrix.grad is None else matrix.grad
-                directions.append(gradient.lerp(momentum.lerp_(gradient, 1 - beta), beta))
-            updates = orthogonalise(torch.stack(directions), self._dtype)
+                torch.lerp(gradient, momentum.lerp_(gradient, 1 - beta), beta, out=direction)
+            updates = orthogonalise(directions, self._dtype)
             for (matrix, _), update in zip(group, updates, strict=True):
                 matrix.mul_(1 - rate * self._config.weight_decay)
                 matrix.sub_(update, alpha=rate * max(1.0, rows / columns) ** 0.5)
