@@ -13,6 +13,12 @@ from typing import NamedTuple
 import torch
 from running import DRAGOMAN, environment_with
 
+from dragoman.training.precision import DTYPES, fastest_precision
+
+# What Dragoman trains in on this machine. The peers' speed is measured in that, and in fp32.
+PRECISION = fastest_precision(torch.device("cpu"))
+PEER_PRECISIONS = sorted({PRECISION, "fp32"})
+
 
 class Finished(NamedTuple):
     log: str
@@ -71,9 +77,9 @@ class Bench:
         return results
 
     def product_rate(self):
-        """GFLOP/s of a large fp32 matrix product, now."""
+        """GFLOP/s of a large matrix product in the precision of training, now."""
         torch.set_num_threads(self.threads)
-        matrix, product, seconds = torch.randn(1024, 1024), torch.empty(1024, 1024), []
+        (matrix, product), seconds = torch.randn(2, 1024, 1024).to(DTYPES[PRECISION]), []
         for _ in range(40):
             start = time.perf_counter()
             torch.mm(matrix, matrix, out=product)

@@ -11,7 +11,8 @@ PACKAGES = ("eole==0.6.4", "aiohttp")
 # The quickest to 30 BLEU on Multi30k's development set. `docs/benchmarks.md` lists the trials.
 TUNED = {
     "width": 128, "feed_forward": 384, "layers": (4, 2), "pieces": 4000, "rotary": True, "qk_norm": True,
-    "deviation": 0.04, "rate": 0.003, "warmup": 100, "tokens": 1024, "dropout": 0.0, "bucket": 2048,
+    "deviation": 0.04, "rate": 0.002, "warmup": 300, "tokens": 512, "dropout": 0.0, "bucket": 2048,
+    "precision": "fp32", "start": "normal",
 }  # fmt: skip
 # CTranslate2's converter takes neither rotary positions nor QK-norm.
 WIDE = TUNED | {
@@ -63,7 +64,7 @@ def configuration(folder, corpus, settings, steps):
             "model_path": str(folder / "model"),
             "train_steps": steps,
             "save_checkpoint_steps": steps,
-            "compute_dtype": "fp32",
+            "compute_dtype": settings["precision"],
             "self_attn_backend": "pytorch",
             "log_attention_entropy": False,
             "num_workers": 0,
@@ -71,8 +72,8 @@ def configuration(folder, corpus, settings, steps):
             "batch_type": "tokens",
             "batch_size": settings["tokens"],
             "normalization": "tokens",
-            "param_init_method": "normal",
-            "param_init": settings["deviation"],
+            "param_init_method": settings["start"],
+            "param_init": settings["deviation"] if settings["start"] == "normal" else 0.0,
             "optim": "adamw",
             "adam_beta2": 0.98,
             "weight_decay": 0.01,

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from functools import partial
 
-from peers.bench import compare
+from peers.bench import PEER_PRECISIONS, compare
 
 _PACKAGES = (
     "hyperpyyaml",
@@ -56,9 +56,12 @@ def training(bench):
         bench.drive, _python(bench), "speechbrain", "training", shape=_SMALL, manifest=manifest,
         seconds=_UPDATE_SECONDS, steps=_UPDATES,
     )  # fmt: skip
-    found = bench.in_turn({"Dragoman": ours, "SpeechBrain": theirs}).values()
-    compare("Speech training, audio seconds a second", "SpeechBrain", *found, "rate")
-    compare("Its peak memory, GB", "SpeechBrain", *found, "gigabytes", less_is_better=True)
+    peers = {f"SpeechBrain, {each}": partial(theirs, precision=each) for each in PEER_PRECISIONS}
+    found = bench.in_turn({"Dragoman": ours} | peers)
+    for name in peers:
+        sides = found["Dragoman"], found[name]
+        compare("Speech training, audio seconds a second", name, *sides, "rate")
+        compare("Its peak memory, GB", name, *sides, "gigabytes", less_is_better=True)
 
 
 def _searches(bench, rounds, **task):

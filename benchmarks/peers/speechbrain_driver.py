@@ -68,7 +68,7 @@ def padded(sequences):
     return grid, torch.tensor(list(map(len, sequences))) / grid.shape[1]
 
 
-def training(shape, manifest, seconds, steps):
+def training(shape, manifest, seconds, steps, precision):
     alphabet = sorted({character for _, text in manifest_rows(manifest) for character in text})
     model = Recogniser(shape | {"vocabulary": END + 1 + len(alphabet)})
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
@@ -89,8 +89,10 @@ def training(shape, manifest, seconds, steps):
         ended, ended_shares = padded([[*each, END] for each in labels])
         samples = perturb(samples)
         heard += float(shares.sum()) * samples.shape[1] / RATE
-        shortened = model.front_end(augment(model.features(samples, shares)))
-        frames, decoded = model.transformer(shortened, fed, shares, pad_idx=BLANK)
+        features = augment(model.features(samples, shares))
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            frames, decoded = model.transformer(model.front_end(features), fed, shares, pad_idx=BLANK)
+        frames, decoded = frames.float(), decoded.float()
         loss = 0.3 * ctc_loss(model.ctc(frames).log_softmax(-1), spoken, shares, spoken_shares, BLANK)
         loss += 0.7 * kldiv_loss(model.output(decoded).log_softmax(-1), ended, ended_shares)
         optimizer.zero_grad()

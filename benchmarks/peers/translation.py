@@ -10,7 +10,7 @@ import sacrebleu
 import sentencepiece
 
 from peers import eole_training
-from peers.bench import compare, summary
+from peers.bench import PEER_PRECISIONS, PRECISION, compare, summary
 
 _UPDATES, _UPDATE_TOKENS = 25, 2048
 # The mean translation of Multi30k, in pieces.
@@ -19,7 +19,7 @@ _SENTENCES = 500
 # Sentences in a batch: the quickest of 16, 32, 64 and 128 for each.
 _EOLE_BATCH, _CTRANSLATE2_BATCH = 32, 32
 # Two passes over Multi30k, for the models whose exports are compared.
-_EPOCHS, _EOLE_UPDATES = 2, 1050
+_EPOCHS, _EOLE_UPDATES = 2, 2000
 
 _FOR_SPEED = {"tokens": _UPDATE_TOKENS, "dropout": 0.1, "bucket": 32_768}
 _NARROW, _WIDE = eole_training.TUNED | _FOR_SPEED, eole_training.WIDE | _FOR_SPEED
@@ -112,8 +112,8 @@ def training(bench):
 def _compare_training(bench, settings):
     latest = {}
 
-    def theirs():
-        latest.update(_train_theirs(bench, settings, _UPDATES))
+    def theirs(precision):
+        latest.update(_train_theirs(bench, settings | {"precision": precision}, _UPDATES))
         return dict(latest)
 
     def ours():
@@ -121,13 +121,16 @@ def _compare_training(bench, settings):
         found = _train_ours_alike(bench, settings, _UPDATES, latest["tokens"])
         return found | {"products": (before + bench.product_rate()) / 2}
 
-    theirs, ours = bench.in_turn({"Eole": theirs, "Dragoman": ours}).values()
-    compare(f"Training at width {settings['width']}, target tokens a second", "Eole", ours, theirs, "rate")
+    peers = {f"Eole, {precision}": partial(theirs, precision) for precision in PEER_PRECISIONS}
+    found = bench.in_turn(peers | {"Dragoman": ours})
+    ours = found.pop("Dragoman")
+    for name, theirs in found.items():
+        compare(f"Training at width {settings['width']}, target tokens a second", name, ours, theirs, "rate")
     flops = _flops_a_token(bench, settings, latest["folder"] / "pieces.model")
     reached, products = [each["rate"] * flops / 1e9 for each in ours], [each["products"] for each in ours]
     shares = [own / most for own, most in zip(reached, products, strict=True)]
     print(
-        "| The same, GFLOP/s | A matrix product |",
+        f"| The same, GFLOP/s | A matrix product, {PRECISION} |",
         *(f"{summary(each)} |" for each in (reached, products, shares)),
     )
 

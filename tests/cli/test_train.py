@@ -144,7 +144,7 @@ def test_a_position_table_bounds_lengths_without_failing(train, scheme):
     assert model.translate("unheard " * 100, max_length=500)[0].text
 
 
-@pytest.mark.parametrize("name", ["wmt-base", "wmt-big", "multi30k"])
+@pytest.mark.parametrize("name", ["wmt-base", "wmt-big", "multi30k", "multi30k-bpe"])
 def test_bundled_recipes_train(name, tmp_path, pairs_file):
     assert dragoman.train(name, pairs=pairs_file, out=tmp_path, steps=2, settings=SMALL_RUN).step == 2
 

@@ -108,7 +108,7 @@ def test_odd_folder_and_file_names_are_not_patterns(tmp_path, monkeypatch):
 
 
 def test_a_missing_recipe_lists_the_bundled_ones():
-    with pytest.raises(InputError, match=r"an4, .*multi30k, wmt-base, wmt-big"):
+    with pytest.raises(InputError, match=r"an4, .*multi30k, multi30k-bpe, wmt-base, wmt-big"):
         read_recipe("wmt")
 
 

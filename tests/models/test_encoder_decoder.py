@@ -81,7 +81,7 @@ def test_fused_attention_equals_plain(scheme):
     torch.testing.assert_close(gradients(fused, [batch]), gradients(plain, [batch]), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("key", ["dropout", "attention_dropout", "activation_dropout"])
+@pytest.mark.parametrize("key", ["dropout", "attention_dropout", "activation_dropout", "token_dropout"])
 def test_each_dropout_acts_in_training_only(key):
     network, batch = random_network(**{key: 0.3}), batch_of(PAIRS)
     assert network(batch).total == random_network()(batch).total

@@ -16,7 +16,10 @@ _FIXED = (
     *("data.weights", "data.max_length", "data.max_seconds", "validation.max_examples"),
     *("streaming.enabled", "streaming.context_ms"),
 )
-_FREE = ("model.dropout", "model.attention_dropout", "model.activation_dropout", "model.attention")
+_FREE = (
+    *("model.dropout", "model.attention_dropout", "model.activation_dropout", "model.token_dropout"),
+    "model.attention",
+)
 
 
 def changes(frozen: Settings, given: Settings) -> tuple[list[str], list[str]]:

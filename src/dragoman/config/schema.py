@@ -178,6 +178,7 @@ class ModelConfig(Section):
     dropout: Share = 0.1
     attention_dropout: Share = 0.0
     activation_dropout: Share = 0.0
+    token_dropout: Decay = 0.0
     conv_kernel: Annotated[Count, Field(le=255), AfterValidator(_odd)] = 31
     front_channels: tuple[Channels, Channels] = (64, 32)
 

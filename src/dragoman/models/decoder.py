@@ -146,7 +146,11 @@ class DecoderNetwork(nn.Module):
         return self.output(hidden, packing.pack(target[:, 1:]), packing.real_tokens, smoothing)
 
     def _embed(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
-        return table(tokens) * self.config.dim**0.5 if self.config.scale_embeddings else table(tokens)
+        embedded = table(tokens) * self.config.dim**0.5 if self.config.scale_embeddings else table(tokens)
+        if self.training and self.config.token_dropout:
+            # Not scaled up to make good the loss: a token that is kept looks as it will in use.
+            return embedded * (torch.rand(len(tokens), 1, device=tokens.device) >= self.config.token_dropout)
+        return embedded
 
     def _stacks(self) -> list[Stack]:
         return [module for module in self.children() if isinstance(module, Stack)]

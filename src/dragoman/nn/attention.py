@@ -172,7 +172,7 @@ class SelfAttention(nn.Module):
         if query_norm is None or key_norm is None:
             return both
         both = both.float()
-        gains = torch.stack([query_norm.weight] * self.heads + [key_norm.weight] * self.heads)
+        gains = torch.stack((query_norm.weight,) * self.heads + (key_norm.weight,) * self.heads)
         # A CPU has no kernel for RMSNorm, and takes twice as many passes over the heads as this.
         squares = torch.linalg.vector_norm(both, dim=-1, keepdim=True).square()
         return both * (squares / both.shape[-1] + _QK_EPS).rsqrt() * gains
