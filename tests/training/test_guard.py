@@ -256,6 +256,8 @@ def test_a_gradient_that_no_scale_can_save_is_redone_in_fp32_and_the_scale_is_ke
         return result
 
     monkeypatch.setattr(TranslationTask, "loss", overflowing)
+    # Or Muon would round in bf16 in one of the two runs.
+    monkeypatch.setattr("dragoman.training.loop.has_fast_bf16", lambda device: False)
     low, exact = (train(precision, {"precision": precision}, steps=2) for precision in ("fp16", "fp32"))
     assert incidents(low)[-1]["action"] == "redid the batch in fp32"
     assert read_log(low)[-1]["loss_scale"] == 2**14

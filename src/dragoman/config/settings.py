@@ -95,10 +95,12 @@ def checked(settings: Mapping[str, Any], file: Path | None = None, lines: Mappin
 def read_recipe(name_or_path: str | Path) -> Settings:
     """What a recipe file, or a bundled recipe, sets."""
     path = user_path(name_or_path)
-    bundled = {recipe.stem: recipe for recipe in sorted(_BUNDLED.glob("*.yaml"))}
+    bundled = {recipe.stem: recipe for recipe in _BUNDLED.glob("*.yaml")}
     if not os.path.exists(path) or path.is_dir():  # noqa: PTH110
         if str(name_or_path) not in bundled:
-            raise InputError(f"no such recipe file; the bundled recipes are {', '.join(bundled)}", path)
+            raise InputError(
+                f"no such recipe file; the bundled recipes are {', '.join(sorted(bundled))}", path
+            )
         path = bundled[str(name_or_path)]
     document = read_document(path)
     sections = {key.partition(".")[0] for key in settings_of(Recipe()) if "." in key}
