@@ -4,18 +4,20 @@ Both toolkits lower the rate towards the end of a budget, so each point of a cur
 """
 
 import shutil
+import sys
 from functools import partial
 from itertools import pairwise
 
 from matplotlib.figure import Figure
 
 from peers import eole_training, translation
-from peers.bench import compare
+from peers.bench import PEER_PRECISIONS, compare
 
 GOAL = 30
 # Each toolkit goes up its budgets until it has passed the goal.
 _MINUTES = (1, 1.5, 2.25, 3.5, 5, 7.5, 11)
-_EOLE_UPDATES = (800, 2400, 3600, 5400)
+_EOLE_UPDATES = (600, 2400, 3600, 5400)
+_TRIAL_UPDATES = 150
 
 
 def _ours(bench, minutes):
@@ -27,10 +29,23 @@ def _ours(bench, minutes):
     return finished.seconds, translation.bleu(bench, translation.in_dragoman(bench, run, None)["texts"])
 
 
-def _theirs(bench, steps):
+def _quickest_settings(bench):
+    """With updates this small, bf16 need not be the faster precision."""
+
+    def rate(settings):
+        folder = bench.folder / "eole-timed"
+        shutil.rmtree(folder, ignore_errors=True)
+        found, _ = eole_training.speed(eole_training.train(bench, folder, settings, _TRIAL_UPDATES).log)
+        print(f"  Eole, {settings['precision']}: {found:.0f} tokens a second", file=sys.stderr)
+        return found
+
+    return max((eole_training.TUNED | {"precision": each} for each in PEER_PRECISIONS), key=rate)
+
+
+def _theirs(bench, settings, steps):
     folder = bench.folder / "eole-timed"
     shutil.rmtree(folder, ignore_errors=True)
-    finished = eole_training.train(bench, folder, eole_training.TUNED, steps)
+    finished = eole_training.train(bench, folder, settings, steps)
     return finished.seconds, translation.bleu(
         bench, translation.in_eole(bench, folder / "model", None)["texts"]
     )
@@ -67,7 +82,7 @@ def _plot(curves, file):
 def time_to_goal(bench):
     sides = {
         "Dragoman, defaults": partial(_climb, partial(_ours, bench), _MINUTES),
-        "Eole, tuned": partial(_climb, partial(_theirs, bench), _EOLE_UPDATES),
+        "Eole, tuned": partial(_climb, partial(_theirs, bench, _quickest_settings(bench)), _EOLE_UPDATES),
     }
     found = bench.in_turn(sides, bench.long_rounds)
     compare(f"Seconds to {GOAL} BLEU", "Eole, tuned", *found.values(), "seconds", less_is_better=True)
