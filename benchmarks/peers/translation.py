@@ -16,7 +16,7 @@ _UPDATES, _UPDATE_TOKENS = 25, 2048
 # The mean translation of Multi30k, in pieces.
 _LENGTH = 15
 _SENTENCES = 500
-# Sentences in a batch: the quickest of 16, 32, 64 and 128 for each.
+# Sentences in a batch.
 _EOLE_BATCH, _CTRANSLATE2_BATCH = 32, 32
 # Two passes over Multi30k, for the models whose exports are compared.
 _EPOCHS, _EOLE_UPDATES = 2, 2000
