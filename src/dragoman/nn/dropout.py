@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,7 +28,23 @@ def dropped(x: Tensor, rate: float) -> Tensor:
     for start in range(0, x.numel(), longest):
         size = min(longest, x.numel() - start)
         cuts.append(bank.narrow(0, int(torch.randint(_BANK_SIZE - size, ())), size))
-    return x * (cuts[0] if len(cuts) == 1 else torch.cat(cuts)).view(x.shape)
+    return x * cuts[0].view(x.shape) if len(cuts) == 1 else _Masked.apply(x, cuts)
+
+
+class _Masked(torch.autograd.Function):
+    """Multiplies by a mask's cuts where they lie. Joined, they would be kept for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cuts: list[Tensor]) -> Tensor:
+        ctx.cuts = cuts
+        masked, size = x.new_empty(x.shape), len(cuts[0])
+        for part, cut, out in zip(x.flatten().split(size), cuts, masked.view(-1).split(size), strict=True):
+            torch.mul(part, cut, out=out)
+        return masked
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Masked.apply(gradient, ctx.cuts), None
 
 
 class Dropout(nn.Module):

@@ -165,11 +165,13 @@ class DistanceScores(nn.Module):
         rows, heads, width, head_dim = queries.shape
         with torch.autocast(queries.device.type, enabled=False):
             projected = self.projection(distances).view(-1, heads, head_dim).permute(1, 2, 0)
-            scores = ((queries + self.position_bias) * head_dim**-0.5) @ projected
+            # All rows in one product for each head, or the distances would be copied for every row.
+            shifted = (queries + self.position_bias).transpose(0, 1).reshape(heads, -1, head_dim)
+            scores = shifted @ (projected * head_dim**-0.5)
         # Each query's keys are a window of its distances, one step to the left of the query before.
-        query, key = (torch.arange(n, device=queries.device) for n in (width, len(distances) + 1 - width))
-        window = (width - 1 - query[:, None] + key).expand(rows, heads, -1, -1)
-        return queries + self.content_bias, scores.gather(3, window)
+        count = len(distances)
+        shape, strides = (rows, heads, width, count + 1 - width), (width * count, rows * width * count)
+        return queries + self.content_bias, scores.as_strided(shape, (*strides, count - 1, 1), width - 1)
 
 
 def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -> nn.Module:
