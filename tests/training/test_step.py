@@ -5,7 +5,8 @@ import torch
 from helpers import batch_of, random_network, random_pairs
 
 from dragoman.config.schema import BudgetConfig, OptimizerConfig, ScheduleConfig
-from dragoman.training.optimizer import Optimizer, orthogonalise
+from dragoman.training.optimizer import Optimizer
+from dragoman.training.orthogonal import orthogonalise
 from dragoman.training.schedule import share_of_peak, share_spent
 from dragoman.training.state import Phase
 from dragoman.training.step import MicroBatch, Step
@@ -77,6 +78,19 @@ def test_the_optimisers_agree_with_torchs(name):
 def test_orthogonalising_brings_singular_values_near_one():
     values = torch.linalg.svdvals(orthogonalise(100 * torch.randn(3, 40, 16), torch.float32))
     assert 0.6 < values.min() < values.max() < 1.25
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(48, 16), (16, 16), (16, 48)])
+def test_quick_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape, dtype):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    spread = left * torch.logspace(0, -2, 16) @ right
+    even, still = orthogonalise(torch.stack([1e-4 * spread, torch.zeros(shape)]), dtype, quick=True)
+    sizes = left.T @ even @ right.T
+    assert 0.55 < sizes.diag().min() < sizes.diag().max() < 1.45
+    assert (sizes - sizes.diag().diag()).abs().max() < (1e-3 if dtype == torch.float32 else 0.35)
+    assert not still.any()
 
 
 def test_noam_is_the_published_formula():

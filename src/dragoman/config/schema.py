@@ -212,6 +212,7 @@ class OptimizerConfig(Section):
     betas: tuple[Decay, Decay] = (0.9, 0.98)
     eps: Positive = 1e-9
     momentum: Decay = 0.95
+    quick_muon: bool = False
     weight_decay: Annotated[Number, Field(ge=0)] = 0.0
     clip_norm: Annotated[Number, Field(ge=0)] = 1.0
 

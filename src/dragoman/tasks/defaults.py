@@ -94,7 +94,8 @@ def optimisation(
 ) -> Settings:
     """The settings that follow from the optimiser and the number of updates."""
     muon = recipe.optimizer.name == "muon"
-    validate_every = int(np.clip(round(steps / (2.5 if pretrained else 6), -1), 50, 5000))
+    validations = 2.5 if pretrained or recipe.checkpoint.average == 1 else 6
+    validate_every = int(np.clip(round(steps / validations, -1), 50, 5000))
     return {
         "precision": fastest_precision(device),
         "optimizer.lr": usual_rate(recipe, pretrained),

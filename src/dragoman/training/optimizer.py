@@ -9,23 +9,10 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from dragoman.config.schema import OptimizerConfig
+from dragoman.training.orthogonal import orthogonalise
 
 # Beside Muon, embeddings, gains and biases learn by Adam at this share of the rate.
 _ADAM_SHARE = 0.5
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_STEPS = 5
-
-
-def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Move the singular values of each of `[count, rows, columns]` near to 1 (Jordan et al. 2024)."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
-    a, b, c = _NEWTON_SCHULZ
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x.mT @ x if tall else x @ x.mT
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        x = torch.baddbmm(x, x, factor, beta=a) if tall else torch.baddbmm(x, factor, x, beta=a)
-    return x.float()
 
 
 class Muon:
@@ -46,7 +33,7 @@ class Muon:
             for (matrix, momentum), direction in zip(group, directions, strict=True):
                 gradient = torch.zeros_like(matrix) if matrix.grad is None else matrix.grad
                 torch.lerp(gradient, momentum.lerp_(gradient, 1 - beta), beta, out=direction)
-            updates = orthogonalise(directions, self._dtype)
+            updates = orthogonalise(directions, self._dtype, quick=self._config.quick_muon)
             for (matrix, _), update in zip(group, updates, strict=True):
                 matrix.mul_(1 - rate * self._config.weight_decay)
                 matrix.sub_(update, alpha=rate * max(1.0, rows / columns) ** 0.5)

@@ -16,20 +16,27 @@ from dragoman.models.language import LanguageNetwork
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
 from dragoman.tasks.description import Pretrained
+from dragoman.tasks.text.corpus import Corpus
 from dragoman.training.device import training_flops
 
 _BYTES_A_TOKEN = 4
+# Of the pieces that two languages need together.
+_ONE_SIDE_SHARE = 2 / 3
 
 
-def tokenizer_size(
-    target_bytes: float, alphabet: int, given: Settings, presets: dict[Preset, Size], device: torch.device
-) -> int:
+def rough_tokens(corpus: Corpus, given: Settings, size: Size, device: torch.device) -> tuple[float, float]:
+    """Before there is a tokenizer: the target tokens in the corpus, and those that the budget covers."""
+    tokens = corpus.spool.text_bytes / (2 if corpus.has_source else 1) / _BYTES_A_TOKEN
+    recipe = to_recipe(combine(size.settings, {"budget.epochs": _usual_epochs(tokens)}, given))
+    return tokens, _tokens_trained(recipe, given, tokens, 8000, device)
+
+
+def tokenizer_size(corpus: Corpus, alphabet: int, given: Settings, size: Size, device: torch.device) -> int:
     """Enough pieces to shorten the text, yet few enough that training sees each of them often."""
-    tokens = target_bytes / _BYTES_A_TOKEN
-    recipe = to_recipe(combine(presets["tiny"].settings, given))
-    if recipe.budget.minutes or recipe.budget.steps:
-        tokens = min(tokens, _tokens_trained(recipe, given, tokens, 8000, device))
-    return int(min(32_000, max(500, round(10 * math.sqrt(tokens) + 2 * max(0, alphabet - 200), -2))))
+    pieces = 10 * math.sqrt(min(rough_tokens(corpus, given, size, device)))
+    if given.get("tokenizer.shared") is False:
+        pieces *= _ONE_SIDE_SHARE
+    return int(min(32_000, max(500, round(pieces + 2 * max(0, alphabet - 200), -2))))
 
 
 def choose(
@@ -47,10 +54,8 @@ def choose(
         trained = _tokens_trained(recipe, given, tokens, vocabulary, device)
         return trained, _tokens_a_second(recipe, vocabulary, device)
 
-    epochs = int(np.clip(round(12 * (5e5 / tokens) ** 0.35), 8, 100))
-    chosen = defaults.architecture(
-        given, presets, tokens, defaults.tuning_epochs(epochs, pretrained), plan, device
-    )
+    epochs = defaults.tuning_epochs(_usual_epochs(tokens), pretrained)
+    chosen = defaults.architecture(given, presets, tokens, epochs, plan, device)
     if given.get("streaming.enabled") and chosen["model.encoder_layers"] > chosen["model.decoder_layers"]:
         # A causal encoder cannot tell a word what follows it, which leaves more for the decoder to do.
         chosen["model.encoder_layers"] -= 1
@@ -73,6 +78,10 @@ def choose(
         "batch.sort": "none" if batch_tokens <= RUN_TOKENS else "pool",
         "batch.micro_tokens": 2048 if device.type == "cpu" else 16_384,
     }
+
+
+def _usual_epochs(tokens: float) -> int:
+    return int(np.clip(round(12 * (5e5 / tokens) ** 0.35), 8, 100))
 
 
 def _layer_parameters(recipe: Recipe) -> int:

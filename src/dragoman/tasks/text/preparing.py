@@ -49,9 +49,8 @@ def choose_tokenizers(
     if has_raw_text_steps or looks_bpe_split(sample):
         chosen["tokenizer.type"] = "words"
     if given.get("tokenizer.type", chosen.get("tokenizer.type")) != "words" and not config.from_:
-        target_bytes = corpus.spool.text_bytes / (2 if corpus.has_source else 1)
         alphabet = len(set("".join(sample)))
-        chosen["tokenizer.size"] = defaults.tokenizer_size(target_bytes, alphabet, given, presets, device)
+        chosen["tokenizer.size"] = defaults.tokenizer_size(corpus, alphabet, given, presets["tiny"], device)
     tokenizers = make_tokenizers(to_recipe(combine(chosen, given)).tokenizer, corpus)
     return chosen, replace(tokenizers, by_unit=recipe.streaming.enabled)
 

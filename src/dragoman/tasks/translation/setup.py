@@ -21,6 +21,7 @@ from dragoman.tasks.text import preparing
 from dragoman.tasks.text.check import findings
 from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.encoding import sample_of
+from dragoman.tasks.translation.brief import lightened
 from dragoman.tasks.translation.model import TranslationModel
 from dragoman.tasks.translation.priming import prime
 from dragoman.tasks.translation.task import TranslationTask
@@ -48,7 +49,7 @@ def read(recipe: Recipe, folder: Path | None, problems: Problems) -> Corpus:
 def design(
     given: Settings, initial: TranslationModel | None, corpus: Corpus, folder: Path, device: torch.device
 ) -> tuple[Recipe, TranslationModel]:
-    facts = {}
+    given, facts = lightened(given, PRESETS["tiny"], corpus, device), {}
     if initial:
         initial = _taught(initial, corpus)
         facts = {"pretrained": initial.config.pretrained, "prompts": initial.config.prompts}
@@ -86,6 +87,7 @@ def for_users(model: TranslationModel) -> Translator:
 
 
 def check(given: Settings, initial: TranslationModel | None, corpus: Corpus) -> Findings:
+    given = lightened(given, PRESETS["tiny"], corpus, torch.device("cpu"))
     return findings(given, PRESETS, initial and _taught(initial, corpus), corpus)
 
 
