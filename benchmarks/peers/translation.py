@@ -16,8 +16,8 @@ _UPDATES, _UPDATE_TOKENS = 25, 2048
 # The mean translation of Multi30k, in pieces.
 _LENGTH = 15
 _SENTENCES = 500
-# Sentences in a batch.
-_EOLE_BATCH, _CTRANSLATE2_BATCH = 32, 32
+# Sentences in a batch: for each peer, the quickest of 16, 32, 64 and 128.
+_EOLE_BATCH, _CTRANSLATE2_BATCH = 64, 64
 # Two passes over Multi30k, for the models whose exports are compared.
 _EPOCHS, _EOLE_UPDATES = 2, 2000
 
