@@ -15,7 +15,7 @@ from peers.bench import PEER_PRECISIONS, compare
 
 GOAL = 30
 # Each toolkit goes up its budgets until it has passed the goal.
-_MINUTES = (1, 1.5, 2.25, 3.5, 5, 7.5, 11)
+_MINUTES = (0.6, 1, 1.5, 2.25, 3.5, 5, 7.5, 11)
 _EOLE_UPDATES = (600, 2400, 3600, 5400)
 _TRIAL_UPDATES = 150
 

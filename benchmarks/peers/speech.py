@@ -1,6 +1,7 @@
 """Against SpeechBrain: training, and the joint search at two sizes."""
 
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -26,6 +27,8 @@ _SMALL = {"dim": 144, "heads": 4, "ffn_dim": 576, "encoder_layers": 4, "decoder_
 _LARGE = {"dim": 512, "heads": 8, "ffn_dim": 2048, "encoder_layers": 12, "decoder_layers": 6}
 _LANGUAGE_MODEL = {"dim": 768, "heads": 12, "ffn_dim": 3072, "decoder_layers": 12}
 _UPDATE_SECONDS, _UPDATES = 100, 15
+# On a CPU, Dragoman splits an update into passes of this size. The peer is run both whole and split.
+_PASS_SECONDS = 40
 
 
 def _python(bench):
@@ -42,7 +45,7 @@ def training(bench):
     manifest, run = bench.speech / "train.tsv", bench.folder / "speech"
     settings = {f"model.{key}": value for key, value in _SMALL.items()}
     settings |= {"tokenizer.type": "characters", "log.every_steps": 5, "validation.max_examples": 2}
-    settings |= {"batch.seconds": _UPDATE_SECONDS, "validation.beam": 1}
+    settings |= {"batch.seconds": _UPDATE_SECONDS, "batch.micro_seconds": _PASS_SECONDS, "validation.beam": 1}
 
     def ours():
         shutil.rmtree(run, ignore_errors=True)
@@ -56,7 +59,12 @@ def training(bench):
         bench.drive, _python(bench), "speechbrain", "training", shape=_SMALL, manifest=manifest,
         seconds=_UPDATE_SECONDS, steps=_UPDATES,
     )  # fmt: skip
-    peers = {f"SpeechBrain, {each}": partial(theirs, precision=each) for each in PEER_PRECISIONS}
+    splits = {"whole": 1, "split": math.ceil(_UPDATE_SECONDS / _PASS_SECONDS)}
+    peers = {
+        f"SpeechBrain, {precision}, {split}": partial(theirs, precision=precision, passes=passes)
+        for precision in PEER_PRECISIONS
+        for split, passes in splits.items()
+    }
     found = bench.in_turn({"Dragoman": ours} | peers)
     for name in peers:
         sides = found["Dragoman"], found[name]

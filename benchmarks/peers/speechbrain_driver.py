@@ -3,6 +3,7 @@
 Its front end goes without the recipe's norms and dropout, as Dragoman's has none.
 """
 
+import math
 import random
 import time
 
@@ -68,7 +69,7 @@ def padded(sequences):
     return grid, torch.tensor(list(map(len, sequences))) / grid.shape[1]
 
 
-def training(shape, manifest, seconds, steps, precision):
+def training(shape, manifest, seconds, steps, precision, passes):
     alphabet = sorted({character for _, text in manifest_rows(manifest) for character in text})
     model = Recogniser(shape | {"vocabulary": END + 1 + len(alphabet)})
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
@@ -78,25 +79,32 @@ def training(shape, manifest, seconds, steps, precision):
         SpectrogramDrop(1, 30, 2, 2, replace="mean", dim=2),
         SpectrogramDrop(1, 40, 2, 2, replace="mean", dim=1),
     )
-    batches, heard = batches_of(manifest, seconds), 0.0
-    for step in range(steps):
-        if step == _WARM_UP_UPDATES:
-            start, heard = time.perf_counter(), 0.0
-        paths, texts = zip(*batches[step % len(batches)], strict=True)
+
+    def add_gradient(rows):
+        """Returns the seconds heard."""
+        paths, texts = zip(*rows, strict=True)
         samples, shares = padded([soundfile.read(path, dtype="float32")[0] for path in paths])
         labels = [[END + 1 + alphabet.index(character) for character in text] for text in texts]
         (fed, _), (spoken, spoken_shares) = padded([[START, *each] for each in labels]), padded(labels)
         ended, ended_shares = padded([[*each, END] for each in labels])
         samples = perturb(samples)
-        heard += float(shares.sum()) * samples.shape[1] / RATE
         features = augment(model.features(samples, shares))
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
             frames, decoded = model.transformer(model.front_end(features), fed, shares, pad_idx=BLANK)
         frames, decoded = frames.float(), decoded.float()
         loss = 0.3 * ctc_loss(model.ctc(frames).log_softmax(-1), spoken, shares, spoken_shares, BLANK)
         loss += 0.7 * kldiv_loss(model.output(decoded).log_softmax(-1), ended, ended_shares)
+        (loss / passes).backward()
+        return float(shares.sum()) * samples.shape[1] / RATE
+
+    batches, heard = batches_of(manifest, seconds), 0.0
+    for step in range(steps):
+        if step == _WARM_UP_UPDATES:
+            start, heard = time.perf_counter(), 0.0
+        rows = batches[step % len(batches)]
+        size = math.ceil(len(rows) / passes)
         optimizer.zero_grad()
-        loss.backward()
+        heard += sum(add_gradient(rows[first : first + size]) for first in range(0, len(rows), size))
         nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimizer.step()
     return {"rate": heard / (time.perf_counter() - start)}

@@ -100,7 +100,8 @@ def choose(
         "model.cross_positions": True,
         "model.tie_embeddings": "output",
         "batch.seconds": batch_seconds,
-        "batch.micro_seconds": 120 if device.type == "cpu" else 600,
+        # A CPU is no quicker on more at once, and would need far more memory.
+        "batch.micro_seconds": 40 if device.type == "cpu" else 600,
         "batch.sort": "buckets",
         # A stream searches one utterance at a time, while its listener waits.
         "search.beam": 4 if recipe.streaming.enabled else 10,
