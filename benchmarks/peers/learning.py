@@ -16,7 +16,7 @@ from peers.bench import PEER_PRECISIONS, compare
 GOAL = 30
 # Each toolkit goes up its budgets until it has passed the goal.
 _MINUTES = (0.6, 1, 1.5, 2.25, 3.5, 5, 7.5, 11)
-_EOLE_UPDATES = (600, 2400, 3600, 5400)
+_EOLE_UPDATES = (600, 2200, 3200, 4800)
 _TRIAL_UPDATES = 150
 
 
@@ -39,7 +39,8 @@ def _quickest_settings(bench):
         print(f"  Eole, {settings['precision']}: {found:.0f} tokens a second", file=sys.stderr)
         return found
 
-    return max((eole_training.TUNED | {"precision": each} for each in PEER_PRECISIONS), key=rate)
+    choices = [eole_training.TUNED | {"precision": each} for each in PEER_PRECISIONS]
+    return max(choices, key=rate) if len(choices) > 1 else choices[0]
 
 
 def _theirs(bench, settings, steps):

@@ -22,7 +22,8 @@ _EOLE_BATCH, _CTRANSLATE2_BATCH = 64, 64
 _EPOCHS, _EOLE_UPDATES = 2, 2000
 
 _FOR_SPEED = {"tokens": _UPDATE_TOKENS, "dropout": 0.1, "bucket": 32_768}
-_NARROW, _WIDE = eole_training.TUNED | _FOR_SPEED, eole_training.WIDE | _FOR_SPEED
+_NARROW = eole_training.TUNED | _FOR_SPEED | {"layers": (4, 2)}
+_WIDE = eole_training.WIDE | _FOR_SPEED
 
 
 def data_flags(corpus):
