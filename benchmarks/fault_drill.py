@@ -20,10 +20,10 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from dragoman.data.pairs import ParallelText
-from dragoman.models.folder import WEIGHTS
-from dragoman.models.weights import read_notes
-from dragoman.tasks.translation.model import TranslationModel
+from dragoman.corpora.text.pairs import ParallelText
+from dragoman.folder.files import WEIGHTS
+from dragoman.folder.model import TranslationModel
+from dragoman.folder.weights import read_notes
 
 # Very small, because fp16 products are slow on a CPU.
 MODEL = {

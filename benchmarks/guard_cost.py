@@ -11,8 +11,8 @@ from collections import Counter
 from contextlib import suppress
 
 from dragoman.cli.main import main
-from dragoman.training import watch
-from dragoman.training.guard import Guard
+from dragoman.training.guard import diagnosis as watch
+from dragoman.training.guard.guard import Guard
 from dragoman.training.loop import Trainer
 
 seconds = Counter()

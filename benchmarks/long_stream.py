@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import dragoman
-from dragoman.data.audio.decoding import SAMPLE_RATE, read_audio
-from dragoman.data.audio.manifests import read_utterances
+from dragoman.audio.decoding import SAMPLE_RATE, read_audio
+from dragoman.corpora.speech.manifests import read_utterances
 from dragoman.metrics.wer import word_errors
 
 

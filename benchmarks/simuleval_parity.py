@@ -17,8 +17,8 @@ from pathlib import Path
 import soundfile
 from running import environment_with, output_of
 
-from dragoman.data.audio.decoding import SAMPLE_RATE, read_audio
-from dragoman.data.audio.manifests import read_utterances
+from dragoman.audio.decoding import SAMPLE_RATE, read_audio
+from dragoman.corpora.speech.manifests import read_utterances
 
 LATENCIES = ["AL", "LAAL", "DAL", "AP"]
 # SimulEval rounds to three places.

@@ -13,8 +13,8 @@ import numpy as np
 import soundfile
 from running import output_of, parse_arguments, parser_for, timed
 
-from dragoman.data.audio.decoding import SAMPLE_RATE, read_audio
-from dragoman.data.audio.manifests import read_utterances
+from dragoman.audio.decoding import SAMPLE_RATE, read_audio
+from dragoman.corpora.speech.manifests import read_utterances
 
 SEARCHES = {"CTC greedy": ["--ctc-weight", "1", "--beam", "1"], "Joint search": []}
 LANGUAGE_MODEL_EPOCHS = "10"

@@ -14,7 +14,7 @@ from helpers import SMALL_RUN, write_pairs
 
 import dragoman
 from dragoman.cli.main import main
-from dragoman.tasks.translation.toy import toy_corpus
+from dragoman.corpora.text.toy import toy_corpus
 from dragoman.training.loop import Trainer
 
 # Models this small gain nothing from more, and a busy machine makes threads wait for each other.
@@ -34,7 +34,7 @@ def one_thread():
 @pytest.fixture(autouse=True)
 def quick_reports(monkeypatch):
     """Drawing the charts takes longer than most runs here. Tests that run a process still draw them."""
-    for module in ("training.loop", "tasks.runs"):
+    for module in ("training.loop", "tasks.run"):
         monkeypatch.setattr(f"dragoman.{module}.write_report", lambda run: run)
 
 
@@ -172,3 +172,32 @@ def interrupt_at(monkeypatch):
         monkeypatch.setattr(Trainer, "_update", interrupted)
 
     return arrange
+
+
+@pytest.fixture(scope="session")
+def unseen(tmp_path_factory):
+    return write_speech(tmp_path_factory.mktemp("speech") / "test.tsv", sentences(20, seed=1))
+
+
+@pytest.fixture
+def train_speech(tmp_path, manifest):
+    def run(name="run", settings=None, **options):
+        options = {"audio": manifest, "steps": 12} | options
+        return dragoman.train(out=tmp_path / name, settings=SMALL_SPEECH_RUN | (settings or {}), **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory, recogniser):
+    """With the recogniser's tokenizer. It has seen the word "dc" only."""
+    folder = tmp_path_factory.mktemp("lm")
+    (folder / "text.txt").write_text("".join(f"{' '.join(['dc'] * (1 + line % 3))}\n" for line in range(90)))
+    settings = SMALL_RUN | {
+        "tokenizer.from": recogniser.path,
+        "tokenizer.size": None,
+        "model.encoder_layers": None,
+    }
+    settings |= {"validation.every_steps": 100, "checkpoint.every_steps": 100}
+    text = folder / "text.txt"
+    return dragoman.train(text=text, dev_text=text, out=folder / "run", steps=100, settings=settings)

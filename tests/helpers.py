@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dragoman.batches.batch import Batch, pad
 from dragoman.config.schema import ModelConfig
-from dragoman.data.batch import Batch, pad
 from dragoman.models.encoder_decoder import EncoderDecoder
 
 BOS, EOS = 0, 1

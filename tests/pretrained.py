@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 import torch
 
-from dragoman.tasks.translation.toy import toy_corpus
+from dragoman.corpora.text.toy import toy_corpus
 
 PAIRS = toy_corpus(300, seed=5)
 SOURCES, TARGETS = (list(side) for side in zip(*PAIRS, strict=True))

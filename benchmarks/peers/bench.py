@@ -13,7 +13,8 @@ from typing import NamedTuple
 import torch
 from running import DRAGOMAN, environment_with
 
-from dragoman.training.precision import DTYPES, fastest_precision
+from dragoman.nn.devices import fastest_precision
+from dragoman.training.precision import DTYPES
 
 # What Dragoman trains in on this machine. The peers' speed is measured in that, and in fp32.
 PRECISION = fastest_precision(torch.device("cpu"))

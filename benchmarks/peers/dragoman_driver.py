@@ -25,8 +25,8 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     from dragoman.decoding.beam import BeamSearch
     from dragoman.decoding.ctc import CtcPrefixScorer
     from dragoman.decoding.scorers import DecoderScorer
-    from dragoman.models.language import LanguageNetwork
-    from dragoman.models.recognition import RecognitionNetwork
+    from dragoman.models.decoder import LanguageNetwork
+    from dragoman.models.speech import RecognitionNetwork
 
     def recipe(name, sizes):
         given = {f"model.{key}": value for key, value in sizes.items() if key != "vocabulary"}
@@ -49,7 +49,7 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     @torch.no_grad()
     def run(steps):
         start = time.perf_counter()
-        heard, posteriors = network.hear_recordings(recordings)
+        heard, posteriors = network.encode_recordings(recordings)
         encoded = time.perf_counter()
         states = [lm.start(None) for lm in lms]
         states += [decoder.start(network.source(heard)), ctc.start(posteriors, heard.lengths)]

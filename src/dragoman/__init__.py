@@ -9,15 +9,12 @@ from dragoman.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from dragoman.api import Run, load, train
-    from dragoman.tasks.language.model import LanguageModel
-    from dragoman.tasks.live import Update
-    from dragoman.tasks.speech.recognizer import Recognizer
-    from dragoman.tasks.speech.stream import SpeechStream, TranslatedSpeechStream
-    from dragoman.tasks.speech.transcribing import Transcript
-    from dragoman.tasks.speech.words import Word
-    from dragoman.tasks.translation.stream import TextStream
-    from dragoman.tasks.translation.texts import Translation
-    from dragoman.tasks.translation.translator import Translator
+    from dragoman.inference.language_model import LanguageModel
+    from dragoman.inference.results import Transcript, Translation, Update, Word
+    from dragoman.inference.speech.recognizer import Recognizer
+    from dragoman.inference.speech.stream import SpeechStream, TranslatedSpeechStream
+    from dragoman.inference.translation.stream import TextStream
+    from dragoman.inference.translation.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,15 +37,15 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["Run", "load", "train"], "dragoman.api"),
-    "Translation": "dragoman.tasks.translation.texts",
-    "Translator": "dragoman.tasks.translation.translator",
-    **dict.fromkeys(["SpeechStream", "TranslatedSpeechStream"], "dragoman.tasks.speech.stream"),
-    "TextStream": "dragoman.tasks.translation.stream",
-    "Update": "dragoman.tasks.live",
-    "Recognizer": "dragoman.tasks.speech.recognizer",
-    "Transcript": "dragoman.tasks.speech.transcribing",
-    "Word": "dragoman.tasks.speech.words",
-    "LanguageModel": "dragoman.tasks.language.model",
+    "Translation": "dragoman.inference.translation.texts",
+    "Translator": "dragoman.inference.translation.translator",
+    **dict.fromkeys(["SpeechStream", "TranslatedSpeechStream"], "dragoman.inference.speech.stream"),
+    "TextStream": "dragoman.inference.translation.stream",
+    "Update": "dragoman.inference.results",
+    "Recognizer": "dragoman.inference.speech.recognizer",
+    "Transcript": "dragoman.inference.speech.transcribing",
+    "Word": "dragoman.inference.results",
+    "LanguageModel": "dragoman.inference.language_model",
 }
 
 

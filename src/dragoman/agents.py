@@ -10,8 +10,8 @@ from simuleval.agents import GenericAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
 import dragoman
-from dragoman.data.units import has_unspaced_script
-from dragoman.tasks.speech.stream import USUAL_CHUNK_MS
+from dragoman.inference.speech.stream import USUAL_CHUNK_MS
+from dragoman.text.units import has_unspaced_script
 
 
 class _Agent(GenericAgent):

@@ -104,7 +104,7 @@ def train(
         seed=seed,
         precision=precision,
     )
-    from dragoman.tasks import launching
+    from dragoman.tasks import launch as launching
     from dragoman.training.run_folder import RunFolder
 
     run = RunFolder(user_path(out))
@@ -118,17 +118,17 @@ def load(model: File, *, device: str | None = None, threads: int | None = None) 
 
     Returns a `Translator`, `Recognizer` or `LanguageModel`; for an exported folder, one with their methods.
     """
-    from dragoman.interop.cache import local_model
-    from dragoman.interop.exported import load_exported
-    from dragoman.models.folder import find_model, read_config
+    from dragoman.folder.files import find_model, read_config
+    from dragoman.interop.export.runtimes import load_exported
+    from dragoman.interop.hub.cache import local_model
 
     folder = find_model(local_model(model))
     if "export" in read_config(folder):
         return load_exported(folder, device, threads)
 
-    from dragoman.tasks.description import task_of_model
+    from dragoman.folder.config import task_of_model
+    from dragoman.nn.devices import choose_device
     from dragoman.tasks.setup import setup_of
-    from dragoman.training.device import choose_device
 
     chosen, setup = choose_device(device, threads), setup_of(task_of_model(folder))
     loaded = setup.MODEL.load(folder)
@@ -138,7 +138,7 @@ def load(model: File, *, device: str | None = None, threads: int | None = None) 
 
 def with_local_models(given: Settings) -> Settings:
     """Pretrained models that the settings name are converted, unless they have been before."""
-    from dragoman.interop.cache import local_model
+    from dragoman.interop.hub.cache import local_model
 
     show_messages()
     return given | {key: str(local_model(given[key])) for key in MODEL_KEYS if given.get(key)}

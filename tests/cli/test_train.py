@@ -7,9 +7,9 @@ import torch
 from helpers import SMALL_RUN, as_flags, write_pairs
 
 import dragoman
+from dragoman.batches.store import TokenStore
 from dragoman.cli.demo import run_demo
 from dragoman.config.settings import combine, read_recipe, to_recipe
-from dragoman.data.store import TokenStore
 from dragoman.tasks.text import defaults
 from dragoman.tasks.translation.setup import PRESETS
 

@@ -8,7 +8,7 @@ import torch
 from helpers import write_pairs
 
 import dragoman
-from dragoman.tasks.translation.texts import sources_of
+from dragoman.inference.translation.texts import sources_of
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from dragoman import InputError
 from dragoman.api import gather_settings
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import parse_assignments, read_recipe, settings_of, to_recipe, to_yaml
-from dragoman.data.lines import expand
+from dragoman.text.lines import expand
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import BOS, EOS, batch_of, random_network, random_pairs
 
-from dragoman.data.batch import pad
+from dragoman.batches.batch import pad
 from dragoman.decoding.beam import BeamSearch
 from dragoman.decoding.scorers import DecoderScorer
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dragoman.decoding.ranking import best_of_rows
+from dragoman.decoding.beam import best_of_rows
 
 
 @pytest.mark.parametrize("size", [3, 640, 1001, 8015])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from dragoman.data.transcripts import matched_transcripts
+from dragoman.corpora.transcripts import matched_transcripts
 from dragoman.errors import InputError
 from dragoman.metrics.wer import Errors, character_errors, error_report, normalize, word_errors
 

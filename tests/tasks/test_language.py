@@ -6,7 +6,7 @@ import torch
 from helpers import BOS, EOS, SMALL_RUN, assert_same_run, read_log
 
 import dragoman
-from dragoman.data.batch import Batch, no_source, pad
+from dragoman.batches.batch import Batch, no_source, pad
 
 SETTINGS = {
     key: value for key, value in SMALL_RUN.items() if key not in ("tokenizer.size", "model.encoder_layers")

@@ -9,7 +9,7 @@ import torch
 from helpers import SHAPE
 
 import dragoman
-from dragoman.data.cooccurrence import neighbours, translations
+from dragoman.tasks.priming import neighbours, translations
 from dragoman.tasks.translation import setup
 
 SOURCES, TARGETS = [[3, 4], [4, 5, 5], [], [3]], [[7, 6], [6], [8], [7, 8, 8]]

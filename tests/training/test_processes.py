@@ -32,7 +32,7 @@ from safetensors.torch import load_file, save_file
 
 import dragoman
 from dragoman.tasks.translation.task import TranslationTask
-from dragoman.training import team
+from dragoman.training import distributed
 from dragoman.training.loop import Trainer
 from dragoman.training.optimizer import Optimizer
 from dragoman.training.step import MicroBatch, Step
@@ -52,7 +52,9 @@ def together(count, work):
     def member(number):
         os.environ["GLOO_SOCKET_IFNAME"], outcome = "lo", None
         try:
-            with team.joined(dist.FileStore(f"{folder}/store", -1), number, count, torch.device("cpu")):
+            with distributed.joined(
+                dist.FileStore(f"{folder}/store", -1), number, count, torch.device("cpu")
+            ):
                 work()
         except BaseException as error:
             outcome = [type(error).__name__, str(error)]
@@ -76,7 +78,7 @@ def on_one_process(monkeypatch, fault):
     loss = TranslationTask.loss
 
     def faulty(task, batch):
-        return fault(batch, loss(task, batch)) if team.rank() == 1 else loss(task, batch)
+        return fault(batch, loss(task, batch)) if distributed.rank() == 1 else loss(task, batch)
 
     monkeypatch.setattr(TranslationTask, "loss", faulty)
 
@@ -94,7 +96,7 @@ def test_any_number_of_processes_gives_the_same_gradient_and_loss_curve(
     step = Optimizer.step
 
     def noting(optimizer, rate):
-        if not (path := tmp_path / f"gradient-{team.size()}-{team.rank()}").exists():
+        if not (path := tmp_path / f"gradient-{distributed.world_size()}-{distributed.rank()}").exists():
             save_file(
                 {"all": torch.cat([each.grad.flatten() for each in optimizer._adam._parameters.values()])},
                 path,
@@ -143,7 +145,7 @@ def test_targets_of_2_and_50_tokens_on_two_processes_give_the_gradient_of_one_ba
         return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
 
     def check():
-        assert (gradient(batch.halves()[team.rank()]) - whole).norm() < 1e-5 * whole.norm()
+        assert (gradient(batch.halves()[distributed.rank()]) - whole).norm() < 1e-5 * whole.norm()
 
     whole = gradient(batch := batch_of(random_pairs([(4, 2), (30, 50)])))
     assert together(2, check) == [None] * 2
@@ -154,7 +156,7 @@ def test_a_run_resumes_exactly_and_also_on_another_number_of_processes(train, tm
     train("alone", STEADY)
 
     def interrupted(name, settings=None):
-        if team.rank() == 1:
+        if distributed.rank() == 1:
             interrupt_at(7, signal.SIGTERM)
         train(name, settings)
 

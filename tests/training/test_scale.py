@@ -10,11 +10,10 @@ from audio_helpers import SMALL_SPEECH_RUN, write_speech
 from helpers import assert_same_run, last_weights, needs_gpu, read_log, write_pairs
 
 import dragoman
+from dragoman.batches.plan import Mix, Plan
 from dragoman.config.schema import BatchConfig, DataConfig
-from dragoman.data.mixing import Mix
-from dragoman.data.plan import Plan
+from dragoman.corpora.text.corpus import Corpus
 from dragoman.tasks.speech.task import SpeechTask
-from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.translation.task import TranslationTask
 from dragoman.training.loop import Trainer
 

@@ -5,9 +5,8 @@ import torch
 from helpers import batch_of, random_network, random_pairs
 
 from dragoman.config.schema import BudgetConfig, OptimizerConfig, ScheduleConfig
-from dragoman.training.optimizer import Optimizer
-from dragoman.training.orthogonal import orthogonalise
-from dragoman.training.schedule import share_of_peak, share_spent
+from dragoman.training.optimizer import Optimizer, orthogonalise
+from dragoman.training.schedule import lr_factor, share_spent
 from dragoman.training.state import Phase
 from dragoman.training.step import MicroBatch, Step
 
@@ -97,7 +96,7 @@ def test_noam_is_the_published_formula():
     config, phase = ScheduleConfig(name="noam", warmup_steps=8000), Phase(budget=BudgetConfig(steps=10))
     for t in (1, 4000, 8000, 50_000):
         peak = 2 * 512**-0.5 * 8000**-0.5
-        assert peak * share_of_peak(config, phase, t - 1, 0.0) == pytest.approx(
+        assert peak * lr_factor(config, phase, t - 1, 0.0) == pytest.approx(
             2 * 512**-0.5 * min(t**-0.5, t * 8000**-1.5)
         )
 
@@ -105,7 +104,7 @@ def test_noam_is_the_published_formula():
 def test_linear_decay_warms_up_holds_and_falls_to_zero():
     config, phase = ScheduleConfig(warmup_steps=10, decay_share=0.5), Phase(budget=BudgetConfig(epochs=2))
     shares = [
-        share_of_peak(config, phase, step, share_spent(phase, 50, step, 0, 0)) for step in (0, 9, 50, 75, 100)
+        lr_factor(config, phase, step, share_spent(phase, 50, step, 0, 0)) for step in (0, 9, 50, 75, 100)
     ]
     assert shares == pytest.approx([0.1, 1, 1, 0.5, 0])
 

@@ -32,8 +32,8 @@ def demo(
 
 
 def run_demo(out: Path, minutes: float, device: str | None = None, threads: int | None = None) -> None:
+    from dragoman.corpora.text.toy import toy_corpus
     from dragoman.metrics.bleu import bleu
-    from dragoman.tasks.translation.toy import toy_corpus
 
     log.info("The corpus is a toy, generated from a small grammar. It shows the workflow, not real quality.")
     pairs = toy_corpus(_TEST_PAIRS + _DEV_PAIRS + _TRAINING_PAIRS, seed=1)

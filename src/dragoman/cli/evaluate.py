@@ -147,8 +147,8 @@ def evaluate(
 
 
 def _latency(outputs: _Outputs) -> dict[str, float]:
-    from dragoman.data.units import has_unspaced_script, split_units
     from dragoman.metrics.latency import Timing, latency
+    from dragoman.text.units import has_unspaced_script, split_units
 
     def length(reference: str) -> int:
         # As in SimulEval, a no-break space does not part words.
@@ -163,9 +163,9 @@ def _latency(outputs: _Outputs) -> dict[str, float]:
 def _from_files(
     hypotheses: str, references: list[str], by_line: bool, encoding: str | None, language: str | None
 ) -> _Outputs:
-    from dragoman.data.languages import language_of_file
-    from dragoman.data.transcripts import matched_transcripts
+    from dragoman.corpora.transcripts import matched_transcripts
     from dragoman.metrics.scoring import METRICS
+    from dragoman.text.languages import language_of_file
 
     if len(references) > 1:
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
@@ -189,8 +189,8 @@ def _translated(
     languages: tuple[str | None, str | None],
     encoding: str | None,
 ) -> list[_Outputs]:
-    from dragoman.data.pairs import ParallelText
-    from dragoman.data.units import split_units
+    from dragoman.corpora.text.pairs import ParallelText
+    from dragoman.text.units import split_units
 
     text = ParallelText(
         *files, encoding=encoding, keep_empty=True, source_lang=languages[0], target_lang=languages[1]
@@ -233,6 +233,6 @@ def _transcribed(
 
 
 def _perplexity(model: Any, files: list[str], encoding: str | None) -> dict[str, Any]:
-    from dragoman.tasks.text.corpus import plain_text
+    from dragoman.corpora.text.corpus import plain_text
 
     return {"perplexity": model.perplexity(line.target for line in plain_text(files, encoding))}

@@ -23,7 +23,7 @@ def export(
     int8: Annotated[bool, o.option("Store and multiply in 8 bits.", None, "--int8")] = False,
 ) -> None:
     """Convert a model for a faster runtime, and check the result against it."""
-    from dragoman.interop.exporting import export_model
+    from dragoman.interop.export.exporting import export_model
     from dragoman.storage import user_path
 
     print(export_model(model, output_format.value, int8, user_path(out)))
@@ -39,7 +39,7 @@ def import_(
     target_lang: Annotated[str | None, o.option("And to this one.", "CODE")] = None,
 ) -> None:
     """Convert a Marian, M2M100, NLLB, T5, BART or Whisper model."""
-    from dragoman.interop.importing import import_model
+    from dragoman.interop.hub.importing import import_model
     from dragoman.storage import user_path
 
     model = import_model(source, user_path(out), source_lang, target_lang)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
-    from dragoman.data.audio.pipe import piped_blocks
+    from dragoman.audio.pipe import piped_blocks
 
     if sys.stdin.isatty():
         raise InputError(
@@ -102,7 +102,7 @@ def translated_lines(
     unread: list[str],
 ) -> Iterator[str]:
     """A line for each recording."""
-    from dragoman.data.audio.decoding import audio_blocks
+    from dragoman.audio.decoding import audio_blocks
 
     for name, clip in clips:
         found, failure = [], {}

@@ -75,7 +75,7 @@ def train(
     )
     if os.environ.get("RANK", "0") != "0":
         return
-    from dragoman.training.progress import describe
+    from dragoman.training.logs import describe
 
     if run.dev_before:
         print(f"Before training: dev {describe(run.dev_before)}")
@@ -109,7 +109,7 @@ def check(
         dev_text=dev_text, source_lang=source_lang, target_lang=target_lang, encoding=encoding,
     )  # fmt: skip
 
-    from dragoman.tasks import runs
+    from dragoman.tasks import run as runs
 
     found = runs.check(with_local_models(given))
     for name, fact in found.facts.items():

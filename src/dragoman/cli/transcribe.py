@@ -18,7 +18,7 @@ from dragoman.errors import InputError
 
 if TYPE_CHECKING:
     from dragoman import Recognizer, Transcript, Word
-    from dragoman.data.audio.utterance import Utterance
+    from dragoman.corpora.speech.utterance import Utterance
 
 EXIT_SOME_UNREAD = 4
 
@@ -92,7 +92,7 @@ def transcribe(
         batch_size=batch_size,
     )  # fmt: skip
     search |= {"source_lang": source_lang, "target_lang": None if translator else target_lang}
-    config, unread = recognizer._model.directed(source_lang, search["target_lang"]).config, list[str]()
+    config, unread = recognizer._model.with_languages(source_lang, search["target_lang"]).config, list[str]()
     spaced = config.spaces_between_words
     inputs: list[tuple[str, Any]] = [(each.id, each.clip) for each in utterances]
     if piped:
@@ -124,8 +124,8 @@ def listed_utterances(
     inputs: list[str], encoding: str | None, *, need_text: bool
 ) -> "tuple[list[Utterance], int]":
     """The utterances, and the number of rows that were named as unusable."""
-    from dragoman.data.audio.manifests import read_utterances
-    from dragoman.data.problems import Problems
+    from dragoman.corpora.problems import Problems
+    from dragoman.corpora.speech.manifests import read_utterances
 
     problems = Problems()
     utterances = read_utterances(inputs, need_text=need_text, encoding=encoding, problems=problems)
@@ -137,8 +137,8 @@ def transcribe_inputs(
     recognizer: "Recognizer", inputs: Iterable[tuple[str, Any]], settings: dict[str, Any], unread: list[str]
 ) -> "Iterator[Transcript]":
     """Names each input that cannot be read, and adds its id to `unread`."""
-    from dragoman.tasks.searching import Search
-    from dragoman.tasks.speech.transcribing import transcripts
+    from dragoman.inference.search import Search
+    from dragoman.inference.speech.transcribing import transcripts
 
     settings = {"n_best": None} | settings
     chunk_ms, several = settings.pop("chunk_ms"), bool(settings["n_best"])
@@ -167,6 +167,6 @@ def _words(results: "Iterable[Transcript]") -> "list[Word]":
 
 
 def _subtitles(words: "Iterable[Word]", spaced: bool, chosen: Format) -> Iterator[str]:
-    from dragoman.data.subtitles import srt, vtt
+    from dragoman.documents.subtitles import srt, vtt
 
     return (srt if chosen is Format.SRT else vtt)(words, spaced)

@@ -87,7 +87,7 @@ def translate(
 
 def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Iterator[str]:
     """A line's text is written at once, but only the next line shows whether it gets the sentence's rest."""
-    from dragoman.data.stream_files import growths
+    from dragoman.text.units import growths
 
     def rest() -> str:
         committed = stream.finish().committed
@@ -112,7 +112,7 @@ def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Ite
 
 
 def input_lines(file: str, encoding: str | None) -> Iterator[str]:
-    from dragoman.data.lines import read_lines
+    from dragoman.text.lines import read_lines
 
     return (
         read_lines(sys.stdin.buffer, encoding, "standard input")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,6 +21,8 @@ from pydantic import (
 )
 
 from dragoman import limits
+
+COLUMN_ROLES = ("source", "target", "audio", "text", "translation", "start", "end", "speaker", "id")
 
 
 def _as_number(value: Any) -> Any:
@@ -44,6 +47,22 @@ def _as_list(value: Any) -> Any:
 
 def _as_numbers(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_columns(value: object) -> tuple[str, ...]:
+    """`ROLE=NAME` items, from one, from a list of them, or from a mapping."""
+    items = (
+        [f"{role}={name}" for role, name in value.items()] if isinstance(value, Mapping) else _as_list(value)
+    )
+    columns: dict[str, str] = {}
+    for item in items:
+        role, _, name = (part.strip() for part in str(item).partition("="))
+        role = role.lower()
+        if role not in COLUMN_ROLES or not name:
+            raise ValueError(f"it should be ROLE=NAME, where ROLE is one of {', '.join(COLUMN_ROLES)}")
+        if columns.setdefault(role, name) != name:
+            raise ValueError(f"{role} is given twice")
+    return tuple(f"{role}={name}" for role, name in columns.items())
 
 
 def _odd(value: int) -> int:
@@ -88,9 +107,15 @@ class DataConfig(Section):
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None
+    column: Annotated[tuple[str, ...], BeforeValidator(_as_columns)] = ()
     max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] = 256
     max_seconds: Annotated[Positive, Field(le=600)] = 40.0
     workers: Annotated[Amount, Field(le=256)] = 0
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The name that the user has given for each role."""
+        return dict(item.split("=", 1) for item in self.column)
 
 
 class TokenizerConfig(Section):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dragoman.decoding.ctc import Span
+from dragoman.decoding.hypotheses import Span
 
 _SMOOTHING_FRAMES = 7
 

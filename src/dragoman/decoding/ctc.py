@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dragoman.decoding.hypotheses import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis, Span
 
 # The recurrences subtract sums of log-probabilities, so those must be finite.
 _FLOOR = -30.0
@@ -135,12 +134,6 @@ def _extend(state: PrefixState, repeats: Tensor, emitted: Tensor, blanks: Tensor
     after_token = staying(before, F.pad(emitted.cumsum(1), (1, 0)))
     state.after_blank = staying(after_token, blanks)
     state.after_any = torch.logaddexp(after_token, state.after_blank)
-
-
-class Span(NamedTuple):
-    start: int  # frames
-    stop: int
-    probability: float  # the token's highest within the span
 
 
 def align(posteriors: Tensor, tokens: Sequence[int]) -> list[Span] | None:

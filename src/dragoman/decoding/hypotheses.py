@@ -43,3 +43,9 @@ def best_joins(
             distinct.setdefault(join.text, join)
         best = list(distinct.values())[:count]
     return best
+
+
+class Span(NamedTuple):
+    start: int  # frames
+    stop: int
+    probability: float  # the token's highest within the span

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dragoman.data.units import UnitTable
+from dragoman.text.units import UnitTable
 
 Number = TypeVar("Number", int, Tensor)
 
@@ -44,7 +44,7 @@ class Commit(NamedTuple):
 
 
 @dataclass
-class Pace:
+class WaitKPolicy:
     """One sentence under wait-k: what has been written, and how many source units the next token sees."""
 
     k: int
@@ -54,10 +54,10 @@ class Pace:
     commits: list[Commit] = field(default_factory=list)
 
     @classmethod
-    def start(cls, k: int, table: UnitTable) -> Pace:
+    def start(cls, k: int, table: UnitTable) -> WaitKPolicy:
         return cls(k, table, visible_units(k, 1))
 
-    def copy(self) -> Pace:
+    def copy(self) -> WaitKPolicy:
         return replace(self, tokens=list(self.tokens), commits=list(self.commits))
 
     @property

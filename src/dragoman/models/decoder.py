@@ -9,8 +9,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from dragoman.batches.batch import Batch
 from dragoman.config.schema import ModelConfig
-from dragoman.data.batch import Batch
 from dragoman.errors import InputError
 from dragoman.models.output import Loss, OutputLayer
 from dragoman.nn.attention import KeyValues
@@ -173,3 +173,17 @@ def _check_shape(config: ModelConfig) -> None:
         raise InputError(f"model.dim ({config.dim}) must be a multiple of model.heads ({config.heads})")
     if "rotary" in (config.positions, config.decoder_positions) and config.head_width % 2:
         raise InputError("rotary positions need an even head width, but model.dim / model.heads is odd")
+
+
+class LanguageNetwork(DecoderNetwork):
+    def __init__(self, config: ModelConfig, vocabulary: int):
+        super().__init__(config, vocabulary)
+        self._add_decoder(reads_source=False)
+
+    def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
+        return self._decoder_loss(batch, None, smoothing)
+
+    @staticmethod
+    def layer_parameters(config: ModelConfig) -> int:
+        """The weights in the layers' matrices, without building them."""
+        return config.decoder_layers * (4 * config.dim**2 + 2 * config.dim * config.ffn_dim)

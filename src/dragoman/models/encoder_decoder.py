@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dragoman.batches.batch import Batch
 from dragoman.config.schema import ModelConfig
-from dragoman.data.batch import Batch
 from dragoman.models.decoder import DecoderNetwork, embedding
 from dragoman.models.output import Loss
 from dragoman.nn.attention import KeyValues

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dragoman.batches.batch import Batch
 from dragoman.config.schema import FeaturesConfig, ModelConfig
-from dragoman.data.batch import Batch
 from dragoman.models.output import Loss
-from dragoman.models.recognition import Heard, HearingNetwork
+from dragoman.models.speech import EncoderOutput, SpeechNetwork
 from dragoman.nn.attention import Observed
 from dragoman.nn.conformer import subsampled
 from dragoman.nn.packing import sent
@@ -18,7 +18,7 @@ from dragoman.nn.transformer import Source, Stack
 from dragoman.nn.whisper import SUBSAMPLING, WhisperFilterbank, WhisperFrontEnd
 
 
-class WhisperNetwork(HearingNetwork):
+class WhisperNetwork(SpeechNetwork):
     filterbank: WhisperFilterbank
 
     def __init__(self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, window_frames: int):
@@ -31,12 +31,14 @@ class WhisperNetwork(HearingNetwork):
         self.encoder = Stack(encoder, config.encoder_layers, config.positions)
         self._add_decoder(reads_source=True)
 
-    def loss(self, batch: Batch, heard: Heard, smoothing: float, ctc_weight: float) -> Loss:
+    def loss(self, batch: Batch, heard: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
         return self._decoder_loss(batch, self.source(heard), smoothing)
 
-    def hear(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> Heard:
+    def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput:
         shortened, packing = self.front_end(sent(features, self.device), lengths)
-        return Heard(self.encoder(shortened.float(), packing), packing, subsampled(lengths, SUBSAMPLING))
+        return EncoderOutput(
+            self.encoder(shortened.float(), packing), packing, subsampled(lengths, SUBSAMPLING)
+        )
 
     def attention(
         self, source: Source, prompt: Tensor, tokens: Tensor, heads: Sequence[tuple[int, int]]

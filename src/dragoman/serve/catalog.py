@@ -10,11 +10,11 @@ from itertools import count, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dragoman.data.languages import compatible, primary, standard
 from dragoman.errors import InputError
 from dragoman.serve import limits
 from dragoman.serve.batching import Batcher
 from dragoman.serve.refusals import Refusal
+from dragoman.text.languages import compatible, primary, standard
 
 AUTO = "auto"
 UNNAMED = "und"  # ISO 639's code for a language that is not known

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from dragoman.data.units import split_units
 from dragoman.serve.placing import Placing
+from dragoman.text.units import split_units
 
 _LINE = re.compile(r"\S(?:[^\r\n]*\S)?")
 # Whatever is left open runs to the end, as in a browser. That also keeps the search linear.

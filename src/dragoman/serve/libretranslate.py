@@ -11,7 +11,6 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from dragoman.data.languages import english_name, standard
 from dragoman.serve import limits
 from dragoman.serve.catalog import AUTO, UNNAMED, Route
 from dragoman.serve.documents import Html, PlainText
@@ -19,6 +18,7 @@ from dragoman.serve.reading import Language, checked, request_fields, while_conn
 from dragoman.serve.refusals import Refusal
 from dragoman.serve.schema import operation
 from dragoman.serve.service import service_of
+from dragoman.text.languages import english_name, standard
 
 if TYPE_CHECKING:
     from dragoman import Translation

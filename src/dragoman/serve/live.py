@@ -14,6 +14,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.types import Message
 
+from dragoman.inference.results import Update
 from dragoman.limits import HIGHEST_SAMPLE_RATE, LOWEST_SAMPLE_RATE
 from dragoman.serve import limits
 from dragoman.serve.catalog import AUTO, Catalog, Route
@@ -22,7 +23,6 @@ from dragoman.serve.refusals import Refusal, as_refusal
 from dragoman.serve.retranslation import RetranslatedSpeech, Retranslation
 from dragoman.serve.service import Service, service_of
 from dragoman.serve.transcripts import described
-from dragoman.tasks.live import Update
 
 _NORMAL, _REFUSED, _RESTARTING = 1000, 1008, 1012
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import regex
 
-from dragoman.data.units import split_units
+from dragoman.text.units import split_units
 
 _CORE = regex.compile(r"\w(?:.*\w)?", regex.DOTALL)
 _SHORTEST_STEM, _LONGEST_ENDING = 3, 2

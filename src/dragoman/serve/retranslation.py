@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from dragoman.data.languages import written_without_spaces
-from dragoman.data.sentences import split_sentences, split_to_fit
+from dragoman.inference.results import Update
 from dragoman.serve.catalog import Route
-from dragoman.tasks.live import Update
+from dragoman.text.languages import written_without_spaces
+from dragoman.text.sentences import split_sentences, split_to_fit
 
 # Speech may have no full stops, and the work for a push must stay bounded.
 _LONGEST_OPEN_SENTENCE = 500

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
 
-from dragoman.data.sentences import split_sentences
-from dragoman.data.subtitles import srt, vtt
+from dragoman.documents.subtitles import srt, vtt
+from dragoman.text.sentences import split_sentences
 
 if TYPE_CHECKING:
     from dragoman import Transcript, Word

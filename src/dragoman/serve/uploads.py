@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dragoman.data.audio.decoding import Clip, Samples, audio_blocks
+from dragoman.audio.decoding import Clip, Samples, audio_blocks
 from dragoman.errors import InputError
 from dragoman.serve import limits
 from dragoman.serve.refusals import Refusal

@@ -1,1 +1,1 @@
-"""What is particular to each task. Nothing below this package knows which task it serves."""
+"""From data and settings to a `Task` for the trainer."""

@@ -11,8 +11,8 @@ import torch
 
 from dragoman.config.schema import ModelConfig, Preset, Recipe, ValidationConfig
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.tasks.description import Pretrained
-from dragoman.training.precision import fastest_precision
+from dragoman.folder.config import Pretrained
+from dragoman.nn.devices import fastest_precision
 
 # With no budget, a larger preset is chosen only if it can finish within this time.
 _PATIENCE_SECONDS = {"cpu": 4 * 3600, "cuda": 72 * 3600}
@@ -98,7 +98,7 @@ def optimisation(
     validate_every = int(np.clip(round(steps / validations, -1), 50, 5000))
     return {
         "precision": fastest_precision(device),
-        "optimizer.lr": usual_rate(recipe, pretrained),
+        "optimizer.lr": default_lr(recipe, pretrained),
         "optimizer.weight_decay": 0.1 if muon else 0.01,
         "schedule.warmup_steps": int(np.clip(steps * (0.03 if muon else 0.1), min(10, steps // 4), 4000)),
         "validation.every_steps": validate_every,
@@ -107,7 +107,7 @@ def optimisation(
     }
 
 
-def usual_rate(recipe: Recipe, pretrained: Pretrained | None) -> float:
+def default_lr(recipe: Recipe, pretrained: Pretrained | None) -> float:
     """A peak rate that is safe and close to the best for this optimiser and width."""
     if pretrained:
         # At one rate, Muon moves each weight less than Adam does, the more so the wider the matrix.

@@ -13,11 +13,11 @@ from dragoman.config.resuming import changes
 from dragoman.config.schema import Preset, Recipe, TokenizerConfig
 from dragoman.config.settings import Settings, combine, flatten
 from dragoman.config.tasks import TITLES, TaskName, applies, check_metric
-from dragoman.data.problems import Problems
+from dragoman.corpora.problems import Problems
 from dragoman.errors import InputError
-from dragoman.models.folder import find_model
+from dragoman.folder.files import find_model
+from dragoman.folder.model import StoredModel
 from dragoman.tasks.defaults import Size, before_reading, preset_of
-from dragoman.tasks.stored import StoredModel
 from dragoman.training.task import Task
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from dragoman.errors import InputError
-from dragoman.models.folder import read_config
+from dragoman.folder.files import read_config
 from dragoman.storage import checksum, json_bytes, read_json, remove_folder, write_folder
 from dragoman.training.state import RunState
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dragoman.batches.batch import Batch
+from dragoman.batches.plan import Ids, group_by_size
 from dragoman.config.schema import Recipe
-from dragoman.data.batch import Batch
-from dragoman.data.plan import Ids, group_by_size
-from dragoman.training import team
+from dragoman.training import distributed
 from dragoman.training.step import MicroBatch
 from dragoman.training.task import Task
 
@@ -25,7 +25,7 @@ class Feeder:
         """Empty if the update has fewer examples than the run has processes, and none falls to this one."""
         key = (position, padded_limit, tuple(set_aside))
         if not self._ready or self._ready[0] != key:
-            ids = self._task.plan.share(position, team.rank(), team.size())
+            ids = self._task.plan.share(position, distributed.rank(), distributed.world_size())
             groups = self._groups(ids[~np.isin(ids, set_aside)], padded_limit)
             batches = [self._task.batch(group, position) for group in groups]
             batches = [batch.pinned() for batch in batches] if self._pinned else batches
@@ -45,7 +45,7 @@ class Feeder:
     def largest(self, padded_limit: int) -> list[MicroBatch]:
         """The longest examples, as many as an update has on average, or as fit in one forward pass."""
         plan = self._task.plan
-        usual_rows = -(-len(plan.sizes) // plan.updates_per_epoch // team.size())
+        usual_rows = -(-len(plan.sizes) // plan.updates_per_epoch // distributed.world_size())
         count = min(len(plan.sizes), usual_rows)
         longest = np.argpartition(plan.sizes, -count)[-count:]
         return [MicroBatch(self._task.batch(self._groups(longest, padded_limit)[0]), 0)]

@@ -12,28 +12,24 @@ import torch
 
 from dragoman.config.schema import Recipe
 from dragoman.errors import TrainingError
-from dragoman.models.folder import WEIGHTS
-from dragoman.models.weights import load_tensors, tensor_bytes, weights_of
+from dragoman.folder.files import SAMPLES, WEIGHTS
+from dragoman.folder.weights import load_tensors, tensor_bytes, weights_of
+from dragoman.nn.devices import has_fast_bf16, is_out_of_memory
 from dragoman.storage import json_bytes, write_file
-from dragoman.training import schedule, selection, team
-from dragoman.training.acceleration import accelerated
+from dragoman.training import distributed, schedule, selection
 from dragoman.training.checkpoints import OPTIMIZER, checkpoint_name
-from dragoman.training.clock import Clock
-from dragoman.training.device import is_out_of_memory
 from dragoman.training.feeding import Feeder
-from dragoman.training.guard import Divergence, Guard, Verdict
-from dragoman.training.incidents import Incidents
+from dragoman.training.guard.guard import Divergence, Guard, Verdict
+from dragoman.training.guard.incidents import Incidents
 from dragoman.training.interrupts import deferred_signals, stop_as
-from dragoman.training.logs import Logs
-from dragoman.training.meter import Meter
-from dragoman.training.names import SAMPLES
+from dragoman.training.logs import Logs, Meter, ProgressBar, describe, duration
 from dragoman.training.optimizer import Optimizer
-from dragoman.training.precision import DTYPES, has_fast_bf16
-from dragoman.training.progress import ProgressBar, describe, duration
+from dragoman.training.precision import DTYPES, accelerated
 from dragoman.training.report import write_report
 from dragoman.training.run_folder import RunFolder
-from dragoman.training.state import Course, RunState
-from dragoman.training.step import Figures, MicroBatch, Step
+from dragoman.training.schedule import Clock
+from dragoman.training.state import Progress, RunState
+from dragoman.training.step import MicroBatch, Step, StepMetrics
 from dragoman.training.task import Task, Validation
 
 _SECONDS_TO_FIRST_REPORT, _SECONDS_BETWEEN_REPORTS = 120, 300
@@ -87,7 +83,7 @@ class Trainer:
             if checkpoint:
                 self.state.course = self._restore(checkpoint) or self.state.course
             else:
-                team.copy_leaders(self.weights.values())
+                distributed.broadcast(self.weights.values())
                 if before:
                     self.state.dev_before = self._scored(before, 0).figures
                     log.info("Before training: dev %s", describe(self.state.dev_before))
@@ -102,7 +98,7 @@ class Trainer:
                 with suppress(OSError):
                     self._report()
                 raise
-        team.leading(self._report)
+        distributed.on_rank_zero(self._report)
 
     def _try_largest_batch(self) -> None:
         """Running out of memory now costs seconds. Hours into a run, it could leave memory in pieces."""
@@ -117,13 +113,15 @@ class Trainer:
             self.guard.out_of_memory(update)
 
     def _report(self) -> None:
-        if team.is_leader():
+        if distributed.is_rank_zero():
             write_report(self.run.path)
 
     def _advance(self, signals: list[int], bar: ProgressBar) -> None:
         course = self.state.course
         overdue = self.clock.seconds > self.state.seconds + _SECONDS_BETWEEN_CHECKPOINTS
-        signal, overdue = map(max, zip(*team.gather((next(iter(signals), 0), overdue)), strict=True))
+        signal, overdue = map(
+            max, zip(*distributed.all_gather((next(iter(signals), 0), overdue)), strict=True)
+        )
         if (signal or overdue) and self.state.position != self._saved_position:
             self._save(planned=False)
         if signal:
@@ -147,7 +145,7 @@ class Trainer:
     def _update(self) -> None:
         recipe, course = self.recipe, self.state.course
         moment = course.phase, course.step, self._spent()
-        rate = self.guard.recovery.peak_rate * schedule.share_of_peak(recipe.schedule, *moment)
+        rate = self.guard.recovery.peak_rate * schedule.lr_factor(recipe.schedule, *moment)
         try:
             figures, verdict = self._judged_gradient(schedule.share_seen_whole(recipe.streaming, *moment))
         finally:
@@ -159,11 +157,11 @@ class Trainer:
         self.state.course.step += 1
         self.meter.add(figures, rate)
 
-    def _judged_gradient(self, whole_share: float) -> tuple[Figures | None, Verdict]:
+    def _judged_gradient(self, whole_share: float) -> tuple[StepMetrics | None, Verdict]:
         """Run the update, and run it again after each repair."""
         verdict, position = Verdict.REDO, self.state.position
         fetch_next = partial(self._micro_batches, position + 1) if self._on_gpu else None
-        while sum(team.everywhere(lambda: len(self._micro_batches(position)))):
+        while sum(distributed.on_all_ranks(lambda: len(self._micro_batches(position)))):
             update = self.feeder.eased(self._micro_batches(position), position, whole_share)
             try:
                 with self.guard.watching():
@@ -194,7 +192,7 @@ class Trainer:
                 return
             self._log(entry)
             self._save()
-            team.leading(self._report_if_due)
+            distributed.on_rank_zero(self._report_if_due)
         else:
             if course.step % recipe.log.every_steps == 0 or course.step == 1:
                 self._log({})
@@ -207,7 +205,7 @@ class Trainer:
                 self._report()
             self._next_report = self.clock.seconds + _SECONDS_BETWEEN_REPORTS
 
-    def _spent(self, course: Course | None = None, validations_first: int = 0) -> float:
+    def _spent(self, course: Progress | None = None, validations_first: int = 0) -> float:
         course = course or self.state.course
         validations = validations_first + 1 + (bool(course.validated) and self.recipe.checkpoint.average > 1)
         reserve = self.clock.reserve(
@@ -217,17 +215,17 @@ class Trainer:
         spent = schedule.share_spent(
             course.phase, updates_per_epoch, course.step, self.clock.seconds, reserve
         )
-        return team.leading(lambda: spent) if course.phase.budget.minutes else spent
+        return distributed.on_rank_zero(lambda: spent) if course.phase.budget.minutes else spent
 
-    def _share_of_peak(self, course: Course) -> float:
-        return schedule.share_of_peak(self.recipe.schedule, course.phase, course.step, self._spent(course))
+    def _lr_factor(self, course: Progress) -> float:
+        return schedule.lr_factor(self.recipe.schedule, course.phase, course.step, self._spent(course))
 
     def _validate(self, averaged: int = 0) -> dict[str, float]:
         """Score the weights in the model, keep them if they are the best so far, and return a log entry."""
         course, metric = self.state.course, self.recipe.validation.metric
         validation = self._scored(self.task, math.ceil(course.step / self._validation_steps))
         figures = validation.figures
-        best = team.leading(lambda: self._keep_if_best(validation, averaged))
+        best = distributed.on_rank_zero(lambda: self._keep_if_best(validation, averaged))
         subject = f"Average of {averaged} checkpoints" if averaged else f"Step {course.step}"
         log.info("%s: dev %s%s", subject, describe(figures), " (best)" if best else "")
         if not averaged:
@@ -261,19 +259,21 @@ class Trainer:
         self.guard.judge_result()
         checkpoints, validated = self.run.checkpoints, self.state.course.validated
         now = checkpoint_name(self.state)
-        earlier = team.leading(
+        earlier = distributed.on_rank_zero(
             lambda: [name for name in validated if name != now and checkpoints.whole_state(name)]
         )
         if (count := len(earlier) + (now in validated)) > 1:
             last = {name: weight.to("cpu", copy=True) for name, weight in self.weights.items()}
             folders = [checkpoints.folder / name for name in earlier]
-            team.leading(lambda: selection.average_in(self.weights, folders, counting_these=now in validated))
-            team.copy_leaders(self.weights.values())
+            distributed.on_rank_zero(
+                lambda: selection.average_in(self.weights, folders, counting_these=now in validated)
+            )
+            distributed.broadcast(self.weights.values())
             entry |= self._validate(averaged=count)
             for name, weight in last.items():
                 self.weights[name].copy_(weight)
         self._log(entry)
-        if not (best := team.leading(lambda: self.run.best_notes().get("dev"))):
+        if not (best := distributed.on_rank_zero(lambda: self.run.best_notes().get("dev"))):
             raise TrainingError(
                 "The development loss was never finite, so there is no model. Try a lower --lr."
             )
@@ -295,7 +295,7 @@ class Trainer:
     def _save(self, planned: bool = True) -> None:
         """An unplanned checkpoint is never rewound to, or an interruption could change the result."""
         # Unlike machines round in unlike ways, and would drift apart.
-        team.copy_leaders(self.weights.values())
+        distributed.broadcast(self.weights.values())
         if not self._weights_are_finite():
             raise TrainingError(
                 f"The weights are no longer finite at step {self.state.course.step}, so they were not saved. "
@@ -305,7 +305,7 @@ class Trainer:
         if planned:
             self.guard.recovery.nominate(name)
         self.state.seconds, self._saved_position = self.clock.seconds, self.state.position
-        team.leading(lambda: self._write_checkpoint(name))
+        distributed.on_rank_zero(lambda: self._write_checkpoint(name))
 
     def _write_checkpoint(self, name: str) -> None:
         with self.clock.timing("checkpoint"):
@@ -314,7 +314,7 @@ class Trainer:
             needed = [*self.state.course.validated, *self.guard.recovery.needed_checkpoints()]
             self.run.checkpoints.rotate(name, self.recipe.checkpoint.keep, needed)
 
-    def _restore(self, name: str) -> Course | None:
+    def _restore(self, name: str) -> Progress | None:
         """Load a checkpoint's weights and optimiser state. Returns its course, or None if it is damaged."""
 
         def load() -> str | None:
@@ -323,20 +323,20 @@ class Trainer:
                 load_tensors(self.optimizer.state(), self.run.checkpoints.folder / name / OPTIMIZER)
             return stored.course.model_dump_json() if stored else None
 
-        if not (stored := team.leading(load)):
+        if not (stored := distributed.on_rank_zero(load)):
             return None
-        team.copy_leaders([*self.weights.values(), *self.optimizer.state().values()])
-        course = Course.model_validate_json(stored)
+        distributed.broadcast([*self.weights.values(), *self.optimizer.state().values()])
+        course = Progress.model_validate_json(stored)
         course.finished = False
         if course.phase.budget != self.recipe.budget:
             self._adopt_budget(course)
         return course
 
-    def _adopt_budget(self, course: Course) -> None:
+    def _adopt_budget(self, course: Progress) -> None:
         """If the new budget would make the rate jump, it starts a phase of its own, which warms up again."""
-        before = self._share_of_peak(course)
+        before = self._lr_factor(course)
         course.phase.budget = self.recipe.budget
-        if self._share_of_peak(course) > before:
+        if self._lr_factor(course) > before:
             course.phase.first_step, course.phase.first_second = course.step, self.clock.seconds
             # Weights at a high rate cannot be expected to match those from the end of a decay.
             course.best_figures = {}

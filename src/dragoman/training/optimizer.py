@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from dragoman.config.schema import OptimizerConfig
-from dragoman.training.orthogonal import orthogonalise
+from dragoman.errors import InputError
 
 # Beside Muon, embeddings, gains and biases learn by Adam at this share of the rate.
 _ADAM_SHARE = 0.5
@@ -103,3 +105,71 @@ class Optimizer:
         return {
             f"{name}.{kind}": tensor for kind, tensors in kinds.items() for name, tensor in tensors.items()
         }
+
+
+_FIVE_STEPS = ((3.4445, -4.7750, 2.0315),) * 5  # Jordan et al. 2024
+# Each is the minimax fit to 1 on what the last one left. Together they take [0.008, 1] to [0.63, 1.37].
+_THREE_STEPS = ((7.2374, -19.6197, 13.7868), (4.0143, -3.4068, 0.7517), (2.8383, -2.049, 0.4333))
+_TINY = 1e-12
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype, *, quick: bool = False) -> Tensor:
+    """Of `[count, rows, columns]`, in five steps. Three quick ones leave the values further from 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+
+    def gram_of(x: Tensor) -> Tensor:
+        return x.mT @ x if tall else x @ x.mT
+
+    def stepped(x: Tensor, factor: Tensor, own_share: float) -> Tensor:
+        return torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=own_share)
+
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + _TINY)).to(dtype)
+    gram = gram_of(x)
+    if quick:
+        # A closer bound on the largest value, which leaves the small ones less far to go.
+        bound = gram.norm(dim=(1, 2), keepdim=True) + _TINY
+        x, gram = x.mul_(bound.rsqrt()), gram.div_(bound)
+        if dtype == torch.float32 and x.shape[1] != x.shape[2]:
+            whole = _three_steps_as_one(gram)
+            return x @ whole if tall else whole @ x
+    for number, (a, b, c) in enumerate(_THREE_STEPS if quick else _FIVE_STEPS):
+        gram = gram_of(x) if number else gram
+        x = stepped(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), a)
+    return x.float()
+
+
+def _three_steps_as_one(gram: Tensor) -> Tensor:
+    """The product of the steps' factors, from small square products alone. In bf16 this would blow up."""
+    factors: list[Tensor] = []
+    for a, b, c in _THREE_STEPS:
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return factors[0] @ factors[1] @ factors[2]
+
+
+_PARTS = {
+    "embeddings": ("*_embedding", "output", "*.positions"),
+    "encoder": ("front_end", "encoder"),
+}
+
+
+def freeze(model: nn.Module, names: Sequence[str]) -> None:
+    """A name is `none`, one of the parts above, or a module's path, in which `*` stands for any text."""
+    paths = dict(model.named_parameters(remove_duplicate=False))
+    for name in (name for name in names if name != "none"):
+        patterns = _PARTS.get(name, (name,))
+        found = [
+            value
+            for path, value in paths.items()
+            if any(fnmatchcase(f"{path}.", f"{each}.*") for each in patterns)
+        ]
+        if not found:
+            raise InputError(
+                f"freeze: the model has no part {name!r}; give embeddings, encoder, decoder, "
+                "or a path such as decoder.layers.0"
+            )
+        for parameter in found:
+            parameter.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in paths.values()):
+        raise InputError("freeze leaves nothing to train")

@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dragoman.config.schema import ComputeConfig
+from dragoman.errors import TrainingError
+from dragoman.nn.transformer import Stack
+
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 FP16_LIMIT = 65_504.0
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-    )
-
-
-def fastest_precision(device: torch.device) -> str:
-    if has_fast_bf16(device):
-        return "bf16"
-    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
-    return "fp16" if has_tensor_cores else "fp32"
 
 
 def run_in_fp32(model: nn.Module, paths: Collection[str], device: torch.device) -> None:
@@ -45,3 +33,41 @@ def _call_in_fp32(forward: Callable[..., Any], device_type: str, *arguments: Any
 
 def _widen(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+@contextmanager
+def accelerated(model: nn.Module, config: ComputeConfig, device: torch.device) -> Iterator[None]:
+    for stack in (module for module in model.modules() if isinstance(module, Stack)):
+        stack.recomputes = config.checkpoint_activations
+        # Layer by layer: they share their code, and the packing around them depends on the data.
+        for layer in stack.layers if config.compile else ():
+            layer.compile(dynamic=True)
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    if on_gpu := device.type == "cuda":
+        before = cuda.matmul.allow_tf32, cudnn.allow_tf32, cuda.cudnn_sdp_enabled()
+        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = config.tf32
+        # cuDNN's attention builds a plan for each new shape, and nearly every batch has one.
+        cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    except RuntimeError as error:
+        if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+            raise
+        reason = str(error).strip().partition("\n")[0]
+        raise TrainingError(
+            f"Compiling failed ({reason}). Resume with --set compute.compile=false."
+        ) from error
+    finally:
+        if on_gpu:
+            cuda.matmul.allow_tf32, cudnn.allow_tf32 = before[:2]
+            cuda.enable_cudnn_sdp(before[2])
+
+
+@contextmanager
+def uncompiled(model: nn.Module) -> Iterator[None]:
+    """Compiled code would pass over hooks, and be compiled anew for each shape of a search."""
+    if any(module._compiled_call_impl for module in model.modules()):
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    else:
+        yield

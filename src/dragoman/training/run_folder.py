@@ -13,12 +13,11 @@ from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
 from dragoman.config.tasks import task_of
 from dragoman.errors import InputError, TrainingError
-from dragoman.models.folder import WEIGHTS
-from dragoman.models.weights import read_notes
+from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS
+from dragoman.folder.weights import read_notes
+from dragoman.nn.devices import is_out_of_memory
 from dragoman.storage import remove_drafts, write_file, write_folder
 from dragoman.training.checkpoints import Checkpoints
-from dragoman.training.device import is_out_of_memory
-from dragoman.training.names import INCIDENTS, METRICS, SAMPLES
 
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
 

@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from dragoman.config.schema import BudgetConfig, ScheduleConfig, StreamingConfig
 from dragoman.training.state import Phase
@@ -32,7 +37,7 @@ def share_spent(phase: Phase, updates_per_epoch: int, step: int, seconds: float,
     return min(1.0, spent / allowed) if allowed > 0 else 1.0
 
 
-def share_of_peak(config: ScheduleConfig, phase: Phase, step: int, spent: float) -> float:
+def lr_factor(config: ScheduleConfig, phase: Phase, step: int, spent: float) -> float:
     """The rate for the update after `step` updates, as a share of the peak rate."""
     warmup = max(1, config.warmup_steps)
     if config.name == "noam":
@@ -50,3 +55,37 @@ def share_seen_whole(config: StreamingConfig, phase: Phase, step: int, spent: fl
         return 0.0
     progress = max(spent / config.warmup_share, step / _LONGEST_STREAMING_WARMUP)
     return max(0.0, min(1.0, 2 * (1 - progress)))
+
+
+_SAFETY_FACTOR = 1.5
+_EXIT_SECONDS = 2.5
+# The first updates build kernels, and any one can stall, so plans go by the median of several.
+_UPDATES_TIMED = 9
+_MOST_RESERVED_SHARE = 0.5
+
+
+class Clock:
+    def __init__(self, started: float, earlier_seconds: float):
+        self._zero = started - earlier_seconds
+        self._updates: deque[float] = deque(maxlen=_UPDATES_TIMED)
+        # How long each activity last took. These are guesses until they are measured.
+        self._took = {"report": 2.5, "checkpoint": 0.2}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._zero
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._took[activity] = time.monotonic() - start
+        if activity == "update":
+            self._updates.append(self._took[activity])
+
+    def reserve(self, validations: int, validation_updates: float, minutes: float) -> float:
+        """Seconds for one more update and the end of the run. A validation is guessed from its size."""
+        update = statistics.median(self._updates) if len(self._updates) > 2 else 0.0
+        validation = self._took.get("validation", validation_updates * update)
+        work = update + validations * validation + self._took["checkpoint"] + self._took["report"]
+        return min(_SAFETY_FACTOR * work + _EXIT_SECONDS, _MOST_RESERVED_SHARE * 60 * minutes)

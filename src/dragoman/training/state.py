@@ -32,7 +32,7 @@ class History(Record):
     set_aside: list[int] = []
 
 
-class Course(Record):
+class Progress(Record):
     """What belongs to the weights. A rewind restores it along with them."""
 
     step: int = 0
@@ -69,5 +69,5 @@ class RunState(Record):
     position: int = 0  # in the plan; ahead of the step after a rewind
     seconds: float = 0.0
     dev_before: dict[str, float] = {}  # of the model that the run started from
-    course: Course
+    course: Progress
     repairs: Repairs = Repairs()

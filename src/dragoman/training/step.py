@@ -10,15 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dragoman.data.batch import Batch
+from dragoman.batches.batch import Batch
 from dragoman.models.output import Loss
-from dragoman.training import team
-from dragoman.training.acceleration import uncompiled
+from dragoman.training import distributed
+from dragoman.training.precision import uncompiled
 from dragoman.training.task import Task
 
 
 @dataclass(frozen=True)
-class Figures:
+class StepMetrics:
     """Of one update. Losses are for each token."""
 
     loss: float
@@ -41,7 +41,7 @@ class MicroBatch:
 
     @classmethod
     def of_update(cls, batches: Sequence[Batch], seed: int, position: int) -> list[MicroBatch]:
-        entropy = [seed, position, *([team.rank()] if team.rank() else [])]
+        entropy = [seed, position, *([distributed.rank()] if distributed.rank() else [])]
         seeds = np.random.SeedSequence(entropy).generate_state(len(batches)).tolist()
         return list(map(cls, batches, seeds))
 
@@ -52,7 +52,7 @@ class Step:
         self._parameters = [parameter for parameter in task.model.parameters() if parameter.requires_grad]
         # With several processes, the gradients and the two losses lie in one tensor, which is summed at once.
         self._sizes = [*(parameter.numel() for parameter in self._parameters), 2]
-        self._shared = torch.zeros(sum(self._sizes), device=device) if team.size() > 1 else None
+        self._shared = torch.zeros(sum(self._sizes), device=device) if distributed.world_size() > 1 else None
 
     def run(
         self,
@@ -61,7 +61,7 @@ class Step:
         *,
         fp32: bool = False,
         meanwhile: Callable[[], object] | None = None,
-    ) -> Figures:
+    ) -> StepMetrics:
         """Leave the gradient of all processes' micro-batches, unscaled, on the parameters. No weight changes.
 
         `meanwhile` is work for the CPU while a GPU catches up.
@@ -71,12 +71,12 @@ class Step:
             sum(each.target_tokens for each in batches),
             sum(int(each.source_lengths.sum()) for each in batches),
         )
-        tokens, source_size = map(sum, zip(*team.gather(own), strict=True))
+        tokens, source_size = map(sum, zip(*distributed.all_gather(own), strict=True))
         sums = self._clear()
         # Dividing by the tokens of the whole update makes the gradient independent of how it is split.
-        team.everywhere(lambda: self._backward(update, loss_scale / tokens, sums, fp32))
+        distributed.on_all_ranks(lambda: self._backward(update, loss_scale / tokens, sums, fp32))
         if self._shared is not None:
-            team.add_up(self._shared)
+            distributed.all_reduce(self._shared)
 
         def read() -> list[float]:
             self._scale_gradients(1 / loss_scale)
@@ -86,8 +86,8 @@ class Step:
             return found.tolist()
 
         # The leader's, as other hardware may round the norm in another way.
-        mean_loss, mean_nll, grad_norm = team.everywhere(read)[0]
-        return Figures(mean_loss, mean_nll, grad_norm, tokens, source_size)
+        mean_loss, mean_nll, grad_norm = distributed.on_all_ranks(read)[0]
+        return StepMetrics(mean_loss, mean_nll, grad_norm, tokens, source_size)
 
     def is_finite(self, micro: MicroBatch) -> bool:
         """In fp32, and on this process alone."""
@@ -112,7 +112,7 @@ class Step:
         finally:
             self.task.model.train()
 
-    def clip(self, figures: Figures, limit: float) -> None:
+    def clip(self, figures: StepMetrics, limit: float) -> None:
         if 0 < limit < figures.grad_norm:
             self._scale_gradients(limit / figures.grad_norm)
 

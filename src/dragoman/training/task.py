@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from dragoman.data.batch import Batch
-from dragoman.data.plan import Ids, Plan
+from dragoman.batches.batch import Batch
+from dragoman.batches.plan import Ids, Plan
 from dragoman.models.output import Loss, perplexity
-from dragoman.training import team
+from dragoman.training import distributed
 
 Output = TypeVar("Output")
 
@@ -35,12 +35,12 @@ def validate_shared(
     """
 
     def own_part() -> tuple[list[float], list[Output]]:
-        ids = np.arange(team.rank(), examples, team.size())
+        ids = np.arange(distributed.rank(), examples, distributed.world_size())
         losses, outputs = work(ids) if len(ids) else ([], [])
         sums = [torch.stack([loss.nll, loss.correct]) for loss in losses] or [torch.zeros(2)]
         return torch.stack(sums).cpu().double().sum(0).tolist(), outputs
 
-    sums, outputs = zip(*team.everywhere(own_part), strict=True)
+    sums, outputs = zip(*distributed.on_all_ranks(own_part), strict=True)
     nll, accuracy = (sum(each) / tokens for each in zip(*sums, strict=True))
     figures = {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
     return figures, [outputs[index % len(outputs)][index // len(outputs)] for index in range(examples)]
@@ -73,7 +73,7 @@ class Task(Protocol):
         """The loss for a token of a model that guesses."""
 
     @property
-    def usual_rate(self) -> float:
+    def default_lr(self) -> float:
         """The peak rate that this model and optimiser would get by default."""
 
     @property
@@ -91,7 +91,7 @@ class Task(Protocol):
     def validate(self, padded_limit: int, number: int) -> Validation:
         """`number` counts the run's validations from 1."""
 
-    def as_it_came(self, config: dict[str, Any]) -> Task:
+    def baseline(self, config: dict[str, Any]) -> Task:
         """To validate the same weights in the way that the model with this `config.json` used them."""
 
     def model_files(self) -> dict[str, bytes]:

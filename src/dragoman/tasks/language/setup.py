@@ -8,14 +8,17 @@ import torch
 
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.data.problems import Problems
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.text.corpus import Corpus
+from dragoman.folder.config import LanguageConfig
+from dragoman.folder.model import StoredLanguageModel
+from dragoman.inference.language_model import LanguageModel
 from dragoman.tasks.defaults import Size
-from dragoman.tasks.language.model import LanguageConfig, LanguageModel, StoredLanguageModel
 from dragoman.tasks.setup import Findings
 from dragoman.tasks.text import preparing
 from dragoman.tasks.text.check import findings
-from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.task import TextTask
+from dragoman.training import distributed
 
 MODEL = StoredLanguageModel
 # Width, heads, feed-forward width, layers.
@@ -28,7 +31,7 @@ PRESETS: dict[Preset, Size] = {
 
 
 def read(recipe: Recipe, folder: Path | None, problems: Problems) -> Corpus:
-    return Corpus(recipe.data, recipe.validation.max_examples, folder, problems)
+    return Corpus(recipe.data, recipe.validation.max_examples, folder, problems, distributed.rank())
 
 
 def design(

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, flatten, to_recipe
-from dragoman.data.parallel import cores
-from dragoman.models.recognition import RecognitionNetwork
+from dragoman.folder.config import SpeechConfig
+from dragoman.iteration import cores
+from dragoman.models.speech import RecognitionNetwork
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
+from dragoman.nn.devices import training_flops
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
-from dragoman.tasks.speech.model import SpeechConfig
-from dragoman.training import team
-from dragoman.training.device import training_flops
+from dragoman.training import distributed
 
 _HOUR = 3600
 # Width, heads, feed-forward width, decoder layers, encoder layers, kernel, the front end's channels.
@@ -87,7 +87,7 @@ def choose(
     dropout = defaults.dropout(
         trained / seconds, RecognitionNetwork.layer_parameters(recipe.model), 25 * seconds
     )
-    spare_cores = max(0, cores() // max(1, min(team.size(), torch.cuda.device_count())) - 1)
+    spare_cores = max(0, cores() // max(1, min(distributed.world_size(), torch.cuda.device_count())) - 1)
     # Silence can be nine tenths of the work, but a model needs some updates to do without it.
     keeps_window = device.type != "cpu" or steps < _STEPS_TO_DROP_WINDOW
     return {

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dragoman.audio import augment
+from dragoman.audio.augment import Floats
+from dragoman.audio.decoding import Clip, read_audio
+from dragoman.batches.batch import Tokens
+from dragoman.batches.plan import Plan
 from dragoman.config.schema import FeaturesConfig, Recipe
-from dragoman.data.audio import augment
-from dragoman.data.audio.augment import Floats
-from dragoman.data.audio.decoding import Clip, read_audio
-from dragoman.data.batch import Tokens
-from dragoman.data.plan import Plan
 from dragoman.errors import InputError
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.whisper import WhisperFilterbank
-from dragoman.training import team
+from dragoman.training import distributed
 
 Features = dict[int, Floats]
 
@@ -47,7 +47,7 @@ class Updates:
     ):
         self._examples, self._plan, self._filterbank = examples, plan, copy.deepcopy(filterbank).cpu()
         self._augment, self._seed = recipe.augment, recipe.seed
-        self._process = team.rank(), team.size()
+        self._process = distributed.rank(), distributed.world_size()
         self._kept: dict[tuple[Clip, float], Floats] = {}
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
 

@@ -13,25 +13,28 @@ import numpy as np
 import torch
 
 from dragoman import limits
+from dragoman.audio.decoding import read_audio
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.data.audio.decoding import read_audio
-from dragoman.data.languages import primary, written_without_spaces
-from dragoman.data.problems import Problems
-from dragoman.data.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.speech.corpus import Recording, SpeechCorpus
 from dragoman.errors import InputError
-from dragoman.models.recognition import frames_needed
+from dragoman.folder.config import SpeechConfig
+from dragoman.folder.model import SpeechModel
+from dragoman.inference.speech import whisper
+from dragoman.inference.speech.recognizer import Recognizer
+from dragoman.iteration import spread
+from dragoman.models.speech import frames_needed
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.setup import Findings
-from dragoman.tasks.speech import defaults, whisper
-from dragoman.tasks.speech.corpus import Recording, SpeechCorpus
+from dragoman.tasks.speech import defaults
 from dragoman.tasks.speech.loading import SpeechExample
-from dragoman.tasks.speech.model import SpeechConfig, SpeechModel
-from dragoman.tasks.speech.recognizer import Recognizer
 from dragoman.tasks.speech.task import SpeechTask
 from dragoman.tasks.text.check import describe_lengths
-from dragoman.tasks.text.corpus import spread
+from dragoman.text.languages import primary, written_without_spaces
+from dragoman.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
+from dragoman.training import distributed
 
 MODEL = SpeechModel
 PRESETS = defaults.PRESETS
@@ -51,7 +54,7 @@ log = logging.getLogger(__name__)
 
 
 def read(recipe: Recipe, folder: Path | None, problems: Problems) -> SpeechCorpus:
-    return SpeechCorpus(recipe, folder, problems)
+    return SpeechCorpus(recipe, folder, problems, distributed.rank())
 
 
 def design(
@@ -105,7 +108,7 @@ def design(
 
 
 def task(recipe: Recipe, model: SpeechModel, corpus: SpeechCorpus, folder: Path) -> SpeechTask:
-    model, tokenizer = model.directed(None, None), model.tokenizers.target
+    model, tokenizer = model.with_languages(None, None), model.tokenizers.target
     if model.config.whisper:
         corpus.dev = [each for each, _ in _fitting_window(corpus.dev, (1.0,), model, corpus)]
     training, dev = _training_examples(recipe, tokenizer, corpus, model), _examples(corpus.dev, tokenizer)

@@ -12,23 +12,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from dragoman.audio.augment import Floats
+from dragoman.batches.batch import Batch, pad, pad_frames
+from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
+from dragoman.batches.prefetch import Prefetcher
 from dragoman.config.schema import FeaturesConfig, Recipe
-from dragoman.data.audio.augment import Floats
-from dragoman.data.batch import Batch, pad, pad_frames
-from dragoman.data.mixing import Mix
-from dragoman.data.plan import Ids, Plan, group_by_size
-from dragoman.data.prefetch import Prefetcher
 from dragoman.decoding.hypotheses import Hypothesis
+from dragoman.folder.model import SpeechModel
+from dragoman.inference.search import Search
+from dragoman.inference.speech import whisper
+from dragoman.inference.speech.search import search_encoded
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
-from dragoman.models.recognition import Heard
+from dragoman.models.speech import EncoderOutput
 from dragoman.nn.conformer import SUBSAMPLING
-from dragoman.tasks.defaults import usual_rate
-from dragoman.tasks.searching import Search
-from dragoman.tasks.speech import whisper
+from dragoman.tasks.defaults import default_lr
 from dragoman.tasks.speech.loading import Features, SpeechExample, Updates
-from dragoman.tasks.speech.model import SpeechModel
-from dragoman.tasks.speech.search import search_heard
 from dragoman.training.task import Validation, samples_of, validate_shared
 
 # A second of development audio costs about this many seconds of training audio: without the beam, and with.
@@ -66,7 +65,7 @@ class SpeechTask:
         # CTC guesses once for each frame, not for each token.
         guesses = 1 - ctc_weight + ctc_weight * frames.sum() / SUBSAMPLING / tokens
         self.chance_loss = float(guesses * math.log(vocabulary))
-        self.usual_rate = usual_rate(recipe, model.config.pretrained)
+        self.default_lr = default_lr(recipe, model.config.pretrained)
         cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
         self.validation_updates = float(
             cost * self._dev_frames.sum() / sizes.sum() * self.plan.updates_per_epoch
@@ -94,7 +93,7 @@ class SpeechTask:
     def place(self, example: int) -> str:
         return self._examples[example].place
 
-    def as_it_came(self, config: dict[str, Any]) -> Self:
+    def baseline(self, config: dict[str, Any]) -> Self:
         """A run may drop the silence that Whisper expects, which only training makes up for."""
         if (features := FeaturesConfig(**config["features"])) == self._recipe.features:
             return self
@@ -118,7 +117,7 @@ class SpeechTask:
             for ids in group_by_size(own, self._dev_frames, padded_limit):
                 examples = [self._dev[index] for index in ids]
                 batch = self._batch(ids, examples, list(map(self._updates.plain, examples)))
-                heard = self.model.hear(batch.source, batch.source_lengths, batch.latencies)
+                heard = self.model.encode(batch.source, batch.source_lengths, batch.latencies)
                 losses.append(self.model.loss(batch, heard, 0.0, 0.0))
                 for each in [quickest, search] if with_beam else [quickest]:
                     for index, found in zip(ids, self._search(each, heard, examples), strict=True):
@@ -142,11 +141,11 @@ class SpeechTask:
         self._loader.close()
 
     def _search(
-        self, search: Search[SpeechModel], heard: Heard, examples: Sequence[SpeechExample]
+        self, search: Search[SpeechModel], heard: EncoderOutput, examples: Sequence[SpeechExample]
     ) -> list[list[Hypothesis]]:
         if self._stored.config.whisper:
-            return whisper.search_heard(search, [heard], [each.samples for each in examples])
-        return search_heard(search, [heard], [self._stored.conformer.posteriors(heard)])
+            return whisper.search_encoded(search, [heard], [each.samples for each in examples])
+        return search_encoded(search, [heard], [self._stored.conformer.posteriors(heard)])
 
     def _batch(
         self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from dragoman.batches.store import Example
 from dragoman.config.schema import Preset
 from dragoman.config.settings import Settings
-from dragoman.data.pairs import Pair
-from dragoman.data.store import Example
-from dragoman.data.tokenizers import TokenizerPair
+from dragoman.corpora.text.corpus import Corpus
+from dragoman.corpora.text.pairs import Pair
+from dragoman.folder.model import StoredModel
 from dragoman.tasks.defaults import Size
 from dragoman.tasks.setup import Findings
-from dragoman.tasks.stored import StoredModel
-from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.encoding import all_too_long, dev_examples, encode
 from dragoman.tasks.text.preparing import choose_tokenizers
+from dragoman.tokenizers import TokenizerPair
 
 _LOPSIDED_RATIO, _LOPSIDED_TOKENS = 3, 12
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -7,17 +7,17 @@ import math
 import numpy as np
 import torch
 
+from dragoman.batches.plan import RUN_TOKENS
+from dragoman.batches.store import TokenStore
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.data.plan import RUN_TOKENS
-from dragoman.data.store import TokenStore
+from dragoman.corpora.text.corpus import Corpus
+from dragoman.folder.config import Pretrained
+from dragoman.models.decoder import LanguageNetwork
 from dragoman.models.encoder_decoder import EncoderDecoder
-from dragoman.models.language import LanguageNetwork
+from dragoman.nn.devices import training_flops
 from dragoman.tasks import defaults
 from dragoman.tasks.defaults import Size
-from dragoman.tasks.description import Pretrained
-from dragoman.tasks.text.corpus import Corpus
-from dragoman.training.device import training_flops
 
 _BYTES_A_TOKEN = 4
 # Of the pieces that two languages need together.

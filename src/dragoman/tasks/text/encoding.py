@@ -8,16 +8,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from dragoman.batches.store import Block, Example, TokenStore
 from dragoman.config.schema import TokenizerConfig
-from dragoman.data.pairs import Pair
-from dragoman.data.parallel import cores, ordered_map
-from dragoman.data.problems import Problems
-from dragoman.data.store import Block, Example, TokenStore
-from dragoman.data.tokenizers import TokenizerPair, build_tokenizers, target_tokenizer
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.text.corpus import STORE, Corpus
+from dragoman.corpora.text.pairs import Pair
 from dragoman.errors import InputError
+from dragoman.iteration import blocks, cores, ordered_map
 from dragoman.storage import json_bytes
-from dragoman.tasks.text.corpus import Corpus, blocks
-from dragoman.tasks.text.notes import STORE
+from dragoman.tokenizers import TokenizerPair, build_tokenizers, target_tokenizer
 
 # Subwords are learned from a sample: this much text for each piece gives steady counts.
 _SAMPLE_BYTES_A_PIECE = 2000

@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from dragoman.batches.store import Example, TokenStore
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.data.pairs import Pair
-from dragoman.data.store import Example, TokenStore
-from dragoman.data.tokenizers import TokenizerPair, looks_bpe_split
+from dragoman.corpora.text.corpus import Corpus
+from dragoman.corpora.text.pairs import Pair
 from dragoman.errors import InputError
+from dragoman.folder.model import StoredModel
+from dragoman.iteration import spread
 from dragoman.models.decoder import DecoderNetwork
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Size
-from dragoman.tasks.stored import StoredModel
 from dragoman.tasks.text import defaults
-from dragoman.tasks.text.corpus import Corpus, spread
 from dragoman.tasks.text.encoding import dev_examples, make_tokenizers, sample_of, training_store
+from dragoman.tokenizers import TokenizerPair, looks_bpe_split
 
 SAMPLE_BYTES = 2**20
 _UNKNOWN_SHARE = 0.02

@@ -10,15 +10,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from dragoman.batches.batch import Batch, Tokens, no_source, pad
+from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
+from dragoman.batches.store import Example, TokenStore
 from dragoman.config.schema import Recipe
-from dragoman.data.batch import Batch, Tokens, no_source, pad
-from dragoman.data.mixing import Mix
-from dragoman.data.pairs import Pair
-from dragoman.data.plan import Ids, Plan, group_by_size
-from dragoman.data.store import Example, TokenStore
+from dragoman.corpora.text.pairs import Pair
+from dragoman.folder.model import StoredModel
 from dragoman.models.output import Loss, smoothing_floor
-from dragoman.tasks.defaults import usual_rate
-from dragoman.tasks.stored import StoredModel
+from dragoman.tasks.defaults import default_lr
 from dragoman.training.task import Validation, validate_shared
 
 
@@ -43,7 +42,7 @@ class TextTask:
         self.update_tokens = recipe.batch.tokens
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
         self.chance_loss = math.log(model.tokenizers.target.size)
-        self.usual_rate = usual_rate(recipe, model.config.pretrained)
+        self.default_lr = default_lr(recipe, model.config.pretrained)
         dev_tokens = sum(len(target) + 1 for _, target in self._dev)
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
@@ -56,7 +55,7 @@ class TextTask:
     def place(self, example: int) -> str:
         return self._store.place(example)
 
-    def as_it_came(self, config: dict[str, Any]) -> Self:
+    def baseline(self, config: dict[str, Any]) -> Self:
         return self
 
     def model_files(self) -> dict[str, bytes]:

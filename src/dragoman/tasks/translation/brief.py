@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 
 from dragoman.config.settings import Settings, combine
+from dragoman.corpora.text.corpus import Corpus
 from dragoman.tasks.defaults import Size
-from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.defaults import rough_tokens
 
 _MOST_TOKENS, _MOST_EPOCHS = 800_000, 2

@@ -7,26 +7,28 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from dragoman.batches.store import TokenStore
 from dragoman.config.schema import Preset, Recipe
 from dragoman.config.settings import Settings, combine, to_recipe
-from dragoman.data.problems import Problems
-from dragoman.data.sentences import split_sentences
-from dragoman.data.store import TokenStore
-from dragoman.data.tokenizers import TokenizerPair
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.text.corpus import Corpus
 from dragoman.errors import InputError
+from dragoman.folder.config import TranslationConfig
+from dragoman.folder.model import TranslationModel
+from dragoman.inference.translation.texts import LENGTH_SLACK
+from dragoman.inference.translation.translator import Translator
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Size
+from dragoman.tasks.priming import prime
 from dragoman.tasks.setup import Findings
 from dragoman.tasks.text import preparing
 from dragoman.tasks.text.check import findings
-from dragoman.tasks.text.corpus import Corpus
 from dragoman.tasks.text.encoding import sample_of
 from dragoman.tasks.translation.brief import lightened
-from dragoman.tasks.translation.model import TranslationModel
-from dragoman.tasks.translation.priming import prime
 from dragoman.tasks.translation.task import TranslationTask
-from dragoman.tasks.translation.texts import LENGTH_SLACK, TranslationConfig
-from dragoman.tasks.translation.translator import Translator
+from dragoman.text.sentences import split_sentences
+from dragoman.tokenizers import TokenizerPair
+from dragoman.training import distributed
 
 MODEL = TranslationModel
 # Width, heads, feed-forward width, decoder layers, encoder layers.
@@ -43,7 +45,7 @@ _PASSAGE_QUANTILE = 0.995
 
 
 def read(recipe: Recipe, folder: Path | None, problems: Problems) -> Corpus:
-    return Corpus(recipe.data, recipe.validation.max_examples, folder, problems)
+    return Corpus(recipe.data, recipe.validation.max_examples, folder, problems, distributed.rank())
 
 
 def design(
@@ -78,7 +80,7 @@ def design(
 
 
 def task(recipe: Recipe, model: TranslationModel, corpus: Corpus, folder: Path) -> TranslationTask:
-    model = model.directed(None, None)
+    model = model.with_languages(None, None)
     return TranslationTask(model, *preparing.examples(recipe, model, corpus, folder), recipe)
 
 
@@ -96,10 +98,10 @@ def _taught(initial: TranslationModel, corpus: Corpus) -> TranslationModel:
     config, languages = initial.config, (corpus.source_lang, corpus.target_lang)
     if not config.prompts:
         return initial
-    update = {"prompts": config.prompts.taught(*languages), "source_lang": None, "target_lang": None}
-    return TranslationModel(config.model_copy(update=update), initial.tokenizers, initial.network).directed(
-        *languages
-    )
+    update = {"prompts": config.prompts.add_languages(*languages), "source_lang": None, "target_lang": None}
+    return TranslationModel(
+        config.model_copy(update=update), initial.tokenizers, initial.network
+    ).with_languages(*languages)
 
 
 def _familiar_lengths(

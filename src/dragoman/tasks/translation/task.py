@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from dragoman.data.batch import Batch, Tokens, pad
-from dragoman.data.lines import single_line
+from dragoman.batches.batch import Batch, Tokens, pad
+from dragoman.decoding.policies import units_with_peeks, visible_units
+from dragoman.folder.model import TranslationModel
+from dragoman.inference.search import Search
+from dragoman.inference.translation.search import translate_tokens
+from dragoman.inference.translation.wait_k import sentence_of_tokens, translate_waiting
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
 from dragoman.models.output import Loss
-from dragoman.tasks.searching import Search
 from dragoman.tasks.text.task import TextTask
-from dragoman.tasks.translation.model import TranslationModel
-from dragoman.tasks.translation.search import translate_tokens
-from dragoman.tasks.translation.waiting import sentence_of_tokens, translate_waiting
+from dragoman.text.lines import single_line
 from dragoman.training.task import Validation, samples_of
 
 
@@ -42,7 +44,15 @@ class TranslationTask(TextTask):
         return Validation({"bleu": score, **figures}, samples_of(inputs, outputs, references))
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
-        return self._stored.loss(batch, smoothing)
+        model, views = self._stored, None
+        if batch.latencies is not None:
+            targets, table = batch.target[:, 1:].numpy(), model.target_units
+            seeds = 257 * batch.ids + 4099 * batch.latencies.numpy()
+            units = (
+                units_with_peeks(targets, table, seeds) if model.network.training else table.numbers(targets)
+            )
+            views = visible_units(batch.latencies[:, None], torch.from_numpy(units))
+        return model.network(batch, smoothing, model.units_of(batch.source), views)
 
     def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         return pad(sources, None, self._stored.tokenizers.source.eos_id)

@@ -14,7 +14,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from dragoman.errors import InputError
-from dragoman.training.names import INCIDENTS, METRICS, SAMPLES
+from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES
 
 FP16_LIMIT = 65_504
 PEAKS = {

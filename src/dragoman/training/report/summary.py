@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from dragoman.training.progress import duration
+from dragoman.training.logs import duration
 from dragoman.training.report.reading import FP16_LIMIT, PEAKS, Incident, Record, mapping, number
 
 _SPELLED_OUT = 5

@@ -1,0 +1,1 @@
+"""Decoding audio, finding its pauses, and augmenting it."""

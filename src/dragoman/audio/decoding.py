@@ -1,0 +1,221 @@
+"""From audio files and arrays to mono float samples at one rate.
+
+The audio libraries are imported on first use, so that work on text loads none of them.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dragoman import limits
+from dragoman.errors import InputError
+
+SAMPLE_RATE = 16_000
+_BLOCK_SECONDS = 4
+_BLOCK_VALUES = 2**20
+# Unrelated channels keep 1/n of their energy in the mean. Far less shows that they cancel.
+_CANCELLED_ENERGY = 0.02
+
+Samples = NDArray[np.float32]
+
+
+class Clip(NamedTuple):
+    """A part of a file, in seconds. No `end` is to the end; no `channel` (from 0) is the mean of all."""
+
+    path: str
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+
+
+class _Decoder(Protocol):
+    rate: int
+    channels: int
+
+    def blocks(self, first: int, size: int) -> Iterator[Samples]:
+        """Arrays of about `size` frames by channels, from frame `first` to the end."""
+
+    def close(self) -> None: ...
+
+
+class Resampler:
+    """For mono audio that comes in blocks. Without a `new_rate`, it stays as it is."""
+
+    def __init__(self, rate: float, new_rate: int | None):
+        _check_format(rate, 1)
+        self._stream = None
+        if new_rate and rate != new_rate:
+            import soxr
+
+            self._stream = soxr.ResampleStream(rate, new_rate, 1, dtype="float32")
+
+    def push(self, block: Samples) -> Samples:
+        return self._stream.resample_chunk(block) if self._stream else block
+
+    def finish(self) -> Samples:
+        stream, self._stream, nothing = self._stream, None, np.zeros(0, np.float32)
+        return stream.resample_chunk(nothing, last=True) if stream else nothing
+
+
+def audio_blocks(clip: Clip, rate: int = SAMPLE_RATE) -> Iterator[Samples]:
+    """Yield the clip in mono blocks of a few seconds, none empty. A clip may end past the end of its file."""
+    with _opened(clip.path) as decoder:
+        blocks = (_mono(block, clip.channel) for block in _cut(decoder, clip))
+        yield from _resampled(blocks, decoder.rate, rate)
+
+
+def read_audio(clip: Clip, rate: int = SAMPLE_RATE) -> Samples:
+    return _joined(audio_blocks(clip, rate))
+
+
+def native_rate(path: str) -> int:
+    """The sample rate that a file is stored at."""
+    with _opened(path) as decoder:
+        return decoder.rate
+
+
+def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE_RATE) -> Samples:
+    """Convert floats, int16 or int32. Of two axes, the shorter is the channels."""
+    try:
+        array = np.asarray(samples)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the audio is not an array of samples: {error}") from None
+    is_pcm = array.dtype.kind == "i" and array.dtype.itemsize in (2, 4)
+    if not is_pcm and array.dtype.kind != "f":
+        raise InputError(f"audio samples must be floats from -1 to 1, int16 or int32, not {array.dtype.name}")
+    if array.ndim not in (1, 2):
+        raise InputError(f"audio must have one axis, or two with channels, not the shape {array.shape}")
+    if array.ndim == 1 or not array.size:
+        array = array.reshape(-1, 1)
+    elif array.shape[0] < array.shape[1]:
+        array = array.T
+    _check_format(sample_rate, array.shape[1])
+    size = _block_size(sample_rate, array.shape[1])
+    blocks = (mono_samples(array[at : at + size]) for at in range(0, len(array), size))
+    return _joined(_resampled(blocks, sample_rate, rate))
+
+
+def mono_samples(frames: NDArray[Any]) -> Samples:
+    """From integers or floats, as `[frames, channels]`."""
+    scale = np.float32(2.0 ** (1 - 8 * frames.dtype.itemsize) if frames.dtype.kind == "i" else 1)
+    with np.errstate(over="ignore"):
+        return _mono(frames.astype(np.float32) * scale, None)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[_Decoder]:
+    """Open a file, and put its name on whatever goes wrong while it is open."""
+    try:
+        with _open_file(path) as file, closing(_choose_decoder(file)) as decoder:
+            _check_format(decoder.rate, decoder.channels)
+            yield decoder
+    except InputError as error:
+        raise InputError(error.cause, path) from None
+    except FileNotFoundError:
+        raise InputError("no such file", path) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", path) from None
+
+
+def _open_file(path: str) -> BinaryIO:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except ValueError:
+        raise InputError("not a possible file name") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError("this is a folder, and an audio file is needed")
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("audio cannot be read from a pipe or device; save it as a file")
+    if not status.st_size:
+        raise InputError("the file is empty (0 bytes)")
+    return Path(path).open("rb", buffering=0)
+
+
+def _choose_decoder(file: BinaryIO) -> _Decoder:
+    from dragoman.audio.sndfile import open_sndfile
+
+    if decoder := open_sndfile(file):
+        return decoder
+    try:
+        from dragoman.audio.ffmpeg import FfmpegDecoder
+    except ImportError:
+        raise InputError(
+            "not WAV, FLAC, MP3, Ogg, Opus or uncompressed SPHERE, or it is damaged; "
+            'MP4, M4A, WebM and other formats need the av extra: pip install ".[av]"'
+        ) from None
+    return FfmpegDecoder(file)
+
+
+def _check_format(rate: object, channels: int) -> None:
+    lowest, highest = limits.LOWEST_SAMPLE_RATE, limits.HIGHEST_SAMPLE_RATE
+    if not (isinstance(rate, Real) and lowest <= float(rate) <= highest):
+        raise InputError(f"the sample rate must be from {lowest:,} to {highest:,} Hz, not {rate!r}")
+    if not 1 <= channels <= limits.AUDIO_CHANNELS:
+        raise InputError(f"the audio has {channels:,} channels, and the limit is {limits.AUDIO_CHANNELS}")
+
+
+def _block_size(rate: float, channels: int) -> int:
+    return min(int(_BLOCK_SECONDS * rate), _BLOCK_VALUES // channels)
+
+
+def _cut(decoder: _Decoder, clip: Clip) -> Iterator[Samples]:
+    start, end = clip.start, math.inf if clip.end is None else clip.end
+    if not 0 <= start <= end:
+        raise InputError(f"no segment can run from {start:g} s to {end:g} s")
+    if clip.channel is not None and not 0 <= clip.channel < decoder.channels:
+        raise InputError(f"has no channel {clip.channel}: it has {decoder.channels}, counted from 0")
+    # No file is this long, and the libraries count in 64 bits.
+    first, last = (round(min(time * decoder.rate, 2**40)) for time in (start, end))
+    if first == last and start == end:
+        return
+    wanted = last - first
+    found = False
+    for block in decoder.blocks(first, min(max(wanted, 1), _block_size(decoder.rate, decoder.channels))):
+        found = True
+        if wanted:
+            yield block[:wanted]
+        if (wanted := wanted - len(block)) <= 0:
+            return
+    if first and not found:
+        raise InputError(f"the segment starts at {start:g} s, past the end of the audio")
+
+
+def _mono(block: Samples, channel: int | None) -> Samples:
+    if channel is not None:
+        block = block[:, channel : channel + 1]
+    peak = np.abs(block).max()
+    if not np.isfinite(peak):
+        raise InputError("the audio has samples that are NaN or infinite")
+    if peak > limits.AUDIO_AMPLITUDE:
+        raise InputError(f"the audio has a sample of {peak:.3g}, where full scale is 1")
+    # Arithmetic along a short last axis is several times slower.
+    channels = np.ascontiguousarray(block.T)
+    if len(channels) == 1:
+        return channels[0]
+    mean: Samples = channels.mean(axis=0)
+    energies = np.square(channels).sum(axis=1)
+    if np.square(mean).sum() < _CANCELLED_ENERGY * energies.mean() / len(channels):
+        # Not simply the loudest, which could change from block to block and flip the sign.
+        return channels[int(np.argmax(energies >= energies.max() / 2))]
+    return mean
+
+
+def _resampled(blocks: Iterable[Samples], rate: float, new_rate: int | None) -> Iterator[Samples]:
+    resampler = Resampler(rate, new_rate)
+    yield from filter(len, map(resampler.push, blocks))
+    if len(rest := resampler.finish()):
+        yield rest
+
+
+def _joined(blocks: Iterable[Samples]) -> Samples:
+    return np.concatenate([np.zeros(0, np.float32), *blocks])

@@ -1,0 +1,1 @@
+"""Reading users' data into examples, and saying what is wrong with it."""

@@ -1,0 +1,135 @@
+"""One reading of the user's recordings: training and development utterances, and what is wrong with them."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dragoman.audio.pauses import is_silent
+from dragoman.config.schema import Recipe
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.speech.manifests import read_utterances
+from dragoman.corpora.speech.survey import Sound, survey
+from dragoman.corpora.speech.utterance import Utterance
+from dragoman.errors import InputError, place
+from dragoman.iteration import cores, spread
+
+_MOST_HELD_OUT = 1000
+_HELD_OUT_SHARE = 0.05
+_SLOW_SURVEY = 5000
+
+log = logging.getLogger(__name__)
+
+
+class Recording(NamedTuple):
+    utterance: Utterance
+    text: str
+    sound: Sound
+
+    @property
+    def place(self) -> str:
+        return place_of(self.utterance)
+
+
+def place_of(utterance: Utterance) -> str:
+    """Where it is listed and, if that is another file, where its audio is."""
+    listed = place(utterance.file, utterance.line)
+    return listed if utterance.file == utterance.clip.path else f"{listed}, {utterance.clip.path}"
+
+
+class SpeechCorpus:
+    def __init__(self, recipe: Recipe, folder: Path | None, problems: Problems, rank: int = 0):
+        """Only the process of `rank` 0 writes to the run's `folder`."""
+        self._rank = rank
+        self.problems, self._recipe, self._folder = problems, recipe, folder
+        self.rate = recipe.features.sample_rate
+        self.training = self._read(recipe.data.audio, "training")
+        self.identity = {"training data": _identity(self.training)}
+        self.held_out = not recipe.data.dev_audio
+        if self.held_out:
+            self.identity["development data"] = "held out of the training data"
+            dev = self._hold_out()
+        else:
+            dev = self._read(recipe.data.dev_audio, "development")
+            self.identity["development data"] = _identity(dev)
+            self._note_overlap(dev)
+        self.dev_count = len(dev)
+        self.dev = [dev[index] for index in sorted(spread(len(dev), recipe.validation.max_examples))]
+
+    def note(self, kind: str, recording: Recording, *, dropped: bool) -> None:
+        self.problems.add(kind, recording.place, None, dropped=dropped)
+
+    def refuse_if_mostly_dropped(self, kept: int, listed: int, role: str, file: str) -> None:
+        if 2 * kept < listed:
+            cause = f"only {kept:,} of {listed:,} {role} utterances can be used"
+            raise InputError(" ".join([f"{cause}.", *self.problems.messages()]), file)
+
+    def close(self) -> None:
+        """No file stays open."""
+
+    def _read(self, inputs: Sequence[str], role: str) -> list[Recording]:
+        data = self._recipe.data
+        utterances = read_utterances(inputs, need_text=True, encoding=data.encoding, problems=self.problems)
+        if len(utterances) > _SLOW_SURVEY:
+            log.info("Checking the audio of %s %s utterances.", f"{len(utterances):,}", role)
+        notes = self._folder and self._folder / f"{role}-audio.json"
+        clips = [each.clip for each in utterances]
+        sounds = survey(clips, self.rate, cores(), notes, keep=not self._rank)
+        recordings = []
+        for utterance, sound in zip(utterances, sounds, strict=True):
+            if isinstance(sound, InputError):
+                self.problems.add("audio that cannot be read", f"{place_of(utterance)}: {sound.cause}", None)
+                continue
+            # Line breaks and runs of spaces cannot be heard.
+            recording = Recording(utterance, " ".join((utterance.text or "").split()), sound)
+            if sound.samples > data.max_seconds * self.rate:
+                self.note(
+                    f"longer than {data.max_seconds:g} seconds (data.max_seconds)", recording, dropped=True
+                )
+            elif is_silent(sound.samples / self.rate, sound.swing):
+                self.note("audio that is empty, silent or too short for a word", recording, dropped=True)
+            else:
+                recordings.append(recording)
+        self.refuse_if_mostly_dropped(len(recordings), len(utterances), role, inputs[0])
+        return recordings
+
+    def _hold_out(self) -> list[Recording]:
+        """Take out whole speakers if there are many, since new voices are what the model will meet."""
+        count = len(self.training)
+        most = min(_MOST_HELD_OUT, self._recipe.validation.max_examples, max(1, int(_HELD_OUT_SHARE * count)))
+        for groups in (
+            [each.utterance.speaker or each.sound.content for each in self.training],
+            [each.sound.content for each in self.training],
+        ):
+            sizes = list(Counter(groups).items())
+            chosen, taken = set(), 0
+            for index in np.random.default_rng(0).permutation(len(sizes)):
+                if taken + sizes[index][1] <= min(most, count - 1):
+                    chosen.add(sizes[index][0])
+                    taken += sizes[index][1]
+            if 2 * taken > most:
+                dev = [each for each, group in zip(self.training, groups, strict=True) if group in chosen]
+                self.training = [
+                    each for each, group in zip(self.training, groups, strict=True) if group not in chosen
+                ]
+                return dev
+        cause = "too few different recordings to both train and validate on; add some, or give --dev-audio"
+        raise InputError(cause, self.training[0].utterance.file)
+
+    def _note_overlap(self, dev: list[Recording]) -> None:
+        trained_on = {each.sound for each in self.training}
+        for recording in dev:
+            if recording.sound in trained_on:
+                kind = "a development recording that is also in the training data, which flatters the score"
+                self.note(kind, recording, dropped=False)
+
+
+def _identity(recordings: list[Recording]) -> str:
+    content = hashlib.sha256("".join(f"{each.sound.content} {each.text}\n" for each in recordings).encode())
+    return f"{len(recordings):,} utterances with checksum {content.hexdigest()[:16]}"

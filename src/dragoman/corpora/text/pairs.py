@@ -1,0 +1,201 @@
+"""Sentence pairs, streamed from aligned files and from TSV, CSV, JSON Lines and TMX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from dragoman.corpora.problems import Problems, Unusable
+from dragoman.corpora.tables import Row, Table
+from dragoman.corpora.text.columns import (
+    Direction,
+    choose_columns,
+    is_header,
+    is_nearly_constant,
+    matching,
+    may_be_unknown_header,
+)
+from dragoman.corpora.text.tmx import Tmx
+from dragoman.errors import InputError
+from dragoman.text import languages
+from dragoman.text.lines import BOM, clean, expand, one_line, read_lines, split_lines, uncompressed_name
+from dragoman.text.rawtext import peek, read_text
+
+_EMPTY = "empty source or target"
+_UNTRANSLATED = "a unit without both languages"
+# Half-translated sheets and memories are normal, so these do not show that a file is being misread.
+_GAPS = (_EMPTY, _UNTRANSLATED)
+_SAMPLE_UNITS = 200
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    file: str
+    line: int
+
+
+class ParallelText:
+    """Cleaned pairs from aligned files, then from pair files. Each pass reads them, and counts, anew.
+
+    The languages are final once a pass has ended. A pair with an empty side is dropped, unless `keep_empty`.
+    """
+
+    def __init__(
+        self,
+        source: Sequence[str] = (),
+        target: Sequence[str] = (),
+        pairs: Sequence[str] = (),
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        encoding: str | None = None,
+        problems: Problems | None = None,
+        keep_empty: bool = False,
+    ):
+        sources, targets, self._pair_files = expand(source), expand(target), expand(pairs)
+        if len(sources) != len(targets):
+            raise InputError(
+                f"each source file needs one target file, but the sources are {_listed(sources)} "
+                f"and the targets are {_listed(targets)}"
+            )
+        self.problems = Problems() if problems is None else problems
+        self._aligned_files = list(zip(sources, targets, strict=True))
+        self._encoding = encoding
+        self._keep_empty = keep_empty
+        self._direction = Direction(source_lang or None, target_lang or None)
+        for source_file, target_file in self._aligned_files:
+            self._learn_suffixes(source_file, target_file)
+
+    @property
+    def source_lang(self) -> str | None:
+        return self._direction.source
+
+    @property
+    def target_lang(self) -> str | None:
+        return self._direction.target
+
+    def __iter__(self) -> Iterator[Pair]:
+        for source, target in self._aligned_files:
+            self._check_suffix(source, self.source_lang)
+            self._check_suffix(target, self.target_lang)
+            yield from self._usable(self._aligned(str(source), str(target)), str(source))
+        for file in map(str, self._pair_files):
+            yield from self._usable(self._pair_file(file), file)
+
+    def _learn_suffixes(self, source: Path, target: Path) -> None:
+        found = languages.language_of_file(source), languages.language_of_file(target)
+        self._direction.learn(*found)
+        tags = [languages.primary(tag) for tag in (*found, self.target_lang, self.source_lang) if tag]
+        if len(tags) == 4 and tags[0] != tags[1] and tags[:2] == tags[2:]:
+            raise InputError(
+                f"the source {source} and the target {target} look swapped, "
+                f"since the direction is {self.source_lang} to {self.target_lang}"
+            )
+
+    def _check_suffix(self, file: Path, wanted: str | None) -> None:
+        # Only a warning, since a suffix such as .mt need not mean a language.
+        found = languages.language_of_file(file)
+        if found and wanted and languages.primary(found) != languages.primary(wanted):
+            kind = f"a whole file whose name says {found} where {wanted} is expected"
+            self.problems.add(kind, file, None, dropped=False)
+
+    def _usable(self, rows: Iterable[Pair | Unusable], file: str) -> Iterator[Pair]:
+        return self.problems.screen(rows, InputError("has no sentence pairs", file), _GAPS)
+
+    def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | Unusable:
+        source, target = clean(source), clean(target)
+        if (source and target) or self._keep_empty:
+            return Pair(source, target, file, line)
+        return Unusable(_EMPTY, target_file if source else file, line)
+
+    def _aligned(self, source_file: str, target_file: str) -> Iterator[Pair | Unusable]:
+        lines = zip_longest(read_lines(source_file, self._encoding), read_lines(target_file, self._encoding))
+        sources = targets = 0
+        unmatched = False
+        for source, target in lines:
+            sources += source is not None
+            targets += target is not None
+            if source is None or target is None:
+                unmatched = unmatched or bool((source or target or "").strip())
+            else:
+                yield self._pair(source, target, source_file, sources, target_file)
+        if unmatched:
+            raise InputError(
+                f"aligned files need the same number of lines, but {source_file} has {sources} "
+                f"and {target_file} has {targets}"
+            )
+
+    def _pair_file(self, file: str) -> Iterator[Pair | Unusable]:
+        start, text = peek(read_text(file, self._encoding, file), 100)
+        is_xml = re.match(r"\s*<(\?xml|!DOCTYPE|tmx\b)", start.lstrip(BOM))
+        if is_xml or uncompressed_name(file).suffix.lower() == ".tmx":
+            return self._memory(Tmx(text, file))
+        return self._table(Table(split_lines(text, file), file, partial(is_header, self._direction)))
+
+    def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
+        if source not in row.cells or target not in row.cells:
+            return Unusable(row.fault or "a missing field", file, row.line)
+        return self._pair(one_line(row.cells[source]), one_line(row.cells[target]), file, row.line, file)
+
+    def _table(self, table: Table) -> Iterator[Pair | Unusable]:
+        columns = ("", "")  # With no readable row to choose by, the faults of the rows say what is wrong.
+        if any(row.cells for row in table.sample):
+            columns = choose_columns(table, self._direction)
+            if may_be_unknown_header(table, columns):
+                kind = "a first row that may be a header; if it is, name its columns source and target"
+                self.problems.add(kind, table.file, table.sample[0].line, dropped=False)
+            constant = [name for name in columns if is_nearly_constant(table, name)]
+            if len(constant) == 1:
+                kind = f"a whole file whose column {constant[0]!r} is read as text but hardly varies"
+                self.problems.add(kind, table.file, None, dropped=False)
+        for row in table:
+            if row.doubt:
+                self.problems.add(row.doubt, table.file, row.line, dropped=False)
+            yield self._from_row(row, *columns, table.file)
+
+    def _memory(self, memory: Tmx) -> Iterator[Pair | Unusable]:
+        units = iter(memory)
+        sample = list(islice(units, _SAMPLE_UNITS))
+        must_choose = not all(self._direction.given)
+        if must_choose and any(unit.cells for unit in sample):
+            self._direction.choose(_languages_of(sample, memory.source_lang), memory.file)
+        seen: dict[str, None] = {}
+        found = False
+        # Where units hold both pt-BR and pt-PT, the one that was not asked for is no stand-in for the other.
+        wanted = {languages.standard(tag) for tag in (self.source_lang, self.target_lang) if tag}
+        rivals = {tag for unit in sample if wanted <= unit.cells.keys() for tag in unit.cells} - wanted
+
+        @lru_cache(maxsize=256)
+        def sides(tags: tuple[str, ...]) -> tuple[str, str] | None:
+            seen.update(dict.fromkeys(tags[: max(0, 100 - len(seen))]))
+            return self._direction.choose_if_present([tag for tag in tags if tag not in rivals], memory.file)
+
+        for unit in chain(sample, units):
+            if chosen := sides(tuple(unit.cells)):
+                found = True
+                yield self._from_row(unit, *chosen, memory.file)
+            else:
+                yield Unusable(unit.fault or _UNTRANSLATED, memory.file, unit.line)
+        if seen and not found:
+            self._direction.choose(list(seen), memory.file)
+
+
+def _languages_of(units: list[Row], source: str | None) -> list[str]:
+    """The languages of a memory, its source first. Variants that never share a unit count as one."""
+    tags = list(dict.fromkeys(tag for unit in units for tag in unit.cells))
+    for language in dict.fromkeys(map(languages.primary, tags)):
+        variants = [tag for tag in tags if languages.primary(tag) == language]
+        if len(variants) > 1 and all(len(unit.cells.keys() & variants) < 2 for unit in units):
+            tags = list(dict.fromkeys(language if tag in variants else tag for tag in tags))
+    sources = matching(source, tags) if source else []
+    return sorted(tags, key=lambda tag: tag not in sources)
+
+
+def _listed(files: list[Path]) -> str:
+    more = f" and {len(files) - 5} more" if len(files) > 5 else ""
+    return ", ".join(map(str, files[:5])) + more or "missing"

@@ -1,0 +1,240 @@
+"""Pairing a system's output with references: by id where both files have ids, or else line by line."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+from dragoman.corpora.tables import Row, Table
+from dragoman.errors import InputError
+from dragoman.text.lines import clean, read_lines, uncompressed_name
+
+# Where a table has several of these columns, the earlier one counts.
+_ID_NAMES = ("id", "utt_id", "utterance_id", "utterance id", "uttid", "utt", "key")
+_AUDIO_NAMES = (
+    *("audio", "audio_filepath", "wav", "wav.file", "path", "audio_path", "audio.path", "audio_file"),
+    *("file_path", "filepath", "file_name", "filename", "file", "wav_path", "wav_filename"),
+)
+_TEXT_NAMES = ("text", "sentence", "transcription", "transcript", "wrd", "words", "translation", "target")
+_HYPOTHESIS_NAMES = ("hypothesis", "hyp", "prediction", "pred_text", *_TEXT_NAMES)
+_REFERENCE_NAMES = ("reference", "ref", *_TEXT_NAMES)
+
+_KALDI = re.compile(r"(?P<id>\S+)(?P<text>.*)", re.DOTALL)
+# Sphinx writes a score after the id.
+_TRN = re.compile(r"(?P<text>.*)\((?P<id>[^\s()]+)(?: -?\d+)?\)", re.DOTALL)
+_CODE = re.compile(r"(?=\D*\d)\w[\w.+-]*\w", re.ASCII)
+# Sentences may open or close with these: 12, 3rd, 2.4.1, 2024-01-05, 1914-1918.
+_NUMBER = re.compile(r"\d+((\.\d+|-\d\d?)*|-\d{1,4})[a-zA-Z-]*")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Texts in the references' order. The ids in `missing` had no hypothesis, and got an empty one."""
+
+    ids: list[str]
+    hypotheses: list[str]
+    references: list[str]
+    missing: list[str]
+
+
+class _Entry(NamedTuple):
+    line: int
+    id: str
+    text: str
+    fault: str | None = None
+
+
+def matched_transcripts(
+    hypotheses: str, references: str, encoding: str | None, by_id: bool | None = None
+) -> Matched:
+    """Read two files, of which one may be "-" for standard input.
+
+    With `by_id` False, texts pair in order, and a file that does not name its columns is plain text.
+    """
+    if hypotheses == references == "-":
+        raise InputError("the hypotheses and the references cannot both come from standard input")
+    output = _File(hypotheses, encoding, _HYPOTHESIS_NAMES)
+    wanted = _File(references, encoding, _REFERENCE_NAMES)
+    if by_id is not False:
+        output.find_evident_ids()
+        wanted.find_evident_ids()
+        output.find_ids_like(wanted, insist=bool(by_id))
+        wanted.find_ids_like(output, insist=bool(by_id))
+    for file in (output, wanted):
+        for entry in file.entries:
+            if entry.fault:
+                raise InputError(entry.fault, file.name, entry.line)
+    if by_id or (by_id is None and output.keyed and wanted.keyed):
+        log.info("Matching the two files by id; --by-line pairs their lines as they are instead.")
+        return _by_id(output, wanted)
+    return _in_order(output, wanted)
+
+
+def _in_order(output: _File, wanted: _File) -> Matched:
+    outputs, texts = ([entry.text for entry in file.entries] for file in (output, wanted))
+    count = min(len(outputs), len(texts))
+    if any(outputs[count:] + texts[count:]):
+        raise InputError(f"{output.name} has {len(outputs)} lines, but {wanted.name} has {len(texts)}")
+    named = output if output.keyed and not wanted.keyed else wanted
+    ids = [entry.id or str(entry.line) for entry in named.entries[:count]]
+    return Matched(ids, outputs[:count], texts[:count], [])
+
+
+def _by_id(output: _File, wanted: _File) -> Matched:
+    outputs, texts = output.by_id(), wanted.by_id()
+    if strays := [entry for entry in outputs.values() if entry.id not in texts]:
+        cause = f"the id {strays[0].id!r} is not in {wanted.name}"
+        if texts and len(strays) == len(outputs):
+            cause += f", whose first is {next(iter(texts))!r}; the files have no id in common"
+        elif len(strays) > 1:
+            cause += f"; {len(strays):,} ids in all are not"
+        raise InputError(cause, output.name, strays[0].line)
+    if not outputs:
+        raise InputError("has no transcripts", output.name)
+    return Matched(
+        ids=list(texts),
+        hypotheses=[outputs[key].text if key in outputs else "" for key in texts],
+        references=[entry.text for entry in texts.values()],
+        missing=[key for key in texts if key not in outputs],
+    )
+
+
+class _File:
+    """One side's texts. Unless it names its columns, a file is plain lines until ids are found in it."""
+
+    def __init__(self, file: str, encoding: str | None, text_names: tuple[str, ...]):
+        self.name = "standard input" if file == "-" else file
+        self._suffix = uncompressed_name(self.name).suffix.lower()
+        self._lines = list(read_lines(sys.stdin.buffer if file == "-" else file, encoding, self.name))
+        self.entries = [_Entry(number, "", clean(line)) for number, line in enumerate(self._lines, 1)]
+        self._has_tabs = _mostly("\t" in line for line in self._lines if line.strip())
+        self.keyed = False
+        self._plain = True
+        self._read_named_columns(text_names)
+
+    def by_id(self) -> dict[str, _Entry]:
+        found: dict[str, _Entry] = {}
+        for entry in self.entries:
+            if not entry.id:
+                raise InputError("there is no id to match this line by", self.name, entry.line)
+            if (first := found.setdefault(entry.id, entry)) is not entry:
+                raise InputError(f"the id {entry.id!r} is also on line {first.line}", self.name, entry.line)
+        return found
+
+    def find_evident_ids(self) -> None:
+        """Take ids from lines that could not be sentences."""
+        if not self._plain:
+            return
+        trn, kaldi = self._split(_TRN), self._split(_KALDI)
+        if self._suffix == ".trn":
+            self._use(trn)
+        elif entries := self._two_columns() or next(filter(_are_codes, (trn, kaldi)), []):
+            self._use(entries)
+
+    def find_ids_like(self, other: _File, insist: bool) -> None:
+        """Take ids of any shape, if most of them are the other file's too, or if there have to be some."""
+        if not self._plain or not (other.keyed or insist):
+            return
+        known = {entry.id for entry in other.entries if entry.id}
+        trn, kaldi = self._split(_TRN), self._split(_KALDI)
+        for entries in (trn, self._cells()[0], kaldi):
+            if _mostly(entry.id in known for entry in entries):
+                self._use(entries)
+                return
+        if insist:
+            self._use(trn if all(entry.id for entry in trn) else kaldi)
+
+    def _use(self, entries: list[_Entry], keyed: bool = True) -> None:
+        self.entries, self.keyed, self._plain = entries, keyed, False
+
+    def _read_named_columns(self, text_names: tuple[str, ...]) -> None:
+        is_json = self._suffix in (".jsonl", ".ndjson", ".json")
+        try:
+            table = Table(self._lines, self.name, _is_header)
+        except InputError:
+            if is_json:
+                raise
+            return  # A sentence may open with a bracket.
+        if not (table.has_header and table.sample):
+            return
+        text, key, audio = (
+            next((name for name in names if name in table.columns), "")
+            for names in (text_names, _ID_NAMES, _AUDIO_NAMES)
+        )
+        if not text:
+            if is_json or key or audio:
+                columns = ", ".join(table.columns[:20]) or "none"
+                raise InputError(f"has no column named text; its columns are: {columns}", self.name)
+            return
+        is_json = is_json or self._lines[table.sample[0].line - 1].startswith("{")
+        entries = []
+        for row in table:
+            name = row.cells.get(key) or PureWindowsPath(clean(row.cells.get(audio, ""))).stem
+            # A TSV row may lose its last tab, but an object that lacks the key is more likely mistyped.
+            if is_json and not (row.fault or text in row.cells or "error" in row.cells):
+                row = row._replace(fault=f"there is no {text!r} here")
+            entries.append(_entry(row, name, row.cells.get(text, "")))
+        # Files in different folders, and segments of one recording, share a name.
+        self._use(entries, keyed=bool(key or (audio and len({each.id for each in entries}) == len(entries))))
+
+    def _two_columns(self) -> list[_Entry]:
+        """The rows of `id TAB text`, or of such a CSV. No rows if the first cells are not ids."""
+        if not self._has_tabs and self._suffix not in (".csv", ".tsv"):
+            return []
+        entries, width = self._cells()
+        ids = [entry.id for entry in entries if entry.id]
+        numbered = _mostly(any(map(str.isdigit, key)) for key in ids)
+        # Speakers' names repeat, list marks end in punctuation, and sentences open with "Yes," too.
+        are_names = self._has_tabs and 2 * len(set(ids)) > len(ids) > 1
+        if not (_mostly(re.fullmatch(r"\S*\w", key) for key in ids) and (numbered or are_names)):
+            return []
+        if width > 2 or entries[0].id.lower() in _ID_NAMES + _AUDIO_NAMES:
+            raise InputError("name the columns id and text in a header", self.name, entries[0].line)
+        is_header = entries[0].text.lower() in _HYPOTHESIS_NAMES + _REFERENCE_NAMES
+        return entries[1:] if is_header and numbered and not re.search(r"\d", entries[0].id) else entries
+
+    def _cells(self) -> tuple[list[_Entry], int]:
+        """The lines as a table of id and text, in either order, and how many columns it has."""
+        # The content chooses the delimiter, whatever the file's own suffix says.
+        table = Table(self._lines, "cells.tsv" if self._has_tabs else "cells.csv", lambda names: False)
+        entries = [_entry(row, row.cells.get("1", ""), row.cells.get("2", "")) for row in table]
+        swapped = [entry._replace(id=entry.text, text=entry.id) for entry in entries]
+        return swapped if _are_codes(swapped) and not _are_codes(entries) else entries, len(table.columns)
+
+    def _split(self, form: re.Pattern[str]) -> list[_Entry]:
+        """A line that does not have the form gets no id."""
+        matches = [(entry, form.fullmatch(entry.text)) for entry in self.entries if entry.text]
+        return [
+            _Entry(entry.line, clean(match["id"]), clean(match["text"])) if match else entry
+            for entry, match in matches
+        ]
+
+
+def _is_header(names: list[str]) -> bool:
+    has_text = not {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}.isdisjoint(names)
+    return has_text and not {*_ID_NAMES, *_AUDIO_NAMES}.isdisjoint(names)
+
+
+def _entry(row: Row, name: str, text: str) -> _Entry:
+    return _Entry(row.line, clean(name), clean(text), row.fault or row.doubt)
+
+
+def _are_codes(entries: list[_Entry]) -> bool:
+    """A few sentences can open with words such as MP3, so a short file needs ids that begin alike."""
+    ids = [entry.id for entry in entries]
+    if not 2 * len(set(ids)) > len(ids) > 1 or not all(map(_CODE.fullmatch, ids)):
+        return False
+    if any(map(_NUMBER.fullmatch, ids)):
+        return all(map(str.isdigit, ids)) and min(ids).startswith("00")
+    return len(ids) >= 5 or len({key[:3] for key in ids}) == 1
+
+
+def _mostly(findings: Iterable[object]) -> bool:
+    return sum(1 if found else -1 for found in findings) > 0

@@ -1,1 +1,0 @@
-"""Reading audio and speech manifests, and preparing audio for training."""

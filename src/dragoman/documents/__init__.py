@@ -1,0 +1,1 @@
+"""Files that hold text among other things, such as subtitles."""

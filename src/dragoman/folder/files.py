@@ -1,0 +1,49 @@
+"""The model folder: `config.json`, `model.safetensors` and the tokenizer's files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dragoman.errors import InputError
+from dragoman.storage import json_bytes, read_json, user_path
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+
+def find_model(path: str | Path) -> Path:
+    """The model folder at `path`, which may also be a run."""
+    folder = user_path(path)
+    for candidate in (folder / "model", folder):
+        if (candidate / CONFIG).is_file():
+            return candidate
+    if (folder / "recipe.yaml").is_file():
+        raise InputError("this run has no model yet; the first validation writes one", folder)
+    raise InputError(
+        f"not a model folder: it has no {CONFIG}" if folder.exists() else "no such folder", folder
+    )
+
+
+def config_bytes(config: Mapping[str, Any]) -> bytes:
+    return json_bytes({"format_version": FORMAT_VERSION, **config})
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / CONFIG)
+    version = config.pop("format_version", None)
+    if not isinstance(version, int) or version < 1:
+        raise InputError("not a Dragoman model: it has no format_version", folder / CONFIG)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"format version {version} is newer than this release reads ({FORMAT_VERSION}); upgrade Dragoman",
+            folder / CONFIG,
+        )
+    return config
+
+
+METRICS = "metrics.jsonl"
+INCIDENTS = "incidents.jsonl"
+SAMPLES = "samples.json"

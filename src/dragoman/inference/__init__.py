@@ -1,0 +1,1 @@
+"""What users hold: loaded models, their searches and their streams."""

@@ -1,0 +1,1 @@
+"""Exporting to CTranslate2 and ONNX, and running what is exported."""

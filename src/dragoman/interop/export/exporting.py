@@ -1,0 +1,152 @@
+"""From a model of ours to an exported folder, which is kept only once it has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import dragoman.interop.export.ctranslate2_export as ctranslate2
+from dragoman.audio.decoding import Clip, read_audio
+from dragoman.batches.batch import pad
+from dragoman.errors import InputError
+from dragoman.folder.config import Export, task_of_model
+from dragoman.folder.files import CONFIG, SAMPLES, find_model
+from dragoman.folder.model import SpeechModel, TranslationModel
+from dragoman.inference.search import Search
+from dragoman.inference.translation.search import translate_tokens
+from dragoman.interop.export import onnx_export
+from dragoman.interop.export.runtimes import load_exported
+from dragoman.interop.hub.cache import local_model
+from dragoman.storage import new_folder, read_json, refuse_taken, write_file
+from dragoman.tasks.setup import setup_of
+
+_FORMATS = {"translation": "ctranslate2", "speech": "onnx"}
+# The mean difference of log-probabilities at which an export is taken to be wrong, in fp32 and in int8.
+_TOLERANCES = (0.01, 1.0)
+_PLAIN_TEXTS = (
+    "Good morning.",
+    "Two children are playing in the garden.",
+    "The train, which was late, left at 9.",
+)
+_CHUNK_FRAMES = 8
+
+
+class Comparison(NamedTuple):
+    """Of one sample input."""
+
+    same_output: bool
+    differences: Tensor  # between the log-probabilities of the original's output
+
+
+def export_model(source: Path, format_name: str, int8: bool, out: Path) -> str:
+    """Returns what the check found."""
+    refuse_taken(out)
+    folder = find_model(local_model(source))
+    task = task_of_model(folder)
+    if _FORMATS.get(task) != format_name:
+        raise InputError(
+            "translation models export to ctranslate2, and recognisers to onnx; nothing else does", source
+        )
+    model: Any = setup_of(task).MODEL.load(folder)
+    writer: Any = onnx_export if task == "speech" else ctranslate2
+    writer.refuse_inexpressible(model)
+    if task == "speech":
+        search = model.config.search.model_copy(update={"beam": 1, "ctc_weight": 1.0})
+        changes = {"search": search, "export": Export(format="onnx", int8=int8)}
+    else:
+        changes = {"export": Export(format="ctranslate2", int8=int8, positions=ctranslate2.table_rows(model))}
+    try:
+        with new_folder(out) as draft, torch.no_grad():
+            config = model.config.model_copy(update=changes).to_bytes(**writer.write(model, draft, int8))
+            for name, content in (model.tokenizers.files() | {CONFIG: config}).items():
+                write_file(draft / name, content)
+            compare: Any = _recognisers if task == "speech" else _translators
+            verdict = _verdict(
+                list(compare(model, load_exported(draft, "cpu", None), _sample_inputs(folder))), int8
+            )
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", out) from None
+    size = sum(file.stat().st_size for file in out.iterdir())
+    return f"Exported: {out} ({size / 1e6:,.1f} MB)\n{verdict}"
+
+
+def _verdict(comparisons: list[Comparison], int8: bool) -> str:
+    differences = torch.cat([each.differences for each in comparisons]).abs()
+    same = sum(each.same_output for each in comparisons)
+    found = (
+        f"the same greedy output on {same} of {len(comparisons)} samples; log-probabilities differ by "
+        f"{differences.mean():.2g} on average, and by {differences.max():.2g} at most"
+    )
+    if not differences.mean() <= _TOLERANCES[int8]:
+        advice = "Try it without --int8." if int8 else "Nothing was written."
+        raise InputError(f"the export does not match the original: {found}. {advice}")
+    return f"Check: {found}."
+
+
+def _sample_inputs(folder: Path) -> list[str]:
+    """A run keeps a few of its development inputs."""
+    try:
+        return [str(each["input"]) for each in read_json(folder.parent / SAMPLES)["samples"]]
+    except (InputError, KeyError, TypeError):
+        return []
+
+
+def _translators(model: TranslationModel, exported: Any, texts: list[str]) -> Iterator[Comparison]:
+    source_lang, target_lang = exported.directions[0]
+    model = model.with_languages(source_lang, target_lang)
+    network, (source, target) = model.network, (model.tokenizers.source, model.tokenizers.target)
+    inputs = [
+        tokens[: model.sentence_tokens - 1]
+        for tokens in model.tokenizers.encode_sources(texts or _PLAIN_TEXTS)
+    ]
+    search = Search([model], model.config.search).greedy()
+    prompts = (network.source_prompt, network.target_prompt)
+    theirs = exported._search(inputs, *prompts, search.config, 1, len(inputs))
+    for tokens, (best,), (their_best,) in zip(inputs, translate_tokens(search, inputs), theirs, strict=True):
+        output = best.tokens[: len(best.tokens) - best.truncated]
+        (fed,), _ = pad([output], target.bos_id, target.eos_id)
+        logits = network.advance(
+            fed[None, :-1], network.start(model.encode(*pad([tokens], None, source.eos_id)))
+        )
+        expected = logits[0].log_softmax(-1).gather(1, fed[1:, None])[:, 0]
+        found = exported._log_probabilities([*prompts[0], *tokens], [*prompts[1], *output])[len(prompts[1]) :]
+        yield Comparison(best.tokens == their_best.tokens, torch.tensor(found) - expected)
+
+
+def _recognisers(model: SpeechModel, exported: Any, files: list[str]) -> Iterator[Comparison]:
+    networks = (model.conformer, exported._model.network)
+    for samples in _sample_audio(model, files):
+        routes = [[network.encode_recordings([samples])[1][0] for network in networks]]
+        if model.config.streaming.enabled:
+            chunks = samples.split(_CHUNK_FRAMES * model.frame_samples)
+            pairs = [(network, network.start_stream()) for network in networks]
+            routes.append(
+                [torch.cat([each.encode_chunk(chunk, state)[1] for chunk in chunks]) for each, state in pairs]
+            )
+        expected, found = map(torch.cat, zip(*routes, strict=True))
+        best = expected.argmax(1, keepdim=True)
+        paths = [
+            path[path != expected.shape[1] - 1]
+            for path in (each.argmax(1).unique_consecutive() for each in (expected, found))
+        ]
+        yield Comparison(torch.equal(*paths), (found - expected).gather(1, best)[:, 0])
+
+
+def _sample_audio(model: SpeechModel, files: list[str]) -> list[Tensor]:
+    """Those recordings, as far as they are still there; or else bursts of noise."""
+    rate, recordings = model.config.features.sample_rate, []
+    for file in files:
+        try:
+            recordings.append(read_audio(Clip(file, end=model.config.whole_seconds), rate))
+        except InputError:
+            continue
+    if not recordings:
+        random, times = np.random.default_rng(0), np.arange(int(model.config.whole_seconds * rate)) / rate
+        noise = (0.1 * random.normal(size=len(times)) * np.sin(9 * times) ** 4).astype(np.float32)
+        recordings = [noise[: len(noise) // part] for part in (1, 3, 10)]
+    return list(map(torch.from_numpy, recordings))

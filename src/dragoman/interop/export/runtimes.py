@@ -1,0 +1,22 @@
+"""Opening an exported folder with its format's runtime."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from dragoman.folder.config import task_of_model
+from dragoman.inference.options import check_count
+from dragoman.iteration import cores
+
+
+def load_exported(folder: Path, device: str | None, threads: int | None) -> Any:
+    check_count("--threads", threads, 1024)
+    # Imported here, as only one of the two needs torch.
+    if task_of_model(folder) == "translation":
+        from dragoman.interop.export.ctranslate2_runtime import ExportedTranslator
+
+        return ExportedTranslator(folder, device, threads or cores())
+    from dragoman.interop.export.onnx_runtime import load_recognizer
+
+    return load_recognizer(folder, device, threads)

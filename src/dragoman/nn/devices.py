@@ -1,0 +1,57 @@
+"""Where to compute, and roughly how fast that will be."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+import torch.distributed as dist
+
+from dragoman.errors import InputError
+
+_CPU_THREAD_FLOPS = 4e10
+_GPU_FLOPS = 2e13
+
+
+def choose_device(name: str | None, threads: int | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    if threads is not None:
+        if not 1 <= threads <= 1024:
+            raise InputError(f"--threads must be between 1 and 1024, not {threads}")
+        torch.set_num_threads(threads)
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if name not in present and f"{name}:0" not in present:
+        raise InputError(f"the device {name!r} is not available; this machine has {', '.join(present)}")
+    return torch.device(str(name))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception of its own; other allocators say it in words.
+    words = "out of memory|can't allocate memory|not enough memory|bad_alloc|could not create a primitive$"
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(re.search(words, str(error)))
+
+
+def training_flops(device: torch.device) -> float:
+    """A nominal rate to plan by. It is not measured, so the same command always gets the same settings."""
+    processes = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    one = _CPU_THREAD_FLOPS * torch.get_num_threads() ** 0.7 if device.type == "cpu" else _GPU_FLOPS
+    return one * processes**0.9
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+    )
+
+
+def fastest_precision(device: torch.device) -> str:
+    if has_fast_bf16(device):
+        return "bf16"
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
+    return "fp16" if has_tensor_cores else "fp32"

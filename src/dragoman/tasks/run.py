@@ -1,0 +1,204 @@
+"""Checks data, starts a run, or resumes one once it is sure that the run is the same."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from base64 import b64decode, b64encode
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dragoman.batches.plan import corpora_of
+from dragoman.config.resuming import changes
+from dragoman.config.schema import Recipe
+from dragoman.config.settings import Settings, combine, settings_of, to_recipe
+from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
+from dragoman.corpora.problems import Problems
+from dragoman.errors import InputError
+from dragoman.tasks.setup import Findings, relevant, setup_of, starting_point
+from dragoman.training import distributed
+from dragoman.training.loop import Trainer
+from dragoman.training.optimizer import freeze
+from dragoman.training.report import write_report
+from dragoman.training.run_folder import RunFolder
+from dragoman.training.schedule import total_steps
+from dragoman.training.state import Phase, Progress, RunState
+from dragoman.training.task import Task
+
+_PLACES_CHECK_NAMES = 20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Start:
+    recipe: Recipe
+    task: Task
+    state: RunState
+    checkpoint: str | None = None
+    initial: dict[str, Any] | None = None  # the description of the model that a new run starts from
+
+    def for_followers(self) -> dict[str, Any]:
+        files = {name: b64encode(content).decode() for name, content in self.task.model_files().items()}
+        parts = {"settings": settings_of(self.recipe), "state": self.state.model_dump_json(), "files": files}
+        return parts | {"checkpoint": self.checkpoint, "initial": self.initial}
+
+
+def train(given: Settings, out: Path, device: torch.device, started: float) -> None:
+    """Of several processes, only the leader reads `given`. It prepares the run, and tells the others."""
+    run, starts = RunFolder(out), list[_Start]()
+    # `auto` asks for what leaving the key out gives: a choice that is then frozen.
+    given = {key: value for key, value in given.items() if (key, value) != ("precision", "auto")}
+
+    def prepare() -> dict[str, Any] | None:
+        stack.enter_context(run.held())
+        newest = run.checkpoints.newest()
+        if not (start := _resumed(given, run, *newest) if newest else _new(given, run, device)):
+            return None
+        starts.append(start)
+        return start.for_followers() if distributed.world_size() > 1 else {}
+
+    with run.failures_explained(), ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]))
+        if (message := distributed.on_rank_zero(prepare)) is None:
+            return
+        distributed.on_all_ranks(lambda: None if starts else starts.append(_followed(message, run)))
+        (start,) = starts
+        trainer = Trainer(start.task, start.recipe, run, device, start.state, started)
+        trainer.train(start.checkpoint, start.task.baseline(start.initial) if start.initial else None)
+
+
+def check(given: Settings) -> Findings:
+    setup = setup_of(task_of(given))
+    given, initial = starting_point(relevant(given, task_of(given)), setup)
+    with closing(setup.read(to_recipe(given), None, Problems(_PLACES_CHECK_NAMES))) as corpus:
+        return setup.check(given, initial, corpus)
+
+
+def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
+    setup = setup_of(task_of(given))
+    given = relevant(given, task_of(given))
+    given, initial = starting_point(given, setup)
+    corpora_of(to_recipe(given).data)
+    torch.manual_seed(to_recipe(given).seed)
+    with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
+        recipe, model = setup.design(given, initial, corpus, run.path, device)
+        if initial:
+            model.network.inherit(initial.network)
+        elif recipe.optimizer.name == "muon" and not recipe.prime:
+            model.network.start_as_identity()
+        task = setup.task(recipe, model, corpus, run.path)
+    freeze(task.model, recipe.freeze)
+    run.freeze(recipe)
+    _announce(recipe, task, device)
+    state = RunState(
+        data=corpus.identity | _mix_of(task),
+        updates_per_epoch=task.plan.updates_per_epoch,
+        course=Progress(phase=Phase(budget=recipe.budget)),
+    )
+    return _Start(recipe, task, state, initial=initial.config.model_dump(mode="json") if initial else None)
+
+
+def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) -> _Start | None:
+    """None if nothing is left to train."""
+    frozen = run.frozen_settings()
+    if given.keys() & TRAINING_FILES:
+        # The encoding belongs to the files, which may have been converted since.
+        frozen["data.encoding"] = given.get("data.encoding")
+    was, now = task_of(frozen), task_of(combine(frozen, given))
+    _refuse([f"it is for {TITLES[was]}, and the data is now for {TITLES[now]}"] if was != now else [], run)
+    given, setup = relevant(given, now), setup_of(now)
+    refused, accepted = changes(frozen, given)
+    _refuse(refused, run)
+    recipe = to_recipe(combine(frozen, given))
+    with closing(setup.read(recipe, run.path, Problems())) as corpus:
+        _refuse_other_data(state, corpus.identity, run)
+        if state.course.finished and run.best_notes() and not _is_larger(recipe, state):
+            log.info(
+                "This run has already finished, at step %d. A larger budget extends it.", state.course.step
+            )
+            if unused := [change for change in accepted if not change.startswith("budget.")]:
+                log.warning("Not applied, as nothing is left to train: %s.", "; ".join(unused))
+            write_report(run.path)
+            return None
+        # The trainer loads the weights.
+        stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
+        model = setup.MODEL.empty(stored.of(recipe, **dict(stored)), tokenizers)
+        task = setup.task(recipe, model, corpus, run.path)
+    _refuse_other_data(state, _mix_of(task), run)
+    freeze(task.model, recipe.freeze)
+    run.freeze(recipe)
+    log.info("Resuming from step %d%s.", state.course.step, "".join(f"; {change}" for change in accepted))
+    return _Start(recipe, task, state, checkpoint)
+
+
+def _followed(message: dict[str, Any], run: RunFolder) -> _Start:
+    """The leader's start, from what it has prepared. The trainer copies its weights."""
+    recipe, setup = to_recipe(message["settings"]), setup_of(task_of(message["settings"]))
+    state = RunState.model_validate_json(message["state"])
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in message["files"].items():
+            (Path(folder) / Path(name).name).write_bytes(b64decode(content))
+        model = setup.MODEL.empty(*setup.MODEL.read_description(Path(folder)))
+    with closing(setup.read(recipe, run.path, Problems())) as corpus:
+        if not corpus.identity.items() <= state.data.items():
+            raise InputError("the machines of this run do not all see the same data", run.path)
+        task = setup.task(recipe, model, corpus, run.path)
+    freeze(task.model, recipe.freeze)
+    return _Start(recipe, task, state, message["checkpoint"], message["initial"])
+
+
+def _mix_of(task: Task) -> dict[str, str]:
+    return {"number of examples in each corpus": task.plan.mix.sizes} if task.plan.mix else {}
+
+
+def _refuse_other_data(state: RunState, identity: dict[str, str], run: RunFolder) -> None:
+    changed = {name: now for name, now in identity.items() if state.data.get(name) != now}
+    _refuse([f"the {name} was {state.data.get(name)} and is now {now}" for name, now in changed.items()], run)
+
+
+def _refuse(differences: list[str], run: RunFolder) -> None:
+    if differences:
+        cause = f"this run cannot be resumed, because {'; '.join(differences)}. Choose another --out"
+        raise InputError(cause, run.path)
+
+
+def _is_larger(recipe: Recipe, state: RunState) -> bool:
+    """Whether the budget has grown since the run finished."""
+    budget, before = recipe.budget, state.course.phase.budget
+    if budget.minutes:
+        return budget.minutes > (before.minutes or state.seconds / 60)
+    steps = total_steps(budget, state.updates_per_epoch) or 0
+    return steps > (total_steps(before, state.updates_per_epoch) or state.course.step)
+
+
+def _announce(recipe: Recipe, task: Task, device: torch.device) -> None:
+    model = recipe.model
+    parameters = sum(parameter.numel() for parameter in task.model.parameters())
+    unit, amount = next((unit, amount) for unit, amount in recipe.budget if amount)
+    where = _counted(torch.get_num_threads(), "CPU threads") if device.type == "cpu" else str(device)
+    if distributed.world_size() > 1:
+        where = (
+            f"{distributed.world_size()} GPUs"
+            if device.type == "cuda"
+            else f"{distributed.world_size()} processes of {where}"
+        )
+    layers = model.decoder_layers if recipe.data.text else f"{model.encoder_layers}+{model.decoder_layers}"
+    origin = "pretrained" if recipe.init else f"{recipe.preset} preset"
+    frozen = f"; frozen: {', '.join(recipe.freeze)}" if recipe.freeze else ""
+    log.info(
+        f"Model: {origin}, {layers} layers "
+        f"of width {model.dim}, {parameters / 1e6:.2f}M parameters, dropout {model.dropout:g}{frozen}."
+    )
+    log.info(
+        f"Training: {_counted(amount, unit)} on {where} in {recipe.precision}; {recipe.optimizer.name} at "
+        f"{recipe.optimizer.lr:g}, {task.plan.describe(task.plan.update_size)} an update."
+    )
+
+
+def _counted(amount: float, plural: str) -> str:
+    return f"{amount:,.10g} {plural.removesuffix('s') if amount == 1 else plural}"

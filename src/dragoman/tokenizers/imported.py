@@ -1,0 +1,136 @@
+"""The tokenizers of imported models: a table of ids, and whatever cuts text into its pieces."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Protocol
+
+from pydantic import Field, ValidationError
+
+from dragoman.config.schema import Section
+from dragoman.errors import InputError
+from dragoman.extras import import_extra
+from dragoman.tokenizers.base import fingerprint_of
+from dragoman.tokenizers.subwords import SPACE_MARK, SentencePieceTokenizer
+
+Id = Annotated[int, Field(ge=0)]
+
+
+class PieceTable(Section):
+    """The content of the tokenizer's file."""
+
+    pieces: list[str]  # by id; empty where the model has a row that no piece uses
+    marks: list[Id]  # ids that stand for no text, such as language tags
+    bos_id: Id
+    eos_id: Id
+    unk_id: Id
+    leading_space: bool = False
+    # One of the two: a SentencePiece model in Base64, or the content of a `tokenizer.json`.
+    sentencepiece: str | None = None
+    tokenizers: dict[str, Any] | None = None
+
+
+class Cutter(Protocol):
+    def cut(self, texts: Sequence[str]) -> list[list[str]]: ...
+
+    def join(self, pieces: list[str]) -> str: ...
+
+
+class _HubCutter:
+    def __init__(self, description: dict[str, Any]):
+        library = import_extra("tokenizers", "this model's tokenizer")
+        plain = description | dict.fromkeys(["post_processor", "truncation", "padding"])
+        self._tokenizer = library.Tokenizer.from_str(json.dumps(plain))
+
+    def cut(self, texts: Sequence[str]) -> list[list[str]]:
+        # One text at a time starts no threads, which forked workers could not use.
+        return [self._tokenizer.encode(text).tokens for text in texts]
+
+    def join(self, pieces: list[str]) -> str:
+        decoder = self._tokenizer.decoder
+        return decoder.decode(pieces) if decoder else " ".join(pieces)
+
+
+class ImportedTokenizer:
+    takes_raw_text = True
+
+    def __init__(self, table: PieceTable, file: Path | None = None):
+        self._table, self.size = table, len(table.pieces)
+        self.pieces: Sequence[str] = table.pieces
+        self.bos_id, self.eos_id, self.unk_id = table.bos_id, table.eos_id, table.unk_id
+        silent = {*table.marks, self.bos_id, self.eos_id, self.unk_id}
+        if max(silent) >= self.size:
+            raise InputError(f"the tokenizer has id {max(silent)}, but the model only {self.size} rows", file)
+        self._silent = silent | {index for index, piece in enumerate(table.pieces) if not piece}
+        self.banned_ids = tuple(sorted(self._silent - {self.eos_id, self.unk_id}))
+        self.special_tokens: Mapping[str, int] = {table.pieces[index]: index for index in sorted(silent)}
+        self._ids = {piece: index for index, piece in enumerate(table.pieces) if index not in self._silent}
+        self.fingerprint = fingerprint_of("imported", table.pieces, self.bos_id, self.eos_id)
+        self._cutter = _cutter_of(table, file)
+
+    @classmethod
+    def parse(cls, content: bytes, file: Path) -> ImportedTokenizer:
+        try:
+            return cls(PieceTable.model_validate_json(content), file)
+        except ValidationError:
+            raise InputError("not the table of an imported tokenizer", file) from None
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        spaced = [" " + text if text and self._table.leading_space else text for text in texts]
+        return list(map(self._ids_of, self._cutter.cut(spaced)))
+
+    def encode_joined(self, text: str) -> list[int]:
+        pieces = self._cutter.cut([text])[0]
+        if pieces and not text.startswith(" "):
+            pieces[0] = pieces[0].removeprefix(SPACE_MARK)
+        return self._ids_of(pieces)
+
+    def spellings(self) -> list[str]:
+        return self._spellings
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self._cutter.join([self._table.pieces[i] for i in ids if i not in self._silent])
+        return text.removeprefix(" ")
+
+    def to_bytes(self) -> bytes:
+        return self._bytes
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return self._table.model_dump_json(exclude_defaults=True).encode()
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        # After another piece, so that a space in front is kept.
+        join, pieces = self._cutter.join, enumerate(self._table.pieces)
+        return ["" if index in self._silent else join(["a", piece])[1:] for index, piece in pieces]
+
+    def _ids_of(self, pieces: list[str]) -> list[int]:
+        ids = []
+        for piece in pieces:
+            if piece in self._ids:
+                ids.append(self._ids[piece])
+            elif self.special_tokens.get(piece) != self.unk_id and all(
+                character in self._ids for character in piece
+            ):
+                # Text that spells a mark stays text.
+                ids += map(self._ids.__getitem__, piece)
+            else:
+                ids.append(self.unk_id)
+        return ids
+
+
+def _cutter_of(table: PieceTable, file: Path | None) -> Cutter:
+    try:
+        if table.tokenizers is None:
+            return SentencePieceTokenizer(base64.b64decode(table.sentencepiece or ""), file)
+        return _HubCutter(table.tokenizers)
+    except InputError:
+        raise
+    # The tokenizers library raises nothing narrower.
+    except Exception as error:
+        raise InputError(f"the tokenizer is damaged: {error}", file) from None

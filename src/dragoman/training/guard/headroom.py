@@ -1,0 +1,100 @@
+"""Keeps low precision within its range: the loss scale for gradients, fp32 modules for the forward pass."""
+
+from __future__ import annotations
+
+import torch
+
+from dragoman.training.guard.diagnosis import Peaks
+from dragoman.training.guard.incidents import Incidents
+from dragoman.training.precision import FP16_LIMIT, run_in_fp32
+from dragoman.training.state import RunState
+from dragoman.training.step import Step
+
+_FIRST_SCALE = 2.0**14
+_LOWEST_SCALE, _HIGHEST_SCALE = 2.0**-14, 2.0**24
+_STEPS_TO_DOUBLE_SCALE = 1000
+
+_DANGER = FP16_LIMIT / 2
+# Growth is followed from here up, and a module that stays below has room again.
+_IN_SIGHT = FP16_LIMIT / 16
+_WATCHES_WITH_ROOM = 2
+
+
+class Headroom:
+    def __init__(self, step: Step, state: RunState, incidents: Incidents):
+        self._step, self._repairs, self._incidents = step, state.repairs, incidents
+        self._scale_that_worked: float | None = None
+        self.fp16 = step.dtype == torch.float16
+        if not self.fp16:
+            self._repairs.loss_scale = None
+        elif self._repairs.loss_scale is None:
+            self._repairs.loss_scale = _FIRST_SCALE
+        self._apply()
+
+    @property
+    def loss_scale(self) -> float:
+        return self._repairs.loss_scale or 1.0
+
+    def lower_scale(self, then: str) -> bool:
+        """Returns False if there is no scale to lower."""
+        if not self.fp16 or self.loss_scale <= _LOWEST_SCALE:
+            return False
+        self._scale_that_worked = self._scale_that_worked or self.loss_scale
+        self._repairs.loss_scale, self._repairs.steps_at_scale = self.loss_scale / 2, 0
+        action = f"lowered the loss scale to {self.loss_scale:g} and {then}"
+        self._incidents.add("gradient_overflow", "the gradient overflowed", action)
+        return True
+
+    def restore_scale(self) -> None:
+        """Undo lowering that did not help, or gradients would underflow for thousands of updates."""
+        self._repairs.loss_scale = self._scale_that_worked or self._repairs.loss_scale
+
+    def count_finite_step(self) -> None:
+        self._scale_that_worked = None
+        if self.fp16:
+            self._repairs.steps_at_scale += 1
+            if self._repairs.steps_at_scale >= _STEPS_TO_DOUBLE_SCALE:
+                self._repairs.loss_scale, self._repairs.steps_at_scale = (
+                    min(2 * self.loss_scale, _HIGHEST_SCALE),
+                    0,
+                )
+
+    def repair_overflow(self, path: str) -> bool:
+        """Move a module to fp32, or its parent if it is there already. Returns False if none is left."""
+        while path in self._repairs.fp32_modules:
+            path = path.rpartition(".")[0]
+        if path:
+            cause = "the forward pass overflowed, though it is finite in fp32"
+            self._to_fp32(path, cause, "moved this module to fp32 and redid the batch")
+        return bool(path)
+
+    def review(self, peaks: Peaks, low_peaks: dict[str, float]) -> None:
+        """Move modules that are heading for fp16's limit to fp32, and back once they have room again."""
+        repairs = self._repairs
+        highest = {path: max(kinds.values()) for path, kinds in peaks.items()}
+        for path in list(repairs.fp32_modules):
+            peak = max(
+                (value for name, value in highest.items() if f"{name}.".startswith(f"{path}.")), default=0.0
+            )
+            repairs.fp32_modules[path] = repairs.fp32_modules[path] + 1 if peak < _IN_SIGHT else 0
+            if repairs.fp32_modules[path] >= _WATCHES_WITH_ROOM:
+                del repairs.fp32_modules[path]
+                cause = f"there is room again: values reach only {peak:,.0f}"
+                self._incidents.add("forward_overflow", cause, "returned this module to low precision", path)
+        for path, peak in low_peaks.items():
+            # The next peak if it grows by the same factor again.
+            expected = peak * peak / repairs.peaks.get(path, max(peak, 1.0))
+            at_risk = peak > _DANGER or expected > FP16_LIMIT
+            if self.fp16 and at_risk and path not in repairs.fp32_modules:
+                cause = f"values reach {peak:,.0f} and are heading for fp16's limit of {FP16_LIMIT:,.0f}"
+                self._to_fp32(path, cause, "moved this module to fp32 before it overflows")
+        repairs.peaks = {path: peak for path, peak in low_peaks.items() if _IN_SIGHT < peak < torch.inf}
+        self._apply()
+
+    def _to_fp32(self, path: str, cause: str, action: str) -> None:
+        self._repairs.fp32_modules[path] = 0
+        self._apply()
+        self._incidents.add("forward_overflow", cause, action, path)
+
+    def _apply(self) -> None:
+        run_in_fp32(self._step.task.model, self._repairs.fp32_modules, self._step.device)

@@ -1,0 +1,412 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from audio_helpers import write_audio
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dragoman import limits
+from dragoman.audio.decoding import Clip
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.speech.manifests import Utterance, read_utterances
+from dragoman.errors import InputError
+
+SHARED = Path(__file__).parents[3] / "shared/data"
+needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real samples are not in ../shared/data")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, content=""):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data = content if isinstance(content, bytes) else content.encode()
+    path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    return name
+
+
+def json_lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def read(*inputs, need_text=True, **options):
+    return read_utterances([str(name) for name in inputs], need_text=need_text, **options)
+
+
+def brief(*inputs, **options):
+    """The id, the path from the working folder, and the text of each utterance."""
+    found = read(*inputs, **options)
+    return [(item.id, Path(item.clip.path).relative_to(Path.cwd()).as_posix(), item.text) for item in found]
+
+
+def times(*inputs):
+    return [item.clip[1:3] for item in read(*inputs)]
+
+
+def warnings(*inputs, **options):
+    problems = Problems()
+    read(*inputs, problems=problems, **options)
+    return "\n".join(problems.messages())
+
+
+def refusal(*inputs, **options):
+    with pytest.raises(InputError) as caught:
+        read(*inputs, **options)
+    return str(caught.value)
+
+
+def test_a_row_becomes_an_utterance(tmp_path):
+    write("set/a.tsv", "id\taudio\tspeaker\ttext\n\nu1\tx/a.wav\tann\t cafe\u0301 \n")
+    clip = Clip(str(tmp_path / "set/x/a.wav"))
+    assert read("set/a.tsv") == [Utterance("u1", clip, "caf\xe9", "set/a.tsv", 3, "ann")]
+
+
+ROWS = [{"audio": "x/a.wav", "text": "$5 for {x}"}, {"audio": "x/b.wav", "text": ""}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", "audio\ttext\nx/a.wav\t$5 for {x}\nx/b.wav\t\n"),
+        ("a.tsv.gz", "notes\tText\tAUDIO\r\n1\t$5 for {x}\tx\\a.wav\r\n2\t\t./x/b.wav"),
+        ("a.txt", "audio\ttext\nx/a.wav\t$5 for {x}\nx/b.wav\t\n".encode("utf-16")),
+        ("a.csv", '\ufeffMy clips;;\nAudio file;Transcript;\nx/a.wav;"$5 for\n{x}";\n;;\nx/b.wav;;\n'),
+        ("a.csv", "ID, duration, wav, wrd\na, 1.5, x/a.wav, $5 for {x}\nb, 2, x/b.wav,\n"),
+        ("metadata.csv", "file_name,transcription\nx/a.wav,$5 for {x}\nx/b.wav,\n"),
+        ("a.jsonl", json_lines(*ROWS).replace("\n", "\n\n")),
+        ("a.jsonl", json_lines(*({"audio": {"path": row["audio"]}, "text": row["text"]} for row in ROWS))),
+        ("a.json", json_lines(*({"audio_filepath": r["audio"], "text": r["text"]} for r in ROWS))),
+        ("a.json", json.dumps(ROWS)),
+        ("a.json.gz", json.dumps(ROWS, indent=2)),
+        ("a.json", json.dumps({"a": ROWS[0], "b": ROWS[1]})),
+        ("a.json", json.dumps({"a": ROWS[0], "b": ROWS[1]}, indent=2)),
+    ],
+)
+def test_forms_of_one_manifest(name, content):
+    assert brief(write(f"set/{name}", content)) == [
+        ("a", "set/x/a.wav", "$5 for {x}"),
+        ("b", "set/x/b.wav", ""),
+    ]
+
+
+def test_common_voice():
+    write("cv/clips/one.mp3")
+    write(
+        "cv/train.tsv", 'client_id\tpath\tsentence_id\tsentence\tlocale\nc9\tone.mp3\tf3\t"No, he said\ten\n'
+    )
+    assert brief("cv/train.tsv") == [("one", "cv/clips/one.mp3", '"No, he said')]
+    assert read("cv/train.tsv")[0].speaker == "c9"
+
+
+def test_a_duration_cuts_only_with_an_offset():
+    rows = [{"duration": 2}] * 300 + [
+        {"offset": 1.5, "duration": 2},
+        {"offset": 3},
+        {"offset": 4, "duration": 0},
+    ]
+    write("a.json", json_lines(*({"audio_filepath": "a.wav", "text": "a", **row} for row in rows)))
+    assert times("a.json")[-4:] == [(0, None), (1.5, 3.5), (3, None), (4, None)]
+
+
+def test_times_as_people_write_them():
+    rows = ["1,5;2,25", "0:03;1:02.5", "1:00:00;-1", ";4", "7;"]
+    write("a.csv", "audio;text;Start (s);end_time\n" + "".join(f"a.wav;a;{row}\n" for row in rows))
+    assert times("a.csv") == [(1.5, 2.25), (3, 62.5), (3600, None), (0, 4), (7, None)]
+
+
+def test_speechbrain_counts_samples_at_the_rate_of_the_file():
+    write_audio("corpus/x/a.wav", rate=8_000)
+    rows = "u,$data_root/x/a.wav,4000,8000,a\nv,$data_root/x/a.wav,0,0,b\nw,$data_root/x/gone.wav,0,16000,c\n"
+    write("corpus/save/a.csv", "ID,wav,start,stop,wrd\n" + rows + "z,$data_root/x/a.wav,0.5,1.5,d\n")
+    assert times("corpus/save/a.csv") == [(0.5, 1), (0, None), (0, 1)]
+    assert "not sample numbers" in warnings("corpus/save/a.csv")
+    wav = {"file": "{data_root}/x/a.wav", "start": 800, "stop": 1600}
+    write(
+        "corpus/a.json",
+        json.dumps({"u": {"wav": wav, "words": "{a}"}, "v": {"wav": wav["file"], "words": ""}}),
+    )
+    assert times("corpus/a.json") == [(0.1, 0.2), (0, None)]
+    assert brief("corpus/a.json")[0] == ("u", "corpus/x/a.wav", "{a}")
+    assert "b.csv:2: cannot find the folder that $data_root" in refusal(
+        write("b.csv", "ID,wav,a,b,wrd\n" + rows)
+    )
+
+
+def test_one_base_serves_a_whole_manifest(monkeypatch):
+    rows = json_lines(*({"audio_filepath": f"x/{name}.wav", "text": ""} for name in "ab"))
+    manifest = Path(write("top/lists/a.json", rows)).absolute()
+    root = Path.cwd()
+    write("work/keep")
+    monkeypatch.chdir("work")
+    for base in ("work", "top", "top/lists"):
+        write(f"{root}/{base}/x/{'b' if base == 'top' else 'a'}.wav")
+        assert {Path(item.clip.path).parents[1] for item in read(manifest)} == {root / base}
+
+
+def test_our_own_paths_are_relative_to_the_manifest_only():
+    write("a.wav")
+    assert brief(write("set/a.tsv", "audio\ttext\na.wav\tx\n../a.wav\ty\n")) == [
+        ("set/a", "set/a.wav", "x"),
+        ("a", "a.wav", "y"),
+    ]
+
+
+def test_a_name_is_found_in_either_unicode_form():
+    write("cafe\u0301.wav")
+    [item] = read(write("a.tsv", "audio\ttext\ncaf\xe9.wav\tx\n"))
+    assert Path(item.clip.path).exists() and item.id == "caf\xe9"
+
+
+def test_derived_ids_are_made_unique():
+    rows = ["x/a.wav,,", "y/a.wav,,", "b.wav,,", "b.mp3,,", "c.wav,0,1", "c.wav,1,", "d.wav,,", "d.wav,,"]
+    found = read(write("a.csv", "audio,start,end\n" + "\n".join(rows)), need_text=False)
+    ids = ["x/a", "y/a", "b.wav", "b.mp3", "c-0.00-1.00", "c-1.00-end", "d#1", "d#2"]
+    assert [item.id for item in found] == ids
+    assert {(type(item.id), item.text) for item in found} == {(str, None)}
+
+
+@settings(
+    max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    st.lists(st.tuples(st.text("ab/.#1\\", min_size=1, max_size=5), st.sampled_from(["", "1"])), min_size=1),
+    st.sampled_from(["a", "a#1", "a/b"]),
+)
+def test_ids_are_always_unique(rows, given_id):
+    lines = json_lines(
+        {"id": given_id, "audio": "z"}, *({"audio": path, "start": start} for path, start in rows)
+    )
+    ids = [item.id for item in read(write("a.jsonl", lines), need_text=False)]
+    assert ids[0] == given_id and len(set(ids)) == len(rows) + 1
+
+
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [
+        ("a.wav\t0\t1\ttwo\ttabs", "an extra tab"),
+        ("a.wav\t0\t1", "no transcript"),
+        ("\t0\t1\ta", "no audio file"),
+        ("s3://bucket/a.wav\t0\t1\ta", "a URL"),
+        *(
+            (f"a.wav\t{span}\ta", "times")
+            for span in ("2\t1", "1\t1", "-1\t1", "soon\t1", "0\tnan", "0\tinf")
+        ),
+    ],
+)
+def test_an_odd_row_is_named(row, kind):
+    write("a.tsv", f"audio\tstart\tend\ttext\nb.wav\t0\t1\tb\n{row}\nc.wav\t0\t1\tc\n")
+    assert [item.id for item in read("a.tsv")] == ["b", "c"]
+    assert kind in warnings("a.tsv") and "(a.tsv:3)" in warnings("a.tsv")
+
+
+@pytest.mark.parametrize("offset", [float("nan"), float("inf"), [1], True])
+def test_a_json_time_that_is_no_number_is_named(offset):
+    write("a.jsonl", json_lines(*ROWS, {"audio": "c.wav", "text": "c", "offset": offset}))
+    assert "after the start (a.jsonl:3)" in warnings("a.jsonl")
+
+
+def test_null_is_no_transcript():
+    write("a.jsonl", json_lines(*ROWS, {"audio": "c.wav", "text": None}) + "{oops\n")
+    assert "no transcript (a.jsonl:3)" in warnings("a.jsonl") and "JSON (a.jsonl:4)" in warnings("a.jsonl")
+    assert [item.text for item in read("a.jsonl", need_text=False)] == ["$5 for {x}", "", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,audio,text\n1,a,x\n1,b,y\n", "a.csv:3: the id '1' is used twice, first at a.csv:2"),
+        ("a.json", '{"u": {"wav": "a", "wrd": ""},\n"u": {"wav": "b", "wrd": ""}}', "a.json:2: the id 'u'"),
+        ("a.csv", "audio,text\n,x\n", "a.csv:2: no audio file is named; no row is usable"),
+        ("a.csv", "audio,text\na,x\n,y\n,z\n", "a.csv:3: no audio file is named; most rows (2 of 3)"),
+        ("a.csv", "audio,text\n", "a.csv: lists no utterances"),
+        ("a.csv", "", "a.csv: lists no utterances"),
+        ("a.json", "[]", "a.json: lists no utterances"),
+        ("a.jsonl", "oops\n", "a.jsonl:1: invalid JSON; no row is usable"),
+        ("a.csv", "a.wav,hello\n", "needs a header"),
+        ("a.csv", "audio,label\na,x\n", "has no text column among audio, label"),
+        ("a.jsonl", '{"clip": "a", "text": "x"}', "has no audio column among clip, text"),
+        ("a.jsonl", '{"recording_id": "a", "text": "x"}', "give the cuts"),
+        ("a.csv", "audio,text,text\na,x,y\n", "more than one column is named text"),
+        ("a.csv", b"audio,text\na,caf\xe9\n", "--encoding"),
+        ("a.json", '[{"audio": "a", "text": ""},\n{"audio": ', "a.json:2: not valid JSON"),
+        ("a.json", '[{"audio": "a", "text": ""}]\n[{}]', "a.json:2: not valid JSON"),
+        pytest.param("a.json", '[{"a":' + "[" * 10**5, "nests deeper", id="deep"),
+    ],
+)
+def test_refusals(name, content, message):
+    assert message in refusal(write(name, content))
+
+
+def test_a_json_document_has_a_limit(monkeypatch):
+    monkeypatch.setattr(limits, "JSON_DOCUMENT_CHARACTERS", 20)
+    assert "write it as JSON Lines" in refusal(write("a.json", json.dumps(ROWS)))
+
+
+def test_kaldi_without_segments():
+    write("recipe/wavs/a b.wav")
+    write("recipe/data/train/wav.scp", "u1 wavs/a b.wav\n\nu2\twavs/c.wav\nu3 wavs/d.wav\n")
+    assert "no file named text" in refusal("recipe/data/train")
+    assert len(read("recipe/data/train", need_text=False)) == 3
+    write("recipe/data/train/text", "u2\nu1  two words\nu9 lost\n")
+    expected = [("u1", "recipe/wavs/a b.wav", "two words"), ("u2", "recipe/wavs/c.wav", "")]
+    assert brief("recipe/data/train") == brief("recipe/data/train/wav.scp") == expected
+    assert "no transcript (recipe/data/train/wav.scp:4)" in warnings("recipe/data/train")
+    assert "no audio (recipe/data/train/text:3)" in warnings("recipe/data/train")
+
+
+def test_kaldi_with_segments():
+    write("k/wav.scp", "r a.wav\n")
+    write("k/segments", "a r 0 1.5\nb r 1.5 -1\nc r 2 3 1\nd r 3 2\ne other 0 1\nf r 0\n")
+    write("k/text", "a A\nb B\nc C\n")
+    write("k/utt2spk", "a ann\n")
+    assert [(item.id, *item.clip[1:], item.speaker) for item in read("k")] == [
+        ("a", 0, 1.5, None, "ann"),
+        ("b", 1.5, None, None, None),
+        ("c", 2, 3, 1, None),
+    ]
+    assert all(f"(k/segments:{line})" in warnings("k") for line in (4, 5, 6))
+    write("k/text", "a A\na B\n")
+    assert "k/text:2: the id 'a' is used twice" in refusal("k")
+
+
+@pytest.mark.parametrize(("entry", "advice"), [("touch ran |", "To convert"), ("a.ark:17", "wav-copy")])
+def test_kaldi_commands_are_never_run(entry, advice):
+    write("k/wav.scp", f"a a.wav\nb {entry}\n")
+    assert refusal("k").startswith("k/wav.scp:2: ") and advice in refusal("k")
+    assert not Path("ran").exists()
+
+
+def cut(name, source_type="file", transforms=(), **fields):
+    sources = [
+        {"type": source_type, "channels": [0], "source": "x/mono.wav"},
+        {"type": source_type, "channels": [1, 2], "source": "x/stereo.wav"},
+    ]
+    supervision = {"id": name, "start": 0.5, "duration": 1, "text": name.upper(), "speaker": "ann"}
+    recording = {"sources": sources, "transforms": [{"name": transform} for transform in transforms]}
+    basics = {"id": f"cut-{name}", "start": 10, "duration": 5, "channel": 0, "type": "MonoCut"}
+    return basics | {"supervisions": [supervision], "recording": recording} | fields
+
+
+@pytest.mark.parametrize("name", ["cuts.json", "cuts.jsonl.gz"])
+def test_lhotse(name):
+    overhang = {"id": "a", "start": -0.5, "duration": 1, "text": "A"}
+    cuts = [
+        cut("a"),
+        cut("a", start=11, supervisions=[overhang]),
+        cut("b", channel=2, transforms=["Resample"]),
+        cut("c", channel=[1, 2], type="MultiCut"),
+        cut("d", supervisions=[]),
+        *(cut("e", transforms=["Speed"]) for _ in range(9)),
+        {"id": "f", "tracks": [], "type": "MixedCut"},
+        cut("g", channel=7),
+    ]
+    write("top/x/mono.wav")
+    file = write(f"top/lists/{name}", json_lines(*cuts) if "jsonl" in name else json.dumps(cuts, indent=1))
+    assert brief(file) == [
+        ("a", "top/x/mono.wav", "A"),
+        ("b", "top/x/stereo.wav", "B"),
+        ("c", "top/x/stereo.wav", "C"),
+    ]
+    assert [item.clip[1:] for item in read(file)] == [(10.5, 11.5, 0), (10.5, 11.5, 1), (10.5, 11.5, None)]
+    assert all(
+        kind in warnings(file) for kind in ("no transcript", "9 examples: an aug", "mixed", "malformed")
+    )
+    assert read(file, need_text=False)[-1].clip[1:] == (10, 15, 0)
+
+
+@pytest.mark.parametrize("source_type", ["command", "url", "memory"])
+def test_lhotse_reads_only_files(source_type):
+    assert f"a.jsonl:1: the audio has the source type '{source_type}'" in refusal(
+        write("a.jsonl", json_lines(cut("a", source_type)))
+    )
+
+
+@pytest.mark.parametrize("folder", [".", "dev", "dev/84", "dev/84/121"])
+def test_librispeech_at_any_depth(folder):
+    write("README.TXT")
+    write("dev/84/121/84-121-0000.wav")
+    write("dev/84/121/84-121.trans.txt", "84-121-0000 GO DO\n84-121-0001 YOU HEAR\n")
+    assert brief(folder) == [
+        ("84-121-0000", "dev/84/121/84-121-0000.wav", "GO DO"),
+        ("84-121-0001", "dev/84/121/84-121-0001.flac", "YOU HEAR"),
+    ]
+    assert read(folder)[1][4:] == (2, "84")
+
+
+def test_a_folder_with_transcripts_beside_the_audio():
+    for name in ("a.v2.WAV", "x/b.mp3", "x/c.flac", "d.ogg", "._a.wav", ".cache/e.wav", "cover.jpg"):
+        write(f"set/{name}")
+    write("set/a.v2.txt", "\ufeffTwo\r\nlines\r\n")
+    write("set/x/b.mp3.txt", "b")
+    write("set/x/c.txt")
+    Path("set/x/loop").symlink_to("..")
+    expected = [
+        ("a.v2", "set/a.v2.WAV", "Two lines"),
+        ("x/b", "set/x/b.mp3", "b"),
+        ("x/c", "set/x/c.flac", ""),
+    ]
+    assert brief("set") == expected
+    assert "no .txt file beside it, and no manifest (set/d.ogg)" in warnings("set")
+    assert [(item.id, item.text) for item in read("set", need_text=False)][:2] == [
+        ("a.v2", None),
+        ("d", None),
+    ]
+
+
+def test_folders_with_metadata_or_with_nothing():
+    write("set/metadata.csv", "file_name,transcription\na.wav,x\n")
+    assert brief("set") == [("a", "set/a.wav", "x")]
+    write("set/metadata.csv", "a|x|x\n")
+    assert "set: has no audio files" in refusal("set")
+
+
+def test_audio_files_by_name():
+    write_audio("x/a.wav")
+    write_audio("y/a.wav")
+    write_audio("upload", format="FLAC")
+    write("empty.mp3")
+    found = brief("gone.wav", "*/a.wav", "upload", "empty.mp3", need_text=False)
+    assert [name for name, _, _ in found] == ["gone", "x/a", "y/a", "upload", "empty"]
+    assert "no such file" in refusal("gone.wav") and "no such file" in refusal("gone.tsv", need_text=False)
+    assert "no file matches" in refusal("z/*.wav", need_text=False)
+    assert "no .txt file" in refusal("x/a.wav")
+    write("x/a.txt", "hello\n")
+    assert brief("x/*") == brief("y/a.wav", "x/a.wav") == [("a", "x/a.wav", "hello")]
+
+
+def test_inputs_keep_their_order_and_share_one_set_of_ids():
+    write("b.tsv", "id\taudio\nu\tb.wav\n")
+    write("set1/a.wav")
+    write("set2/a.wav")
+    assert [item.id for item in read("z.wav", "b.tsv", "set*", need_text=False)] == [
+        "z",
+        "u",
+        "set1/a",
+        "set2/a",
+    ]
+    assert "used twice" in refusal("b.tsv", "b.tsv", need_text=False)
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("an4/train.tsv", 871),
+        ("librispeech", 30),
+        ("formats/common-voice/validated.tsv", 4),
+        ("formats/lhotse/test/fixtures/ljspeech/cuts.json", 2),
+    ],
+)
+def test_real_samples(name, count):
+    found = read(SHARED / name)
+    assert len(found) == count and all(item.text and Path(item.clip.path).is_file() for item in found)
+
+
+@needs_real_data
+def test_a_real_kaldi_folder_with_commands():
+    assert "commands are never run" in refusal(SHARED / "formats/kaldi-with-commands")

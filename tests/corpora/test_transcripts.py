@@ -1,0 +1,161 @@
+import io
+import sys
+
+import pytest
+
+from dragoman.corpora.transcripts import Matched, matched_transcripts
+from dragoman.errors import InputError
+
+# Each holds the same three transcripts.
+KEYED = {
+    "bare.txt": "utt1\ta b\nutt2\t\nutt3\tc, d\n",
+    "trimmed.tsv": "\ufeffutt1\t a b\r\n\r\nutt2\r\nutt3\tc, d",
+    "header.tsv": "Text\tspeaker\tID\na b\tx\tutt1\n\tx\tutt2\nc, d\ty\tutt3\n",
+    "own-header.tsv": "segment\ttext\nutt1\ta b\nutt2\t\nutt3\tc, d\n",
+    "manifest.tsv": "path\tsentence\nclips/utt1.mp3\ta b\nC:\\clips\\utt2.wav\t\nutt3.flac\tc, d\n",
+    "sheet.csv": "Results;\nid;transcript\nutt1;a b\nutt2;\n;\nutt3;c, d\n",
+    "bare.csv": 'utt1,a b\nutt2,\nutt3,"c, d"\n',
+    "semicolons.tsv": "utt1;a b\nutt2;\nutt3;c, d\n",
+    "id-last.txt": "a b\tutt1\n\tutt2\nc, d\tutt3\n",
+    "out.jsonl": '{"id": "utt1", "text": "a b", "words": [{"word": "a"}]}\n'
+    '{"id": "utt2", "error": "no such file"}\n\n{"id": "utt3", "text": "c, d"}\n',
+    "text": "utt1 a b\nutt2\nutt3  c, d\n",
+    "nist.txt": "a b (utt1)\n(utt2)\nc, d (utt3 -4120)\n",
+}
+SHUFFLED = "utt3\tthree\nutt1\tone\nutt2\ttwo\n"
+
+
+@pytest.fixture
+def match(tmp_path):
+    def run(hypotheses, references, names=("hyp", "ref"), by_id=None):
+        paths = [tmp_path / name for name in names]
+        for path, text in zip(paths, (hypotheses, references), strict=True):
+            path.write_bytes(text.encode())
+        return matched_transcripts(*map(str, paths), None, by_id)
+
+    return run
+
+
+@pytest.mark.parametrize("name", KEYED)
+def test_every_keyed_form_serves_on_either_side(match, name):
+    assert match(KEYED[name], SHUFFLED, (name, "ref")) == Matched(
+        ["utt3", "utt1", "utt2"], ["c, d", "a b", ""], ["three", "one", "two"], []
+    )
+    assert match(SHUFFLED, KEYED[name], ("hyp", name)) == Matched(
+        ["utt1", "utt2", "utt3"], ["one", "two", "three"], ["a b", "", "c, d"], []
+    )
+
+
+@pytest.mark.parametrize("name", KEYED)
+def test_a_keyed_file_pairs_with_plain_lines_in_order(match, name):
+    assert match("x\ny\nz\n", KEYED[name], ("hyp", name)) == Matched(
+        ["utt1", "utt2", "utt3"], ["x", "y", "z"], ["a b", "", "c, d"], []
+    )
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [["19-198-0000", "19-198-0001"], ["0001", "0002"], ["an406-a", "cen1-a", "cen2-b", "an4-c", "011c0201"]],
+)
+def test_kaldi_ids_are_recognised(match, ids):
+    text = "".join(f"{key} word\n" for key in ids)
+    assert match(text, text).ids == ids
+
+
+def test_ids_of_any_shape_are_found_if_the_other_file_has_them(match):
+    manifest = "id\ttext\nintro\ta\nlast call\tb\nend\tc\n"
+    assert match("end z\nintro x\n", manifest).hypotheses == ["x", "", "z"]
+    assert match("last call\ty\n", manifest).hypotheses == ["", "y", ""]
+    assert match("end|z\nintro|x\n", manifest).hypotheses == ["x", "", "z"]
+    assert match("[\nend of it\nc\n", manifest).hypotheses == ["[", "end of it", "c"]
+
+
+def test_a_manifest_whose_file_names_repeat_pairs_in_order(match):
+    matched = match("ann/1\tx\nbob/1\ty\n", "audio\ttext\nann/1.wav\ta\nbob/1.wav\tb\n")
+    assert matched == Matched(["ann/1", "bob/1"], ["x", "y"], ["a", "b"], [])
+
+
+def test_references_without_a_hypothesis_get_an_empty_one(match):
+    matched = match("utt1\tx\n", SHUFFLED)
+    assert (matched.hypotheses, matched.missing) == (["", "x", ""], ["utt3", "utt2"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The dog runs.\nA cat sleeps.\n",
+        "Yes, sir\nNo, thanks\nWell, maybe\n",
+        "1 In the beginning\n2 And the earth\n3 And then\n4 Light\n5 Day\n",
+        "2024-01-05 was cold\n2024-01-06 was warm\n",
+        "MP3 players sold well\nB12 is a vitamin\n",
+        "COVID-19 spread\nCOVID-19 ended\n",
+        "Heat (1995)\nAlien (1979)\n",
+        "He left (again)\nShe stayed (alone)\n",
+        "1.\tOpen the lid\n2.\tPour\n",
+        "ANN\tHello\nBOB\tHi\nANN\tBye\nBOB\tBye\n",
+        "Total\t5 euros\nA sentence.\nAnother one.\n",
+        "text\nid\n",
+        "[\nmusic\n",
+        '{"a" is a letter}\nSo is b.\n',
+        '"Stop\nhe said"\n',
+    ],
+)
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+def test_sentences_stay_as_they_are(match, text, suffix):
+    lines = text.splitlines()
+    ids = [str(number + 1) for number in range(len(lines))]
+    assert match(text, text, (f"hyp{suffix}", f"ref{suffix}")) == Matched(ids, lines, lines, [])
+
+
+def test_plain_lines_are_cleaned_and_must_agree_in_number(match):
+    assert match(" e\u0301 \n\nb\n\n\n", "a\nx\nb").hypotheses == ["é", "", "b"]
+    with pytest.raises(InputError, match=r"hyp has 3 lines, but .*ref has 2"):
+        match("a\nb\nc\n", "a\nb\n")
+
+
+def test_json_lines_without_ids_pair_in_order(match):
+    assert match('{"text": "x", "score": -1}\n{"text": "", "score": 0}\n', "a\nb\n").hypotheses == ["x", ""]
+
+
+def test_one_table_can_hold_both_sides(match):
+    table = '{"audio_filepath": "a.wav", "text": "right", "pred_text": "write"}\n'
+    assert match(table, table) == Matched(["a"], ["write"], ["right"], [])
+
+
+def test_standard_input(tmp_path, monkeypatch):
+    (tmp_path / "ref").write_text(SHUFFLED)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(KEYED["out.jsonl"].encode())))
+    assert matched_transcripts("-", str(tmp_path / "ref"), None).hypotheses == ["c, d", "a b", ""]
+    with pytest.raises(InputError, match="cannot both"):
+        matched_transcripts("-", "-", None)
+
+
+def test_matching_by_id_can_be_forced_or_forbidden(match):
+    assert match("b y\na x\n", "one (a)\ntwo (b)\n", by_id=True) == Matched(
+        ["a", "b"], ["x", "y"], ["one", "two"], []
+    )
+    assert match(KEYED["text"], KEYED["out.jsonl"], by_id=False).hypotheses[0] == "utt1 a b"
+    with pytest.raises(InputError, match="hyp:1: there is no id"):
+        match('{"text": "x"}\n', SHUFFLED, by_id=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("hyp", "utt1\ta\nutt2\tb\nutt1\tc\n", "hyp:3: the id 'utt1' is also on line 1"),
+        ("hyp", "utt1 a\nutt2 b\nutt1 c\n", "hyp:3: the id 'utt1' is also on line 1"),
+        ("hyp", "utt1\ta\nutt9\tb\n", "hyp:2: the id 'utt9' is not in .*ref$"),
+        ("hyp", "x1\ta\nx2\tb\n", "hyp:1: .*'x1'.*'utt3'.*no id in common"),
+        ("hyp", "utt1\ta\nutt2\tb\tc\nutt3\td\n", "hyp:2: an extra tab"),
+        ("hyp", "utt1\tspk\ta\nutt2\tspk\tb\n", "hyp:1: name the columns"),
+        ("hyp", "id\tguess\nutt1\ta\nutt2\tb\n", "hyp:1: name the columns"),
+        ("hyp", "id\ttext\nutt1\ta\n\tb\n", "hyp:3: there is no id"),
+        ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "ut', "jsonl:2: invalid JSON"),
+        ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "utt2", "txet": "b"}', "jsonl:2: .* no 'text'"),
+        ("hyp.jsonl", '{"id": "utt1", "guess": "a"}\n', "no column named text.*id, guess"),
+        ("hyp.json", '[{"id": "utt1", "text": "a"}]\n', "JSON Lines is needed"),
+    ],
+)
+def test_refusals_name_the_place(match, name, text, message):
+    with pytest.raises(InputError, match=message):
+        match(text, SHUFFLED, (name, "ref"))

@@ -1,0 +1,138 @@
+import html
+import re
+from itertools import count, islice, pairwise
+from typing import NamedTuple
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from dragoman.documents.subtitles import srt, vtt
+
+
+class Word(NamedTuple):
+    word: str
+    start: float
+    end: float
+
+
+class Cue(NamedTuple):
+    start: int
+    end: int
+    lines: list[str]
+
+
+def spoken(text, start=0.0, pace=0.3):
+    words = text.split() if isinstance(text, str) else text
+    return [Word(word, start + pace * n, start + pace * (n + 1)) for n, word in enumerate(words)]
+
+
+def cues(words, spaced=True):
+    found = []
+    for number, block in enumerate("".join(srt(words, spaced)).split("\n\n")[:-1], 1):
+        label, times, *lines = block.split("\n")
+        assert label == str(number)
+        clocks = re.fullmatch(" --> ".join([r"(\d\d+):([0-5]\d):([0-5]\d),(\d{3})"] * 2), times).groups()
+        start, end = (
+            int(h) * 3_600_000 + int(m) * 60_000 + int(s + ms) for h, m, s, ms in (clocks[:4], clocks[4:])
+        )
+        found.append(Cue(start, end, lines))
+    return found
+
+
+def texts(words):
+    return [" ".join(cue.lines) for cue in cues(words)]
+
+
+def test_both_formats_with_hours_and_rounding():
+    words = [Word("Hello", 0.1, 0.5), Word("again", 3599.9996, 3601.5004)]
+    assert "".join(srt(words)) == (
+        "1\n00:00:00,100 --> 00:00:01,100\nHello\n\n2\n01:00:00,000 --> 01:00:01,500\nagain\n\n"
+    )
+    assert "".join(vtt(words)) == (
+        "WEBVTT\n\n00:00:00.100 --> 00:00:01.100\nHello\n\n01:00:00.000 --> 01:00:01.500\nagain\n\n"
+    )
+
+
+@pytest.mark.parametrize("words", [[], [Word(" \n", 0, 1)]])
+def test_no_words_give_an_empty_file(words):
+    assert ("".join(srt(words)), "".join(vtt(words))) == ("", "WEBVTT\n\n")
+
+
+def test_cues_end_at_pauses_and_after_sentences():
+    assert texts(spoken("one two") + spoken("three", start=2)) == ["one two", "three"]
+    assert texts(spoken("I went to see Dr. Smith. He was out.")) == [
+        "I went to see Dr. Smith.",
+        "He was out.",
+    ]
+
+
+def test_a_sentence_too_brief_to_read_shares_a_cue():
+    assert texts(spoken("No. He was out.")) == ["No. He was out."]
+
+
+def test_a_long_sentence_is_cut_at_a_comma_or_else_evenly():
+    first, second = (
+        "When the rain had stopped at last,",
+        "we walked down to the harbour and looked at the boats",
+    )
+    assert texts(spoken(f"{first} {second}")) == [first, second]
+    assert [len(text.split()) for text in texts(spoken(["word"] * 18))] == [9, 9]
+
+
+def test_two_lines_are_balanced():
+    assert cues(spoken(["word"] * 10))[0].lines == ["word word word word word"] * 2
+
+
+def test_wide_text_without_spaces():
+    (cue,) = cues(spoken([*"好" * 15, "，", *"好" * 15], pace=0.2), spaced=False)
+    assert cue.lines == ["好" * 15 + "，", "好" * 15]
+
+
+def test_cues_come_before_the_words_run_out():
+    endless = (Word("word", n / 3, (n + 1) / 3) for n in count())
+    assert len(list(islice(srt(endless), 3))) == 3
+
+
+@pytest.mark.parametrize("spaced", [True, False])
+def test_text_cannot_become_markup(spaced):
+    words = spoken(["<i>", "a\n\n2\r\u2028b\0", "--", ">", "-->", r"{\an8}", "&lt;"], pace=0.1)
+    expected = (" " if spaced else "").join(["<i>", "a 2 b", "--", ">", "-->", r"{\an8}", "&lt;"])
+    ((_, _, (line,)),) = cues(words, spaced)
+    assert not re.search(r"<i>|-->|\{\\|\\a|&lt;", line)
+    assert line.replace("\u2060", "") == expected
+    _, _, _, line, _, _ = "".join(vtt(words, spaced)).split("\n")
+    assert not re.search("[<>]", line)
+    assert html.unescape(line) == expected
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", "Word", "end.", "so,", "好好", "!", "x" * 30]),
+            st.sampled_from([0, 0, 0.1, 0.1, 0.5, -0.2, 2]),
+            st.sampled_from([0, 0.2, 0.2, 0.6, 9]),
+        ),
+        max_size=60,
+    )
+)
+def test_cues_keep_every_word_within_the_limits(steps):
+    words, time = [], 0
+    for text, gap, length in steps:
+        words.append(Word(text, time + gap, time := time + gap + length))
+    found = cues(words)
+    assert [word for cue in found for word in " ".join(cue.lines).split()] == [word.word for word in words]
+    assert all(0 < cue.end - cue.start <= 7000 and len(cue.lines) in (1, 2) for cue in found)
+    assert all(cell_len(line) <= 42 for cue in found for line in cue.lines)
+    assert all(cue.end <= following.start for cue, following in pairwise(found))
+
+
+def test_chinese_gets_no_spaces_even_where_the_language_was_not_known():
+    from dragoman.inference.results import Word
+
+    words = [
+        Word(text, index / 5, index / 5 + 0.2, 1) for index, text in enumerate(["我", "用", "a", "pen", "写"])
+    ]
+    assert "我用 a pen 写" in "".join(srt(words, True))

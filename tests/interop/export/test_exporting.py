@@ -1,0 +1,197 @@
+"""Exported models against their originals."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from audio_helpers import RATE, sentences, spoken, write_audio
+from helpers import write_pairs
+from pretrained import BUILDERS, SOURCES, save_random
+
+import dragoman
+from dragoman.folder.files import WEIGHTS
+from dragoman.folder.weights import tensor_bytes, weights_of
+from dragoman.interop.export.exporting import export_model
+from dragoman.storage import write_folder
+
+ctranslate2, onnxruntime = map(pytest.importorskip, ("ctranslate2", "onnxruntime"))
+
+
+def random_like(run, folder, **settings):
+    """A model folder with the run's tokenizer, another architecture, and no weight left at 0 or 1."""
+    stored = dragoman.load(run)._model
+    config = stored.config.model_copy(update={"model": stored.config.model.model_copy(update=settings)})
+    torch.manual_seed(0)
+    model = type(stored).create(config, stored.tokenizers)
+    for weight in weights_of(model.network).values():
+        weight += 0.1 * torch.randn_like(weight)
+    write_folder(folder, model.files() | {WEIGHTS: tensor_bytes(weights_of(model.network))})
+    return folder
+
+
+def exported(model, folder, int8=False):
+    kind = "onnx" if dragoman.load(model).task == "speech" else "ctranslate2"
+    export_model(model, kind, int8, folder)
+    return dragoman.load(folder, threads=1)
+
+
+def texts_of(results):
+    return [each.text for each in results]
+
+
+@pytest.fixture(scope="module")
+def fast(trained, tmp_path_factory):
+    export_model(trained.path, "ctranslate2", False, folder := tmp_path_factory.mktemp("fast"))
+    return folder
+
+
+def test_translations_and_scores_are_the_originals(trained, fast, toy):
+    texts = [source for source, _ in toy[2000:2040]]
+    texts += ["", " ".join(texts[:30]), "猫 </s> <s>"]
+    original, copy = dragoman.load(trained), dragoman.load(fast)
+    assert texts_of(copy.translate(texts, beam=1)) == texts_of(original.translate(texts, beam=1))
+    for found, expected in zip(
+        *(each.translate(texts[:10], n_best=2) for each in (copy, original)), strict=True
+    ):
+        assert (found.text, len(found.alternatives)) == (expected.text, 2)
+        assert found.score == pytest.approx(expected.score, abs=0.05)
+    cut = [each.translate(texts[0], beam=1, max_length=3)[0] for each in (copy, original)]
+    assert (cut[0].text, cut[0].truncated) == (cut[1].text, True)
+    assert ctranslate2.Translator(str(fast)).translate_batch([["▁A", "</s>"]])[0].hypotheses[0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"positions": "sinusoidal", "norm": "post", "qk_norm": False, "bias": True, "activation": "gelu"},
+        {
+            "positions": "learned",
+            "decoder_positions": "rotary",
+            "tie_embeddings": "none",
+            "embedding_norm": True,
+        },
+        {"positions": "t5", "gated_ffn": True, "rms_norm": True, "activation": "swish", "encoder_layers": 2},
+        {"head_dim": 10, "rotary_base": 50.0, "scale_attention": False, "scale_output": True},
+    ],
+)
+def test_each_architecture_exports_and_a_length_limit_belongs_to_its_sentence(trained, tmp_path, settings):
+    model, texts = (
+        random_like(trained, tmp_path / "model", **settings),
+        ["A dog.", SOURCES[0] * 2, SOURCES[1]],
+    )
+    found, expected = (
+        each.translate(texts, beam=1) for each in (exported(model, tmp_path / "out"), dragoman.load(model))
+    )
+    assert [(each.text, each.truncated) for each in found] == [
+        (each.text, each.truncated) for each in expected
+    ]
+
+
+@pytest.mark.parametrize("kind", [name for name in BUILDERS if name != "whisper"])
+def test_imported_models_export_with_their_prompts(kind, tmp_path):
+    save_random(kind, saved := tmp_path / "saved")
+    original, copy = dragoman.load(saved), exported(saved, tmp_path / "out")
+    options = {"source_lang": "en", "target_lang": "de", "beam": 1, "max_length": 10}
+    assert copy.directions == original.directions
+    assert -20 < copy.translate(SOURCES[0], **options | {"beam": 3})[0].score < 0
+    assert texts_of(copy.translate(SOURCES[:4], **options)) == texts_of(
+        original.translate(SOURCES[:4], **options)
+    )
+
+
+def test_the_command_checks_int8_and_evaluate_takes_it(cli, trained, fast, toy, tmp_path):
+    done = cli("export", trained.path, "--format", "ctranslate2", "--int8", "--out", tmp_path / "small")
+    assert done.status == 0 and "of 8 samples" in done.out
+    assert (tmp_path / "small/model.bin").stat().st_size < 0.5 * (fast / "model.bin").stat().st_size
+    pairs = write_pairs(tmp_path / "test.tsv", toy[2000:2050])
+    small, whole = (
+        json.loads(cli("evaluate", each, "--pairs", pairs, "--json").out)
+        for each in (tmp_path / "small", fast)
+    )
+    assert small["chrf"] == pytest.approx(whole["chrf"], abs=3)
+
+
+def test_a_ctranslate2_model_runs_without_torch(fast, trained):
+    code = "import sys; sys.modules['torch'] = None; from dragoman.cli.main import main; main()"
+    command = [sys.executable, "-c", code, "translate", fast, "--beam", "1"]
+    done = subprocess.run(command, input=SOURCES[0], capture_output=True, encoding="utf-8", check=True)
+    assert done.stdout == dragoman.load(trained).translate(SOURCES[0], beam=1)[0].text + "\n"
+
+
+def test_a_wrong_export_is_not_kept(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("dragoman.interop.export.ctranslate2_export._ACTIVATIONS", {"relu": "Tanh"})
+    with pytest.raises(dragoman.InputError, match="does not match"):
+        exported(trained.path, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_a_format_cannot_express_is_refused_by_name(
+    cli, trained, interpreter, recogniser, fast, tmp_path
+):
+    def refusal(model, kind):
+        done = cli("export", model, "--format", kind, "--out", tmp_path / "out")
+        assert done.status == 2 and not (tmp_path / "out").exists()
+        return done.err
+
+    save_random("whisper", tmp_path / "whisper")
+    assert "decoder_positions=tupe" in refusal(
+        random_like(trained, tmp_path / "a", decoder_positions="tupe"), "ctranslate2"
+    )
+    assert "--streaming" in refusal(interpreter.path, "ctranslate2")
+    assert "positions=tupe" in refusal(random_like(recogniser, tmp_path / "b", positions="tupe"), "onnx")
+    assert "Whisper" in refusal(tmp_path / "whisper", "onnx")
+    assert "recognisers to onnx" in refusal(recogniser.path, "ctranslate2")
+    assert "give the original" in refusal(fast, "ctranslate2")
+    for flags in (["--wait-k", 2], ["--stream"], ["--temperature", 2], ["--ensemble", trained.path]):
+        assert "exported from" in cli("translate", fast, *flags, stdin="A dog\n").err
+    assert cli("translate", trained.path, "--ensemble", fast).status == 2
+
+
+@pytest.mark.parametrize(
+    ("run", "settings"),
+    [
+        ("recogniser", {}),
+        ("recogniser", {"positions": "xl", "bias": True, "qk_norm": False, "encoder_layers": 2}),
+        ("recogniser", {"positions": "t5", "gated_ffn": True, "rms_norm": True, "norm": "post"}),
+        ("listener", {"encoder_layers": 2}),
+        ("listener", {"positions": "xl"}),
+        ("listener", {"positions": "sinusoidal"}),
+        ("listener", {"positions": "learned", "max_positions": 1024}),
+    ],
+)
+def test_onnx_matches_at_any_length_in_mixed_batches(request, run, settings, tmp_path):
+    model = random_like(request.getfixturevalue(run), tmp_path / "model", **settings)
+    network, copy = dragoman.load(model)._model.network, exported(model, tmp_path / "out")._model.network
+    long = np.tile(spoken("cad ab dc b")[0], 30)
+    recordings = [torch.from_numpy(long[: int(seconds * RATE) + 7]) for seconds in (7, 0.3, 40, 0)]
+    grid = torch.nn.utils.rnn.pad_sequence(recordings, batch_first=True, padding_value=0.5).numpy()
+    session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
+    found, frames = session.run(None, {"samples": grid, "lengths": np.array(list(map(len, recordings)))})
+    with torch.no_grad():
+        for row, count, recording in zip(found, frames, recordings, strict=True):
+            np.testing.assert_allclose(row[:count], network.encode_recordings([recording])[1][0], atol=5e-3)
+        states = (copy.start_stream(), network.start_stream()) if run == "listener" else ()
+        for chunk in recordings[0].split(1920) if states else ():
+            one, other = (
+                each.encode_chunk(chunk, state)[1]
+                for each, state in zip((copy, network), states, strict=True)
+            )
+            np.testing.assert_allclose(one, other, atol=5e-3)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_an_exported_recogniser_transcribes_and_streams(cli, listener, tmp_path, int8):
+    original, copy = dragoman.load(listener), exported(listener.path, tmp_path / "out", int8)
+    recordings = [spoken(text, seed)[0] for seed, text in enumerate(sentences(8, seed=2))]
+    for options in ({}, {"chunk_ms": 160}, {"beam": 3}):
+        expected = original.transcribe(recordings, **{"beam": 1, "ctc_weight": 1} | options)
+        found = copy.transcribe(recordings, **options)
+        assert texts_of(found) == texts_of(expected) and found[0].words[0].word == expected[0].words[0].word
+    audio = write_audio(tmp_path / "a.wav", recordings[0])
+    assert cli("transcribe", tmp_path / "out", audio).out == expected[0].text + "\n"
+    assert "no decoder" in cli("transcribe", tmp_path / "out", audio, "--ctc-weight", 0.3).err
+    (tmp_path / "out/step.onnx").write_bytes(b"cut")
+    assert "step.onnx: damaged" in cli("transcribe", tmp_path / "out", audio).err

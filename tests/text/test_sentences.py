@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dragoman.text.sentences import split_to_fit
+
+
+def at_most(characters):
+    return lambda text: len(text) <= characters
+
+
+def test_a_text_that_fits_is_left_alone():
+    assert split_to_fit("One. Two.", at_most(9)) == ["One. Two."]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "One is here. |Is two? |Yes! |Well… |Fine.",
+        'He said "Go." |She left (fast.) |"Why?" he asked.',
+        "Er rief: „Halt!“ |Am 3. Mai kam z.B. Dr. Roth. |Er ist 23. |Gut.",
+        "J. R. Smith paid 3.50 in the U.S. Army. |Pens, etc. are on example.com. |It isn't. |Good.",
+        "one is here. |two is there. |mr. smith is not.",
+        "One is here . |two is there ! |mr@@ . smith is not .",
+        "he said &quot; go . |now . &quot; |she left . |&quot; why ? &quot; |( so . ) |fine .",
+        "你好。|“真的吗？”|是的!|好。",
+        "「行く。」と言った。|はい。",
+        "यह घर है। |वह कौन है?",
+        "كيف حالك؟ |أنا بخير.",
+        "안녕 네. |좋아요.",
+    ],
+)
+def test_one_piece_a_sentence(marked):
+    text = marked.replace("|", "")
+    assert split_to_fit(text, lambda piece: piece != text) == [part.strip() for part in marked.split("|")]
+
+
+@pytest.mark.parametrize(
+    ("characters", "marked"),
+    [
+        (20, "one, two, |three four five; |six seven"),
+        (12, "one, |two three |four five"),
+        (4, "一二，|三四五，|六"),
+        (12, "one |tw@@ o@@ s |and x"),
+        (10, "a@@ b@@ |c@@ d"),
+        (4, "a |bcde|fg"),
+        (3, "ab|e\u0301c"),
+        (4, "ab|👩\u200d🔬"),
+        (0, "a|b"),
+    ],
+)
+def test_a_long_sentence_is_cut_at_the_best_places(characters, marked):
+    expected = [part.strip() for part in marked.split("|")]
+    assert split_to_fit(marked.replace("|", ""), at_most(characters)) == expected
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text(' aB3.,!"@。，\u0301\u200d\u2028)').map(str.strip).filter(bool), st.integers(1, 12))
+def test_everything_is_kept_and_fits(text, characters):
+    pieces = split_to_fit(text, at_most(characters))
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert all(0 < len(piece) <= characters for piece in pieces)
+
+
+@pytest.mark.parametrize("unit", ["A dog runs. ", "word ", "a", ".", ". ", "A. ", "a@@ ", "a, ", "字", '."'])
+def test_the_work_is_nearly_linear(unit):
+    text = (unit * 50_000)[:50_000]
+    examined = []
+    split_to_fit(text, lambda piece: examined.append(len(piece)) or len(piece) <= 500)
+    assert sum(examined) < 20 * len(text)
