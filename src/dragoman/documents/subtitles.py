@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, Protocol
 
+import regex
 from rich.cells import cell_len
 
+from dragoman.text.scripts import HAN, KANA, WIDE_PUNCTUATION
 from dragoman.text.sentences import split_sentences
 
 _LINE_COLUMNS = 42
@@ -23,7 +25,7 @@ _CLAUSE_WORTH_MS = 300
 _FULL_CUE_WORTH_MS = 600
 
 _CLAUSE_END = re.compile(r"[,;:.!?…–—،؛，、；：。！？]\W*$")
-_IDEOGRAPHS = re.compile("[\u3001-\u30ff\u3400-\u9fff\uff01-\uff65]{2}")
+_IDEOGRAPHS = regex.compile(f"[{HAN}{KANA}{WIDE_PUNCTUATION}]{{2}}")
 _CONTROL_OR_SPACE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 # SRT has no escapes. An invisible word joiner in these places keeps tags, codes and arrows from matching.
 _INSIDE_SRT_MARKUP = re.compile(r"(?<=[<{\\])(?=\S)|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
 
 from dragoman.errors import InputError
+from dragoman.text.scripts import ABUGIDAS, HAN, KANA, mostly_unspaced
 
 _BUILT_IN = ("13a", "intl", "zh", "char", "none")
 _SACREBLEU_EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
 
 # sacreBLEU goes by these codes too, and they hold for references that are mostly in Latin letters.
 _BY_LANGUAGE = {"zh": "zh", "ja": "char"}
-_HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
-# Kana, Thai, Lao, Tibetan, Burmese and Khmer, which put no spaces between words.
-_OTHER_UNSPACED_SCRIPTS = re.compile("[\u3040-\u30ff\u0e00-\u109f\u1780-\u17ff]")
 _SAMPLE_LINES = 1000
 
 
@@ -25,13 +23,13 @@ def bleu_tokenizer_for(language: str | None, references: Sequence[str]) -> str:
 
     Japanese gets `char` even where MeCab is installed, so that a score does not depend on the machine.
     """
-    code = re.split("[-_]", language or "")[0].lower()
+    code = regex.split("[-_]", language or "")[0].lower()
     if code in _BY_LANGUAGE:
         return _BY_LANGUAGE[code]
     sample = "".join(references[:: max(1, len(references) // _SAMPLE_LINES)])
-    han, other = len(_HAN.findall(sample)), len(_OTHER_UNSPACED_SCRIPTS.findall(sample))
-    if han + other <= 0.3 * sum(map(str.isalpha, sample)):
+    if not mostly_unspaced(sample):
         return "13a"
+    han, other = (len(regex.findall(f"[{script}]", sample)) for script in (HAN, KANA + ABUGIDAS))
     return "zh" if han > 10 * other else "char"
 
 

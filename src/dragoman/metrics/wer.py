@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from itertools import groupby, zip_longest
 
 import jiwer
+import regex
 from rich.cells import cell_len
 
 from dragoman.errors import InputError
+from dragoman.text.scripts import HAN, KANA
 
 # A word or character of the reference over one of the hypothesis. The side that has none is "".
 Column = tuple[str, str]
@@ -25,7 +27,7 @@ _ROW_WIDTH = 100
 _INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _APOSTROPHES = re.compile("[’‘`´＇׳]|(?<=\\w)ʼ(?=\\w)")
 _INITIALS = re.compile(r"(?<![\w'.])[^\W\d_](?:\.[^\W\d_])+(?![^\W\d_])")
-_HAN_OR_KANA = re.compile("[\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_HAN_OR_KANA = regex.compile(f"[{HAN}{KANA}]")
 _START_OF_NUMBER = re.compile(r"(?<![.-])(-\.?|\.)$")
 # Unicode counts these as punctuation, but they are read aloud.
 _SPOKEN = frozenset("%‰٪％&＆@＠#＃§")

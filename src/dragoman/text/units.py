@@ -11,12 +11,14 @@ import regex
 from numpy.typing import NDArray
 
 from dragoman.text.lines import clean
+from dragoman.text.scripts import ABUGIDAS, HAN, KANA, WIDE_PUNCTUATION
+from dragoman.text.scripts import has_unspaced_script as has_unspaced_script
 
 LINE_BREAK = "\n"
 
 # An ideograph or a full-width stop is complete as soon as it arrives. A letter may yet get a mark.
-_ALONE = r"\p{Han}\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff65"
-_LETTER = r"[[\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}\p{Tibetan}]--\p{M}]"
+_ALONE = HAN + WIDE_PUNCTUATION
+_LETTER = rf"[[{KANA}{ABUGIDAS}]--\p{{M}}]"
 _LONGEST = 1000
 _WORD = regex.compile(rf"(?:@@ +|\S){{1,{_LONGEST}}}|\n")
 _UNIT = regex.compile(
@@ -24,7 +26,6 @@ _UNIT = regex.compile(
 )
 _OPENS = regex.compile(rf"(?V1)[\s{_ALONE}{_LETTER}]")
 _CLOSES = regex.compile(rf"[\s{_ALONE}]")
-_UNSPACED = regex.compile(rf"(?V1)[{_ALONE}{_LETTER}]")
 
 
 class UnitReader:
@@ -55,10 +56,6 @@ class UnitReader:
 
 def split_units(text: str, characters: bool = True) -> list[str]:
     return [unit for unit in UnitReader(characters).push(text, last=True) if unit != LINE_BREAK]
-
-
-def has_unspaced_script(text: str) -> bool:
-    return _UNSPACED.search(text) is not None
 
 
 class UnitTable:

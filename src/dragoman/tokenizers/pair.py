@@ -10,7 +10,8 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from dragoman.errors import InputError
-from dragoman.text.units import has_unspaced_script, split_units
+from dragoman.text.scripts import has_unspaced_script
+from dragoman.text.units import split_units
 from dragoman.tokenizers.base import Tokenizer
 from dragoman.tokenizers.bpe_codes import BpeCodes
 from dragoman.tokenizers.files import Description, StoredFile, StoredTokenizer
