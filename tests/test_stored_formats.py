@@ -2,15 +2,40 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+import torch
 from helpers import read_log
+from safetensors.torch import load_file
+from stored_outputs import CASES, EN_DE, FORMAT_1, as_json
 
 import dragoman
 
-FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
+OUTPUTS = json.loads((FORMAT_1 / "outputs.json").read_text("utf-8"))
+PAIRS = {"pairs": FORMAT_1 / "pairs.tsv"}
+SPEECH = {"audio": FORMAT_1 / "speech-run/train.tsv"}
+
+
+def assert_matches(found, expected, place):
+    """A result may have gained fields. Numbers are rounded differently by other processors."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_matches(found[key], value, f"{place}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), f"{place}: {found} for {expected}"
+        for index, value in enumerate(expected):
+            assert_matches(found[index], value, f"{place}[{index}]")
+    elif isinstance(expected, float):
+        # Times and confidences are given to three places, so the last may differ by one.
+        tolerance = 1.1e-3 if place.endswith((".start", ".end", ".confidence")) else 2e-4
+        assert found == pytest.approx(expected, rel=1e-4, abs=tolerance), place
+    else:
+        assert found == expected, place
+
+
+def losses_after(step, run):
+    return [entry["loss"] for entry in read_log(run) if entry["step"] > step]
 
 
 def test_a_stored_model_gives_its_output():
@@ -19,9 +44,50 @@ def test_a_stored_model_gives_its_output():
     assert [each.score for each in found] == pytest.approx(EXPECTED["scores"], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_every_kind_of_stored_model_gives_its_output(name):
+    assert_matches(as_json(CASES[name]()), OUTPUTS[name], name)
+
+
 def test_a_stored_run_resumes_as_it_would_have_gone_on(tmp_path):
-    copy = shutil.copytree(FORMAT_1, tmp_path / "copy")
-    run = dragoman.train(pairs=copy / "pairs.tsv", out=copy / "run", device="cpu")
-    resumed = [entry["loss"] for entry in read_log(run) if entry["step"] > EXPECTED["stopped_at"]]
+    shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    pairs = shutil.copy(FORMAT_1 / "pairs.tsv", tmp_path)
+    run = dragoman.train(pairs=pairs, out=tmp_path / "run", device="cpu")
     # Other processors round differently.
-    assert resumed == pytest.approx(EXPECTED["later_losses"], rel=1e-3)
+    assert losses_after(EXPECTED["stopped_at"], run) == pytest.approx(EXPECTED["later_losses"], rel=1e-3)
+
+
+def test_a_stored_speech_run_resumes_as_it_would_have_gone_on(tmp_path):
+    copy = shutil.copytree(FORMAT_1 / "speech-run", tmp_path / "copy")
+    expected = json.loads((copy / "expected.json").read_text("utf-8"))
+    run = dragoman.train(audio=copy / "train.tsv", out=copy / "run", device="cpu")
+    assert losses_after(expected["stopped_at"], run) == pytest.approx(expected["later_losses"], rel=1e-3)
+    assert run.dev["loss"] == pytest.approx(expected["dev_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("model", PAIRS),
+        ("streaming-translator", PAIRS),
+        ("words", PAIRS),
+        ("nllb", PAIRS | EN_DE),
+        ("marian", PAIRS | EN_DE),
+        ("t5", PAIRS | EN_DE),
+        ("recogniser", SPEECH),
+        ("streaming-recogniser", SPEECH),
+        ("whisper", SPEECH | {"source_lang": "en"}),
+        ("language-model", {"text": FORMAT_1 / "pairs.tsv"}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_training_starts_from_a_stored_model(name, data, tmp_path):
+    """At a rate that changes nothing, the result holds the stored weights."""
+    settings = {"validation.max_examples": 2}
+    options = {"steps": 1, "lr": 1e-12, "precision": "fp32", "device": "cpu", "settings": settings}
+    run = dragoman.train(init=FORMAT_1 / name, out=tmp_path, **data, **options)
+    stored, tuned = (load_file(folder / "model.safetensors") for folder in (FORMAT_1 / name, run.model))
+    for key, weight in stored.items():
+        torch.testing.assert_close(tuned[key], weight, atol=1e-6, rtol=0, msg=key)
+    assert run.dev["loss"] == pytest.approx(run.dev_before["loss"], rel=1e-4)
+    assert dragoman.load(run, device="cpu").task == dragoman.load(FORMAT_1 / name, device="cpu").task
