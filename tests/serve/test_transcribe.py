@@ -12,7 +12,8 @@ from serve.running import wav
 from serve.standins import WithoutStream
 
 from dragoman import Transcript, Word
-from dragoman.serve import limits, transcripts
+from dragoman.serve import limits
+from dragoman.serve.openai import verbose_response
 
 SOUND = spoken("ab cad dc", 1)[0]
 
@@ -79,7 +80,7 @@ def test_words_and_segments(api, expected):
 def test_segments_end_at_pauses_sentences_and_half_a_minute():
     timed = [("Dr.", 0, 1), ("No.", 1, 2), ("你", 2, 3), ("好", 3, 4), ("long", 5, 30), ("words", 30, 40)]
     words = tuple(Word(*each, 0.5) for each in timed)
-    answer = transcripts.verbose(Transcript("", "Dr. No. 你好 long words", words), "en", ["segment"])
+    answer = verbose_response(Transcript("", "Dr. No. 你好 long words", words), "en", ["segment"])
     assert [(each["text"], each["start"], each["end"]) for each in json.loads(answer.body)["segments"]] == [
         ("Dr. No.", 0, 2),
         (" 你好", 2, 4),

@@ -3,49 +3,51 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Generic, TypeVar
 
 from dragoman.serve.refusals import Refusal
+
+Result = TypeVar("Result")
 
 _BATCH_ITEMS = 128
 
 
-class _Job:
+class _Job(Generic[Result]):
     """One request's inputs. It may be spread over several batches."""
 
-    def __init__(self, items: Sequence[Sized], options: dict[str, Any]):
+    def __init__(self, items: Sequence[Sized], options: Mapping[str, object]):
         self.items, self.options = items, options
         self.size = sum(map(len, items))
         # Inputs of like length need the least padding.
         self.left = sorted(range(len(items)), key=lambda index: len(items[index]))
-        self.results: list[Any] = [None] * len(items)
-        self.outcome: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+        self.results: dict[int, Result] = {}
+        self.outcome: asyncio.Future[list[Result]] = asyncio.get_running_loop().create_future()
 
 
-_Batch = list[tuple[_Job, int]]
+_Batch = list[tuple[_Job[Result], int]]
 
 
-class Batcher:
+class Batcher(Generic[Result]):
     """A batch is whatever arrived during the last one, so a lone request never waits for company.
 
     Sizes are sums of `len` over inputs: characters, or samples.
     """
 
-    def __init__(self, call: Callable[..., Sequence[Any]], batch_size: int, queue_size: int):
+    def __init__(self, call: Callable[..., Sequence[Result]], batch_size: int, queue_size: int):
         self._call, self._batch_size, self._queue_size = call, batch_size, queue_size
         self._thread = ThreadPoolExecutor(1, "dragoman-model")
-        self._jobs: list[_Job] = []
+        self._jobs: list[_Job[Result]] = []
         self._working: asyncio.Task[None] | None = None
 
-    async def run(self, items: Sequence[Sized], **options: Any) -> list[Any]:
+    async def run(self, items: Sequence[Sized], **options: object) -> list[Result]:
         """The results of `call(items, **options)`. Cancelling it drops the inputs not yet begun."""
         if not items:
             return []
-        job = _Job(items, options)
+        job = _Job[Result](items, options)
         if job.size + sum(each.size for each in self._jobs) > self._queue_size:
             raise Refusal(429, "the model's queue is full; try again shortly")
         self._jobs.append(job)
@@ -65,12 +67,12 @@ class Batcher:
         while batch := self._next_batch():
             await self._answer(batch)
 
-    def _next_batch(self) -> _Batch:
+    def _next_batch(self) -> _Batch[Result]:
         """Requests take turns, within a batch and between batches, so a long one holds no other up."""
         waiting = [job for job in self._jobs if not job.outcome.done()]
         alike = [job for job in waiting if job.options == waiting[0].options]
         turns = zip_longest(*([(job, index) for index in job.left[:_BATCH_ITEMS]] for job in alike))
-        batch: _Batch = []
+        batch: _Batch[Result] = []
         room = self._batch_size
         for job, index in (entry for turn in turns for entry in turn if entry):
             room -= len(job.items[index])
@@ -81,7 +83,7 @@ class Batcher:
         self._jobs.sort(key=served.__contains__)
         return batch
 
-    async def _answer(self, batch: _Batch) -> None:
+    async def _answer(self, batch: _Batch[Result]) -> None:
         jobs = list(dict.fromkeys(job for job, _ in batch))
         call = partial(self._call, [job.items[index] for job, index in batch], **jobs[0].options)
         try:
@@ -99,4 +101,4 @@ class Batcher:
             job.results[index] = result
             job.left.remove(index)
             if not job.left and not job.outcome.done():
-                job.outcome.set_result(job.results)
+                job.outcome.set_result([job.results[each] for each in range(len(job.results))])

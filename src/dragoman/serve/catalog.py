@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import count, islice, product
+from itertools import count, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from dragoman.errors import InputError
 from dragoman.serve import limits
 from dragoman.serve.batching import Batcher
 from dragoman.serve.refusals import Refusal
 from dragoman.text.languages import compatible, primary, standard
+
+if TYPE_CHECKING:
+    from dragoman import LanguageModel, Recognizer, Translator
+
+    Model = Translator | Recognizer | LanguageModel
 
 AUTO = "auto"
 UNNAMED = "und"  # ISO 639's code for a language that is not known
@@ -24,53 +29,52 @@ _OPENAI_MODELS = ("whisper", "gpt-")
 _LANGUAGES_SHOWN = 8
 
 
-class Served:
-    """A loaded translator or recogniser, with its queue."""
+class ServedTranslator:
+    def __init__(self, name: str, model: Translator):
+        self.name, self.model = name, model
+        self.queue = Batcher(model.translate, _BATCH_CHARACTERS, limits.QUEUED_CHARACTERS)
+        source, target = model.directions[0]
+        self.streams = _opens(partial(model.stream, source_lang=source, target_lang=target))
 
-    def __init__(self, name: str, model: Any):
-        self.name, self.model, self.since = name, model, int(time.time())
-        if model.task == "speech":
-            rate = model.sample_rate
-            transcribe = partial(model.transcribe, sample_rate=rate)
-            self.queue = Batcher(transcribe, _BATCH_SECONDS * rate, limits.QUEUED_SECONDS * rate)
-            languages = {}
-        else:
-            self.queue = Batcher(model.translate, _BATCH_CHARACTERS, limits.QUEUED_CHARACTERS)
-            languages = dict(zip(("source_lang", "target_lang"), model.directions[0], strict=True))
-        try:
-            model.stream(**languages)
-            self.streams = True
-        except InputError:
-            self.streams = False
+
+class ServedRecognizer:
+    def __init__(self, name: str, model: Recognizer):
+        self.name, self.model = name, model
+        rate = model.sample_rate
+        transcribe = partial(model.transcribe, sample_rate=rate)
+        self.queue = Batcher(transcribe, _BATCH_SECONDS * rate, limits.QUEUED_SECONDS * rate)
+        self.streams = _opens(model.stream)
+
+
+Served = ServedTranslator | ServedRecognizer
 
 
 class Route(NamedTuple):
     """A translator, and one of its directions in its own codes."""
 
-    served: Served
+    served: ServedTranslator
     source: str | None
     target: str | None
-
-    @property
-    def languages(self) -> dict[str, str | None]:
-        return {"source_lang": self.source, "target_lang": self.target}
 
 
 class Catalog:
     """Where several models could answer, the first that was given does."""
 
-    def __init__(self, models: Sequence[tuple[str, Any]]):
+    def __init__(self, models: Sequence[tuple[str, Model]]):
+        self.since = int(time.time())
         self.models: dict[str, Served] = {}
         self._routes: dict[tuple[str | None, str | None], Route] = {}
         for given, model in models:
-            if model.task not in ("translation", "speech"):
-                raise InputError(
-                    "this is a language model; only translators and recognisers are served", given
-                )
             name = _name_for(given, self.models)
-            served = self.models[name] = Served(name, model)
-            for direction in model.directions if model.task == "translation" else ():
-                self._routes.setdefault(direction, Route(served, *direction))
+            if _is_translator(model):
+                served = self.models[name] = ServedTranslator(name, model)
+                for direction in model.directions:
+                    self._routes.setdefault(direction, Route(served, *direction))
+            elif _is_recognizer(model):
+                self.models[name] = ServedRecognizer(name, model)
+            else:
+                cause = "this is a language model; only translators and recognisers are served"
+                raise InputError(cause, given)
         self.targets: dict[str, list[str]] = {}
         for source, target in self._routes:
             self.targets.setdefault(source or UNNAMED, []).append(target or UNNAMED)
@@ -83,12 +87,9 @@ class Catalog:
         """No language is detected: `auto` is for a target that only one source leads to."""
         if not self._routes:
             raise Refusal(400, "this server has no translation model")
+        candidates = [*self.targets, None] if source == AUTO else self._meanings(source)
         for into in self._meanings(target):
-            if source != AUTO:
-                directions = product(self._meanings(source), [into])
-            else:
-                directions = product([*self.targets, None], [into])
-            routes = [self._routes[each] for each in directions if each in self._routes]
+            routes = [self._routes[each, into] for each in candidates if (each, into) in self._routes]
             sources = sorted({primary(each.source or UNNAMED) for each in routes})
             if source == AUTO and len(sources) > 1:
                 message = f"languages are not detected, so name the source: {_some(sources)}"
@@ -98,9 +99,9 @@ class Catalog:
         pairs = (f"{one or UNNAMED} to {other or UNNAMED}" for one, other in self._routes)
         raise Refusal(400, f"{source} to {target} is not supported; this server translates {_some(pairs)}")
 
-    def recognizer(self, name: str | None, language: str | None) -> Served:
+    def recognizer(self, name: str | None, language: str | None) -> ServedRecognizer:
         """A name only chooses among the recognisers. Many clients can send none but OpenAI's."""
-        found = [each for each in self.models.values() if each.model.task == "speech"]
+        found = [each for each in self.models.values() if isinstance(each, ServedRecognizer)]
         if not found:
             raise Refusal(400, "this server has no speech model")
         if named := [each for each in found if each.name == name]:
@@ -124,6 +125,23 @@ class Catalog:
             *sorted(codes, key=lambda code: (standard(code) != standard(asked), not compatible(code, asked))),
             None,
         ]
+
+
+# By `task`, since importing the classes would import torch.
+def _is_translator(model: Model) -> TypeGuard[Translator]:
+    return model.task == "translation"
+
+
+def _is_recognizer(model: Model) -> TypeGuard[Recognizer]:
+    return model.task == "speech"
+
+
+def _opens(stream: Callable[[], object]) -> bool:
+    try:
+        stream()
+    except InputError:
+        return False
+    return True
 
 
 def _name_for(given: str, taken: Collection[str]) -> str:

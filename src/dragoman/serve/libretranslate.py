@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
@@ -14,9 +14,8 @@ from pydantic import BaseModel, Field
 from dragoman.serve import limits
 from dragoman.serve.catalog import AUTO, UNNAMED, Route
 from dragoman.serve.documents import Html, PlainText
-from dragoman.serve.reading import Language, checked, request_fields, while_connected
+from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
-from dragoman.serve.schema import operation
 from dragoman.serve.service import service_of
 from dragoman.text.languages import english_name, standard
 
@@ -35,14 +34,13 @@ class TranslationRequest(BaseModel):
     api_key: str | None = Field(None, description="If the server has one. It can also be a bearer token.")
 
 
-@router.post(
+@post(
+    router,
     "/translate",
-    **operation(
-        TranslationRequest,
-        ["application/json", "application/x-www-form-urlencoded", "multipart/form-data"],
-        "`translatedText`; `alternatives` if asked for; `detectedLanguage` with `auto`. Lists if `q` is one.",
-        [400, 403, 408, 413, 429, 503],
-    ),
+    TranslationRequest,
+    ["application/json", "application/x-www-form-urlencoded", "multipart/form-data"],
+    "`translatedText`; `alternatives` if asked for; `detectedLanguage` with `auto`. Lists if `q` is one.",
+    [400, 403, 408, 413, 429, 503],
 )
 async def translate(request: Request) -> JSONResponse:
     """Translate text or HTML."""
@@ -53,7 +51,7 @@ async def translate(request: Request) -> JSONResponse:
     route = service.catalog.route(asked.source, asked.target)
     with service.translations.one():
         versions = await while_connected(request, _translated(asked, route))
-    answer: dict[str, list[Any]] = {"translatedText": [each[0] for each in versions]}
+    answer: dict[str, Sequence[object]] = {"translatedText": [each[0] for each in versions]}
     if asked.alternatives:
         answer["alternatives"] = [each[1:] for each in versions]
     if asked.source == AUTO:
@@ -87,7 +85,9 @@ async def _translated(asked: TranslationRequest, route: Route) -> list[list[str]
     texts = list(dict.fromkeys(text for each in documents for text in each.texts))
     _check_count(len(texts))
     n_best = asked.alternatives + 1 if asked.alternatives else None
-    results = await route.served.queue.run(texts, n_best=n_best, **route.languages)
+    results = await route.served.queue.run(
+        texts, n_best=n_best, source_lang=route.source, target_lang=route.target
+    )
     if asked.format == "html":
         return await asyncio.to_thread(_versions, documents, texts, results, n_best or 1)
     return _versions(documents, texts, results, n_best or 1)

@@ -7,10 +7,13 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.types import Message
 
@@ -18,14 +21,24 @@ from dragoman.inference.results import Update
 from dragoman.limits import HIGHEST_SAMPLE_RATE, LOWEST_SAMPLE_RATE
 from dragoman.serve import limits
 from dragoman.serve.catalog import AUTO, Catalog, Route
+from dragoman.serve.openai import word_fields
 from dragoman.serve.reading import Language, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
-from dragoman.serve.retranslation import RetranslatedSpeech, Retranslation
 from dragoman.serve.service import Service, service_of
-from dragoman.serve.transcripts import described
+from dragoman.text.languages import written_without_spaces
+from dragoman.text.sentences import split_sentences, split_to_fit
+
+if TYPE_CHECKING:
+    from dragoman import SpeechStream, TextStream
+
+Input = TypeVar("Input", contravariant=True)
+Result = TypeVar("Result")
+Pcm = NDArray[np.int16]
 
 _NORMAL, _REFUSED, _RESTARTING = 1000, 1008, 1012
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1013}
+# Speech may have no full stops, and the work for a push must stay bounded.
+_LONGEST_OPEN_SENTENCE = 500
 
 router = APIRouter()
 log = logging.getLogger(__name__)
@@ -53,6 +66,12 @@ class Push(BaseModel):
     text: str = ""
 
 
+class Stream(Protocol[Input]):
+    def push(self, fragment: Input, /) -> Update: ...
+
+    def finish(self) -> Update: ...
+
+
 @router.websocket("/live")
 async def live(socket: WebSocket) -> None:
     service = service_of(socket)
@@ -69,7 +88,13 @@ async def live(socket: WebSocket) -> None:
             if fields.get("type") != "start":
                 raise Refusal(400, 'the first message must be JSON with "type": "start"')
             with service.streams.one():
-                await _converse(socket, service, checked(Start, fields))
+                start = checked(Start, fields)
+                if start.input == "text":
+                    await _converse(socket, service, start, _text_stream, _text_of)
+                else:
+                    await _converse(
+                        socket, service, start, _audio_stream, partial(_samples_of, start.sample_rate)
+                    )
         except WebSocketDisconnect:
             raise
         except Exception as error:
@@ -82,32 +107,41 @@ async def live(socket: WebSocket) -> None:
             )
 
 
-async def _converse(socket: WebSocket, service: Service, start: Start) -> None:
-    async def compute(call: Callable[..., Any], *arguments: Any) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(service.live_thread, call, *arguments)
+async def _converse(
+    socket: WebSocket,
+    service: Service,
+    start: Start,
+    open_stream: Callable[[Catalog, Start], Stream[Input]],
+    read: Callable[[str | bytes], Input | None],
+) -> None:
+    """`read` turns a message into what to push, or into None to finish."""
 
-    stream, route = await compute(_open_stream, service.catalog, start)
-    await _say(socket, {"type": "ready", "retranslates": bool(route and not route.served.streams)})
+    async def compute(call: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(service.live_thread, call)
+
+    stream = await compute(partial(open_stream, service.catalog, start))
+    retranslates = isinstance(stream, Retranslation | RetranslatedSpeech)
+    await _say(socket, {"type": "ready", "retranslates": retranslates})
     while (message := await _receive(socket, service)) is not None:
-        if (pushed := _input(message, start)) is None:
+        if (fragment := read(message)) is None:
             break
-        await _say(socket, {"type": "update", **_described(await compute(stream.push, pushed))})
-    await _say(socket, {"type": "done", **_described(await compute(stream.finish))})
+        await _say(
+            socket, {"type": "update", **_update_fields(await compute(partial(stream.push, fragment)))}
+        )
+    await _say(socket, {"type": "done", **_update_fields(await compute(stream.finish))})
     await _send(socket, {"type": "websocket.close", "code": _RESTARTING if message is None else _NORMAL})
 
 
-def _open_stream(catalog: Catalog, start: Start) -> tuple[Any, Route | None]:
-    def translating(route: Route) -> Any:
-        served = route.served
-        return (
-            served.model.stream(start.wait_k, **route.languages) if served.streams else Retranslation(route)
-        )
+def _text_stream(catalog: Catalog, start: Start, source: str | None = None) -> TextStream | Retranslation:
+    if not start.target:
+        raise Refusal(400, "Invalid request: missing target parameter")
+    route = catalog.route(source or start.source, start.target)
+    if not route.served.streams:
+        return Retranslation(route)
+    return route.served.model.stream(start.wait_k, source_lang=route.source, target_lang=route.target)
 
-    if start.input == "text":
-        if not start.target:
-            raise Refusal(400, "Invalid request: missing target parameter")
-        route = catalog.route(start.source, start.target)
-        return translating(route), route
+
+def _audio_stream(catalog: Catalog, start: Start) -> Stream[Pcm]:
     language = None if start.source == AUTO else start.source
     served = catalog.recognizer(start.model, language)
     if not served.streams:
@@ -116,38 +150,44 @@ def _open_stream(catalog: Catalog, start: Start) -> tuple[Any, Route | None]:
         )
     speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language)
     if not start.target:
-        return speech, None
-    route = catalog.route(served.model.source_lang or start.source, start.target)
-    text = translating(route)
-    return speech.into(text) if route.served.streams else RetranslatedSpeech(speech, text), route
+        return speech
+    text = _text_stream(catalog, start, served.model.source_lang)
+    return RetranslatedSpeech(speech, text) if isinstance(text, Retranslation) else speech.into(text)
 
 
-def _input(message: str | bytes, start: Start) -> Any:
-    """What to push, or None to finish."""
+def _text_of(message: str | bytes) -> str | None:
     if isinstance(message, bytes):
-        if start.input == "text":
-            raise Refusal(400, "this stream takes text, not binary messages")
-        if len(message) % 2:
-            raise Refusal(400, "audio must be whole 16-bit samples, but this message has an odd length")
-        if len(message) // 2 > limits.MESSAGE_SECONDS * start.sample_rate:
-            raise Refusal(413, f"a message can hold at most {limits.MESSAGE_SECONDS} s of audio")
-        return np.frombuffer(message, "<i2")
+        raise Refusal(400, "this stream takes text, not binary messages")
     push = checked(Push, json_object(message))
     if push.type == "finish":
         if push.text:
             raise Refusal(400, 'text goes in a message of its own, with "type": "text"')
         return None
-    if start.input == "audio":
-        raise Refusal(400, "this stream takes audio, in binary messages")
     if len(push.text) > limits.MESSAGE_CHARACTERS:
         raise Refusal(413, f"a message can hold at most {limits.MESSAGE_CHARACTERS:,} characters")
     return push.text
 
 
-def _described(update: Update) -> dict[str, Any]:
-    fields = {"committed": update.committed, "tentative": update.tentative, "ended": update.ended}
-    heard = {"heard": _described(update.heard)} if update.heard else {}
-    return fields | {"words": list(map(described, update.words))} | heard
+def _samples_of(rate: int, message: str | bytes) -> Pcm | None:
+    if isinstance(message, str):
+        if _text_of(message) is not None:
+            raise Refusal(400, "this stream takes audio, in binary messages")
+        return None
+    if len(message) % 2:
+        raise Refusal(400, "audio must be whole 16-bit samples, but this message has an odd length")
+    if len(message) // 2 > limits.MESSAGE_SECONDS * rate:
+        raise Refusal(413, f"a message can hold at most {limits.MESSAGE_SECONDS} s of audio")
+    return np.frombuffer(message, "<i2")
+
+
+def _update_fields(update: Update) -> dict[str, object]:
+    return {
+        "committed": update.committed,
+        "tentative": update.tentative,
+        "ended": update.ended,
+        "words": list(map(word_fields, update.words)),
+        **({"heard": _update_fields(update.heard)} if update.heard else {}),
+    }
 
 
 async def _receive(socket: WebSocket, service: Service) -> str | bytes | None:
@@ -172,7 +212,7 @@ async def _receive(socket: WebSocket, service: Service) -> str | bytes | None:
     return message["bytes"] if message.get("text") is None else message["text"]
 
 
-async def _say(socket: WebSocket, content: dict[str, Any]) -> None:
+async def _say(socket: WebSocket, content: dict[str, object]) -> None:
     await _send(socket, {"type": "websocket.send", "text": json.dumps(content, ensure_ascii=False)})
 
 
@@ -183,3 +223,54 @@ async def _send(socket: WebSocket, message: Message) -> None:
             await socket.send(message)
     except (OSError, RuntimeError):  # The second is uvicorn's, when it has closed the socket itself.
         raise WebSocketDisconnect from None
+
+
+class Retranslation:
+    """For a model with no `stream()`. The open sentence is translated anew at each push, until it ends."""
+
+    def __init__(self, route: Route):
+        self._route = route
+        self._open = ""
+        self._space = ""  # before the next sentence
+
+    def push(self, text: str) -> Update:
+        *lines, rest = (self._open + text).split("\n")
+        pieces = [piece for each in split_sentences(rest) for piece in split_to_fit(each, _fits)]
+        *complete, last = pieces or [""]
+        self._open = last + " " * rest[-1:].isspace()
+        served, source, target = self._route
+        texts = [*map(str.strip, lines), *complete, last]
+        *finals, guess = served.model.translate(texts, source_lang=source, target_lang=target)
+        committed = ""
+        for translation in (each.text for each in finals if each.text):
+            committed += self._space + translation
+            self._space = "" if written_without_spaces(target) else " "
+        return Update(committed, guess.text and self._space + guess.text)
+
+    def finish(self) -> Update:
+        return replace(self.push("\n"), ended=True)
+
+
+class RetranslatedSpeech:
+    """Like `SpeechStream.into`, which takes only a model's own stream."""
+
+    def __init__(self, speech: SpeechStream, translation: Retranslation):
+        self._speech, self._translation = speech, translation
+        self._tentative = ""
+
+    def push(self, samples: Pcm) -> Update:
+        return self._translated(self._speech.push(samples))
+
+    def finish(self) -> Update:
+        return self._translated(self._speech.finish())
+
+    def _translated(self, heard: Update) -> Update:
+        update = Update("", self._tentative)
+        if heard.committed or heard.ended:
+            update = self._translation.push(heard.committed + "\n" * heard.ended)
+        self._tentative = update.tentative
+        return replace(update, ended=heard.ended, heard=heard)
+
+
+def _fits(text: str) -> bool:
+    return len(text) <= _LONGEST_OPEN_SENTENCE

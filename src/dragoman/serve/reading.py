@@ -1,14 +1,14 @@
-"""Reading a request within limits, and noticing when its client has gone."""
+"""Routes that read their own bodies, so as to keep to limits and to notice when the client has gone."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl
 
-from fastapi import Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, StringConstraints, ValidationError
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
@@ -19,14 +19,45 @@ from dragoman.serve.refusals import Refusal
 
 Fields = TypeVar("Fields", bound=BaseModel)
 Result = TypeVar("Result")
+Endpoint = Callable[[Request], Awaitable[Response]]
 Language = Annotated[str, StringConstraints(max_length=64)]
 
 # Nobody is left to read this status; proxies use it in their logs.
 _CLIENT_GONE = 499
+_MEANINGS = {
+    400: "The request cannot be used. The message says why.",
+    401: "The key is missing or wrong.",
+    403: "The key is missing or wrong.",
+    404: "There is no such model.",
+    408: "The body stopped arriving.",
+    413: "The body, text or audio is past its limit.",
+    429: "The queue is full.",
+    503: "The server is stopping, or has too many connections.",
+}
+
+
+def post(
+    router: APIRouter,
+    path: str,
+    fields: type[BaseModel],
+    media_types: list[str],
+    answer: str,
+    refusals: list[int],
+) -> Callable[[Endpoint], Endpoint]:
+    """Add a route, and describe for OpenAPI the body that FastAPI does not get to see."""
+    content = {kind: {"schema": fields.model_json_schema()} for kind in media_types}
+    return router.post(
+        path,
+        response_description=answer,
+        responses={status: {"description": _MEANINGS[status]} for status in refusals},
+        openapi_extra={"requestBody": {"required": True, "content": content}},
+    )
 
 
 @asynccontextmanager
-async def request_fields(request: Request, most_bytes: int, *, json: bool) -> AsyncIterator[dict[str, Any]]:
+async def request_fields(
+    request: Request, most_bytes: int, *, json: bool
+) -> AsyncIterator[dict[str, object]]:
     """The fields of the query and the body. Uploaded files last until the block ends."""
     limited, fields = _limited(request, most_bytes), _gathered(request.query_params.multi_items())
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -47,7 +78,7 @@ async def request_fields(request: Request, most_bytes: int, *, json: bool) -> As
         yield fields | _form_fields(await limited.body())
 
 
-def json_object(content: str | bytes) -> dict[str, Any]:
+def json_object(content: str | bytes) -> dict[str, object]:
     # Unlike the standard parser, this one refuses deep nesting and halves of surrogate pairs.
     try:
         value = from_json(content, cache_strings=False)
@@ -58,7 +89,7 @@ def json_object(content: str | bytes) -> dict[str, Any]:
     return value
 
 
-def checked(shape: type[Fields], fields: dict[str, Any]) -> Fields:
+def checked(shape: type[Fields], fields: dict[str, object]) -> Fields:
     """Clients send null or an empty string for a field that they leave out."""
     try:
         return shape.model_validate(
@@ -72,7 +103,7 @@ def checked(shape: type[Fields], fields: dict[str, Any]) -> Fields:
     raise Refusal(400, f"Invalid request: {name}: {problem['msg']}", name)
 
 
-async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+async def while_connected(request: Request, work: Coroutine[object, None, Result]) -> Result:
     """Cancel the work if the client leaves. The body must have been read."""
 
     async def left() -> None:
@@ -115,7 +146,7 @@ def _limited(request: Request, most_bytes: int) -> Request:
     return Request(request.scope, receive)
 
 
-def _form_fields(body: bytes) -> dict[str, Any]:
+def _form_fields(body: bytes) -> dict[str, object]:
     # Starlette would read the bare UTF-8 of `curl -d` as Latin-1.
     try:
         pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=limits.FORM_FIELDS)
@@ -126,9 +157,9 @@ def _form_fields(body: bytes) -> dict[str, Any]:
     return _gathered(pairs)
 
 
-def _gathered(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _gathered(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
     """A name that is repeated, or ends in [], makes a list."""
-    values: dict[str, list[Any]] = {}
+    values: dict[str, list[object]] = {}
     for name, value in pairs:
         values.setdefault(name, []).append(value)
     return {

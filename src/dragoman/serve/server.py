@@ -1,4 +1,4 @@
-"""Listening on a port, and stopping without losing work."""
+"""The application with its own pages, listening on a port, and stopping without losing work."""
 
 from __future__ import annotations
 
@@ -8,16 +8,93 @@ import logging
 import os
 import signal
 import socket
+from importlib.resources import files
 from types import FrameType
 
 import uvicorn
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import Response
+from starlette.exceptions import HTTPException
 
+import dragoman
 from dragoman.errors import InputError
-from dragoman.serve import limits
-from dragoman.serve.app import create_app
-from dragoman.serve.service import Service
+from dragoman.serve import libretranslate, limits, live, openai
+from dragoman.serve.refusals import Refusal, error_response
+from dragoman.serve.service import Service, service_of
 
+_DESCRIPTION = (
+    "Translation for LibreTranslate's clients, and transcription for OpenAI's. "
+    "If the server has a key, send it as `Authorization: Bearer KEY`. "
+    "Live text and audio go through the WebSocket at `/live`, which `docs/serving.md` describes."
+)
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+# Read once, so that no request leads to the file system.
+_FILES = {
+    file.name: (file.read_bytes(), _MEDIA_TYPES[suffix])
+    for file in (files("dragoman.serve") / "static").iterdir()
+    if (suffix := file.name.rpartition(".")[2]) in _MEDIA_TYPES
+}
+# The pages load nothing from other hosts.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; media-src blob:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+router = APIRouter()
 log = logging.getLogger(__name__)
+
+
+@router.get("/health", tags=["Server"], response_description="`status`, and counts of the work in hand.")
+async def health(request: Request) -> dict[str, object]:
+    """Whether the server is taking work. It needs no key."""
+    service = service_of(request)
+    if service.stopping.is_set():
+        raise Refusal(503, "the server is stopping")
+    return {
+        "status": "ok",
+        "translations": service.translations.taken,
+        "transcriptions": service.transcriptions.taken,
+        "streams": service.streams.taken,
+    }
+
+
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def live_page() -> Response:
+    return await static_file("index.html")
+
+
+@router.get("/docs", include_in_schema=False)
+async def api_page() -> Response:
+    return await static_file("docs.html")
+
+
+@router.get("/static/{name}", include_in_schema=False)
+async def static_file(name: str) -> Response:
+    if name not in _FILES:
+        raise Refusal(404, "Not Found")
+    content, media_type = _FILES[name]
+    return Response(content, headers=_HEADERS, media_type=media_type)
+
+
+def create_app(service: Service) -> FastAPI:
+    # FastAPI's own pages for the API fetch their scripts from other hosts.
+    app = FastAPI(
+        title="Dragoman",
+        version=dragoman.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for routes in (libretranslate.router, openai.router, live.router, router):
+        app.include_router(routes)
+    for kind in (Refusal, InputError, HTTPException, Exception):
+        app.add_exception_handler(kind, error_response)
+    if service.api_key:
+        app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"])
+    return app
 
 
 def reserve_port(host: str, port: int) -> socket.socket:

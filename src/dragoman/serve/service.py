@@ -7,7 +7,7 @@ import hmac
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -16,10 +16,13 @@ from dragoman.serve import limits
 from dragoman.serve.catalog import Catalog
 from dragoman.serve.refusals import Refusal
 
+if TYPE_CHECKING:
+    from dragoman.serve.catalog import Model
+
 _DECODING_THREADS = 2
 
 
-class Places:
+class Slots:
     """Room for so many requests of one kind. One more is refused, and never kept waiting."""
 
     def __init__(self, kind: str, most: int, stopping: asyncio.Event):
@@ -40,13 +43,13 @@ class Places:
 
 
 class Service:
-    def __init__(self, models: Sequence[tuple[str, Any]], api_key: str | None = None):
+    def __init__(self, models: Sequence[tuple[str, Model]], api_key: str | None = None):
         """`models` are loaded, and each comes with the path or id that it was given by."""
         self.catalog, self.api_key = Catalog(models), api_key
         self.stopping = asyncio.Event()
-        self.translations = Places("translations", limits.TRANSLATIONS, self.stopping)
-        self.transcriptions = Places("transcriptions", limits.TRANSCRIPTIONS, self.stopping)
-        self.streams = Places("streams", limits.STREAMS, self.stopping)
+        self.translations = Slots("translations", limits.TRANSLATIONS, self.stopping)
+        self.transcriptions = Slots("transcriptions", limits.TRANSCRIPTIONS, self.stopping)
+        self.streams = Slots("streams", limits.STREAMS, self.stopping)
         self.decoding_threads = ThreadPoolExecutor(_DECODING_THREADS, "dragoman-audio")
         # Apart from the models' own threads, so that captions do not wait for a long recording.
         self.live_thread = ThreadPoolExecutor(1, "dragoman-live")
