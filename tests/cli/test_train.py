@@ -1,4 +1,6 @@
 import io
+import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,6 +28,40 @@ def test_unequal_files_are_refused_before_training(cli, tmp_path, toy):
     done = cli("train", *data, "--out", tmp_path / "run")
     assert done.status == 2
     assert f"{data[1]} has 2000 and {data[3]} has 1999" in done.err
+    assert not (tmp_path / "run/checkpoints").exists()
+
+
+def dev_sides(folder, pairs, stem="dev"):
+    _, source, _, target = write_sides(folder, pairs, stem)
+    return ["--dev-source", source, "--dev-target", target]
+
+
+def test_development_sides_are_scored_as_the_same_pairs_in_one_file_are(cli, tmp_path, toy):
+    data, dev = write_sides(tmp_path, toy[:50]), toy[60:66]
+    sides = [*dev_sides(tmp_path, dev[:2], "one"), *dev_sides(tmp_path, dev[2:], "other")]
+    done = cli("train", *data, *sides, "--out", tmp_path / "sides", "--steps", 2, *as_flags(SMALL_RUN))
+    assert done.status == 0 and "50 training pairs" in done.err and "held out" not in done.err
+    options = {"source": data[1], "target": data[3], "steps": 2, "settings": SMALL_RUN}
+    paired = dragoman.train(
+        dev_pairs=write_pairs(tmp_path / "dev.tsv", dev), out=tmp_path / "pairs", **options
+    )
+    # The run has finished, so this only reads it, once it has found the same development data.
+    apart = dragoman.train(dev_source=sides[1::4], dev_target=sides[3::4], out=tmp_path / "sides", **options)
+    assert apart.dev == paired.dev
+    samples = json.loads((apart.path / "samples.json").read_text("utf-8"))["samples"]
+    assert samples and {(each["input"], each["reference"]) for each in samples} <= set(dev)
+    assert re.search(r"Development: +6 pairs", cli("check", *data, *sides).out)
+
+
+def test_unequal_or_lone_development_sides_are_refused_before_training(cli, tmp_path, toy):
+    command = ["train", *write_sides(tmp_path, toy[:50]), "--out", tmp_path / "run", "--steps", 1]
+    dev = dev_sides(tmp_path, toy[60:66])
+    for lone in (dev[:2], dev[2:]):
+        done = cli(*command, *lone)
+        assert done.status == 2 and "source" in done.err and "target" in done.err
+    dev[3].write_text("\n".join(target for _, target in toy[60:65]), "utf-8")
+    done = cli(*command, *dev)
+    assert done.status == 2 and f"{dev[1]} has 6 and {dev[3]} has 5" in done.err
     assert not (tmp_path / "run/checkpoints").exists()
 
 

@@ -230,7 +230,7 @@ def test_standard_input_takes_raw_samples_or_wav(cli, listener, recogniser, form
         data = file.getvalue()
     for run in (listener, recogniser):
         done = cli("transcribe", run.path, "-", *flags, stdin=data)
-        assert done.status == 0 and (form == "raw 8000" or done.out == TEXT + "\n")
+        assert (done.status, done.out) == (0, TEXT + "\n")
 
 
 def test_live_json_lines_and_subtitles(cli, listener):
