@@ -71,13 +71,6 @@ def test_other_containers_go_through_pyav(tmp_path, capfd, name, codec):
     assert capfd.readouterr().err == ""
 
 
-def test_without_pyav_the_extra_is_named(tmp_path, monkeypatch):
-    path = encode_audio(tmp_path / "a.m4a", chirp(0.2), 16_000, "aac")
-    monkeypatch.setitem(sys.modules, "av", None)
-    monkeypatch.delitem(sys.modules, "dragoman.audio.ffmpeg", raising=False)
-    assert 'pip install ".[av]"' in refusal(path)
-
-
 @pytest.mark.parametrize(
     "playlist",
     [
@@ -297,7 +290,9 @@ def test_unusable_arrays(samples, rate, cause):
 
 
 def test_audio_libraries_load_on_first_use():
-    code = "import sys, dragoman.data.audio.manifests; print({'av', 'soundfile', 'soxr'} & set(sys.modules))"
+    code = (
+        "import sys, dragoman.corpora.speech.corpus; print({'av', 'soundfile', 'soxr'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -12,13 +12,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dragoman import limits
 from dragoman.errors import InputError
+
+if TYPE_CHECKING:
+    from dragoman.audio.decoders import Decoder
 
 SAMPLE_RATE = 16_000
 _BLOCK_SECONDS = 4
@@ -36,16 +39,6 @@ class Clip(NamedTuple):
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
-
-
-class _Decoder(Protocol):
-    rate: int
-    channels: int
-
-    def blocks(self, first: int, size: int) -> Iterator[Samples]:
-        """Arrays of about `size` frames by channels, from frame `first` to the end."""
-
-    def close(self) -> None: ...
 
 
 class Resampler:
@@ -105,7 +98,7 @@ def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE
     return _joined(_resampled(blocks, sample_rate, rate))
 
 
-def mono_samples(frames: NDArray[Any]) -> Samples:
+def mono_samples(frames: NDArray[np.number]) -> Samples:
     """From integers or floats, as `[frames, channels]`."""
     scale = np.float32(2.0 ** (1 - 8 * frames.dtype.itemsize) if frames.dtype.kind == "i" else 1)
     with np.errstate(over="ignore"):
@@ -113,10 +106,12 @@ def mono_samples(frames: NDArray[Any]) -> Samples:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[_Decoder]:
+def _opened(path: str) -> Iterator[Decoder]:
     """Open a file, and put its name on whatever goes wrong while it is open."""
+    from dragoman.audio.decoders import open_decoder
+
     try:
-        with _open_file(path) as file, closing(_choose_decoder(file)) as decoder:
+        with _open_file(path) as file, closing(open_decoder(file)) as decoder:
             _check_format(decoder.rate, decoder.channels)
             yield decoder
     except InputError as error:
@@ -141,21 +136,6 @@ def _open_file(path: str) -> BinaryIO:
     return Path(path).open("rb", buffering=0)
 
 
-def _choose_decoder(file: BinaryIO) -> _Decoder:
-    from dragoman.audio.sndfile import open_sndfile
-
-    if decoder := open_sndfile(file):
-        return decoder
-    try:
-        from dragoman.audio.ffmpeg import FfmpegDecoder
-    except ImportError:
-        raise InputError(
-            "not WAV, FLAC, MP3, Ogg, Opus or uncompressed SPHERE, or it is damaged; "
-            'MP4, M4A, WebM and other formats need the av extra: pip install ".[av]"'
-        ) from None
-    return FfmpegDecoder(file)
-
-
 def _check_format(rate: object, channels: int) -> None:
     lowest, highest = limits.LOWEST_SAMPLE_RATE, limits.HIGHEST_SAMPLE_RATE
     if not (isinstance(rate, Real) and lowest <= float(rate) <= highest):
@@ -168,7 +148,7 @@ def _block_size(rate: float, channels: int) -> int:
     return min(int(_BLOCK_SECONDS * rate), _BLOCK_VALUES // channels)
 
 
-def _cut(decoder: _Decoder, clip: Clip) -> Iterator[Samples]:
+def _cut(decoder: Decoder, clip: Clip) -> Iterator[Samples]:
     start, end = clip.start, math.inf if clip.end is None else clip.end
     if not 0 <= start <= end:
         raise InputError(f"no segment can run from {start:g} s to {end:g} s")
