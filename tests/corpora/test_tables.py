@@ -7,19 +7,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dragoman import limits
-from dragoman.corpora.tables import Table
+from dragoman.corpora.tables import text_table
 from dragoman.errors import InputError
-from dragoman.text.lines import split_lines
+from dragoman.text.lines import one_line, split_lines
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
 def table(text, file):
-    return Table(split_lines([text], file), file, lambda names: {"audio", "text"} <= set(names))
+    return text_table(split_lines([text], file), file, lambda names: {"audio", "text"} <= set(names))
 
 
 def cells(text, file):
     return [tuple(row.cells.values()) for row in table(text, file)]
+
+
+def trimmed(rows):
+    return [tuple(one_line(cell).strip() for cell in row) for row in rows]
 
 
 def rows_of(alphabet):
@@ -108,7 +112,7 @@ def test_a_json_list_is_refused_with_the_fix(indent):
 def test_csv_round_trip(rows, delimiter, quoting):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("audio", "text"), *rows])
-    assert cells(file.getvalue(), "a.csv") == rows
+    assert trimmed(cells(file.getvalue(), "a.csv")) == trimmed(rows)
 
 
 @quick

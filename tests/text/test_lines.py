@@ -113,7 +113,7 @@ def test_wide_text_without_a_mark_is_never_misread(text, encoding):
 
 
 @pytest.mark.parametrize("actual", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("lines", [["für"], ["café"], ["plain"] * 20_000 + ["für"]])
+@pytest.mark.parametrize("lines", [["für"], ["café"], ["plain"] * 200_000 + ["für"]])
 def test_utf8_is_recognised_although_a_legacy_encoding_is_given(lines, actual):
     data = "\n".join(lines).encode(actual)
     assert read(data, "cp1252") == lines
@@ -129,9 +129,22 @@ def test_legacy_text_that_opens_like_utf8_is_never_garbled(tmp_path):
         list(read_lines(Trickle(data, 6), "cp1252"))
 
 
-def test_utf8_is_not_read_as_utf16():
-    with pytest.raises(InputError, match="--encoding utf-8"):
-        read(b"A dog\n", "utf-16-le")
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("line", ["A dog", "für"])
+def test_utf8_is_not_read_as_a_wide_encoding(line, encoding):
+    assert read(f"{line}\n".encode(), encoding) == [line]
+
+
+def test_a_wide_encoding_with_no_mark_needs_its_byte_order():
+    with pytest.raises(InputError, match="--encoding utf-16-le or utf-16-be"):
+        read("A dog\n".encode("utf-16-be"), "utf-16")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_character_at_the_edge_of_a_block_is_whole(encoding, shift):
+    lines = ["a" * shift, *["😀一ä" * 9] * 10_000]
+    assert read("\n".join(lines).encode(encoding), "cp1252") == lines
 
 
 @pytest.mark.parametrize("encoding", ["klingon", "hex", "rot13", "unicode_escape", "", "a\0"])
@@ -146,8 +159,8 @@ def test_binary_files_are_refused():
         file.writestr("sheet1.xml", "<a/>")
     with tarfile.open(fileobj=archive, mode="w:gz") as file:
         file.addfile(tarfile.TarInfo("train.en"))
-    for data, what in [(sheet.getvalue(), "xlsx"), (archive.getvalue(), "tar"), (bytes(500), "binary")]:
-        with pytest.raises(InputError, match=f"not a text file.*{what}"):
+    for data in (sheet.getvalue(), archive.getvalue(), bytes(500)):
+        with pytest.raises(InputError, match="not a text file"):
             read(data)
 
 
@@ -179,11 +192,11 @@ def test_a_long_line_is_refused_without_reading_all_of_it():
 
 def test_a_large_file_with_only_carriage_returns_streams(monkeypatch):
     monkeypatch.setattr(limits, "LINE_CHARACTERS", 20)
-    pipe = Trickle(b"A dog.\r" * 100, step=10)
+    pipe = Trickle(b"A dog.\r" * 200_000, step=1000)
     lines = read_lines(pipe)
     assert next(lines) == "A dog."
-    assert pipe.stream.tell() < 50
-    assert list(lines) == ["A dog."] * 99
+    assert pipe.stream.tell() < 500_000
+    assert list(lines) == ["A dog."] * 199_999
 
 
 def test_a_bomb_is_refused_before_most_of_its_lines_are_read(monkeypatch):

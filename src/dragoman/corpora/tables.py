@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 from dragoman import limits
-from dragoman.corpora.delimited import Line, Record, split_records
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, uncompressed_name
 
-_SAMPLE_LINES = 200
+SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**20
 _TITLE_ROWS = 10
+_LINES_IN_A_CELL = 1000
 # Where several fit equally, the one that is rarer in sentences is the delimiter.
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+
+Line = tuple[int, str]
+Record = tuple[int, list[str]]
+IsHeader = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):
-    """Cells by column name, as written. A row that cannot be read has no cells, and a `fault` to say why.
+    """Cells by column name. A row that cannot be read has no cells, and a `fault` to say why.
 
     A row that may have been misread has its cells, and a `doubt`. A row of JSON also has its `fields`,
     the object itself with numbers as text, for the lists and nulls that cells cannot show.
@@ -40,108 +48,24 @@ class Row(NamedTuple):
 
 
 class Table:
-    """The rows of one file, to be iterated once. Blank rows and titles are left out.
+    """The rows of one file, to be iterated once. `sample` holds the first of them.
 
-    `is_header` is asked about the first few rows of a TSV or CSV, as column names. Without a header, the
-    columns are named "1", "2" and so on. In JSON Lines, `{"a": {"b": 1}}` has the cell "1" in column "a.b".
-    `sample` holds the first rows, for callers that choose columns by their content.
+    Without a header, the columns are named "1", "2" and so on. `{"a": {"b": 1}}` has "1" in column "a.b".
     """
 
-    def __init__(self, lines: Iterable[str], file: str, is_header: Callable[[list[str]], bool]):
+    def __init__(
+        self, file: str, rows: Iterator[Row], columns: list[str] | None = None, has_header: bool = True
+    ):
         self.file = file
-        self.columns: list[str] = []
-        self.has_header = True
-        self._is_header = is_header
-        numbered = enumerate(lines, 1)
-        start = _take_sample(numbered)
-        suffix = uncompressed_name(file).suffix.lower()
-        if _is_json(start, suffix):
-            rows = self._json_rows(chain(start, numbered))
-            self.sample = list(islice(rows, sum(bool(text.strip()) for _, text in start)))
-            # A key missing from the first row must not change the order of the columns.
-            fullest_first = sorted(self.sample, key=lambda row: -len(row.cells))
-            self.columns = list(dict.fromkeys(name for row in fullest_first for name in row.cells))
-        else:
-            rows = self._delimited_rows(start, numbered, suffix)
-            self.sample = list(islice(rows, len(start)))
+        self.has_header = has_header
+        self.sample = list(islice(rows, SAMPLE_ROWS))
+        # A key missing from the first row must not change the order of the columns.
+        fullest_first = sorted(self.sample, key=lambda row: -len(row.cells))
+        self.columns = columns or list(dict.fromkeys(name for row in fullest_first for name in row.cells))
         self._rows = chain(self.sample, rows)
 
     def __iter__(self) -> Iterator[Row]:
         return self._rows
-
-    def _json_rows(self, lines: Iterable[Line]) -> Iterator[Row]:
-        for index, (number, text) in enumerate(line for line in lines if line[1].strip()):
-            if index == 0 and re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", text):
-                raise InputError(
-                    "this is JSON, but JSON Lines is needed: one whole object a line "
-                    "(jq -c '.[]' converts a list)",
-                    self.file,
-                    number,
-                )
-            yield json_row(text, self.file, number)
-
-    def _delimited_rows(self, start: list[Line], rest: Iterator[Line], suffix: str) -> Iterator[Row]:
-        if start and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t ]*', start[0][1], re.IGNORECASE)):
-            delimiter, start = declared[1], start[1:]
-        else:
-            delimiter = self._choose_delimiter(start, suffix)
-        sample = _records(start, delimiter)
-        header = self._find_header(sample)
-        header_line, names = header or (0, [])
-        body = [cells for number, cells in sample if number > header_line]
-        usual_length = _most_common(len(cells) for cells in body if len(cells) > 1)
-        self.has_header = header is not None
-        if header:
-            width = max(_width(names), min(len(names), usual_length))
-        else:
-            width = _most_common(_width(cells) for cells in body if _width(cells) > 1) or 1
-        self.columns = [name or str(index + 1) for index, name in enumerate((names or [""] * width)[:width])]
-        too_many = "an extra tab" if delimiter == "\t" else f"an extra {delimiter.strip()!r} outside quotes"
-
-        for number, cells in split_records(chain(start, rest), delimiter, start):
-            filled = _width(cells)
-            if not filled or number == header_line:
-                continue
-            if number < header_line:
-                if _count_filled(cells) > 1:
-                    yield Row(number, {}, "a row above the header")
-            # An extra delimiter can push text into an optional column, and only an empty cell off the end.
-            elif filled > width or (filled > 2 and len(cells) > max(width, usual_length)):
-                yield Row(number, {}, too_many)
-            # Files joined with `cat` repeat their header.
-            elif not _repeats(cells, names):
-                yield Row(
-                    number, dict(zip(self.columns, cells, strict=False)), doubt=_doubt(cells, delimiter)
-                )
-
-    def _choose_delimiter(self, start: list[Line], suffix: str) -> str:
-        samples = {delimiter: _records(start, delimiter) for delimiter in _DELIMITERS}
-        shares = {delimiter: _share_of_even_rows(sample) for delimiter, sample in samples.items()}
-        if suffix != ".csv" and shares["\t"] > 0.5:
-            return "\t"
-        for index, (delimiter, sample) in enumerate(samples.items()):
-            if header := self._find_header(sample):
-                # "Hi, Ben" names two languages, but not in a row that a rarer delimiter splits like the rest.
-                text = dict(start)[header[0]]
-                if not any(shares[rarer] >= 0.9 and rarer in text for rarer in _DELIMITERS[:index]):
-                    return delimiter
-        best = max(shares, key=shares.__getitem__)
-        if suffix == ".csv":
-            return best
-        # Plain sentences have commas too, so without that suffix nearly every row has to agree.
-        return "\t" if suffix == ".tsv" or shares["\t"] >= 0.5 or shares[best] < 0.9 else best
-
-    def _find_header(self, sample: list[Record]) -> Record | None:
-        for index, (number, cells) in enumerate(sample[:_TITLE_ROWS]):
-            names = [column_name(cell) for cell in cells]
-            if self._is_header(names):
-                # Straight after rows like itself, "it, es" is two short words rather than two languages.
-                follows_data = number == index + 1 > 1 and all(
-                    _count_filled(above) >= _count_filled(names) for _, above in sample[:index]
-                )
-                if not (follows_data and max(map(len, names)) <= 3):
-                    return number, names
-        return None
 
 
 @lru_cache(maxsize=1024)
@@ -150,20 +74,152 @@ def column_name(text: str) -> str:
     return " ".join(clean(text).lower().lstrip("#").split())
 
 
-def _take_sample(lines: Iterator[Line]) -> list[Line]:
-    sample: list[Line] = []
+def text_table(lines: Iterable[str], file: str, is_header: IsHeader) -> Table:
+    """`is_header` is asked about the first few rows of a TSV or CSV, as column names."""
+    rest = enumerate(lines, 1)
+    start = _first_lines(rest)
+    first = start[0][1] if start else ""
+    suffix = uncompressed_name(file).suffix.lower()
+    opens_like_json = re.match(r'\s*(\[\s*)?(\{\s*("|$)|\[\s*$)', first)
+    if suffix in (".jsonl", ".ndjson", ".json") or (opens_like_json and suffix not in (".tsv", ".csv")):
+        if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", first):
+            cause = "this is JSON, but JSON Lines is needed: one whole object a line"
+            raise InputError(f"{cause} (jq -c '.[]' converts a list)", file, start[0][0])
+        filled = (line for line in chain(start, rest) if line[1].strip())
+        return Table(file, (json_row(text, file, number) for number, text in filled))
+    if declared := re.fullmatch(r'"?sep=([^"\r])"?[,;\t ]*', first, re.IGNORECASE):
+        delimiter, start = declared[1], start[1:]
+    else:
+        delimiter = _choose_delimiter(start, suffix, is_header)
+    return grid_table(_records(chain(start, rest), delimiter, start), file, is_header, delimiter)
+
+
+def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimiter: str) -> Table:
+    """Find the header among rows of cells, and leave out titles and blank rows."""
+    records = (record for record in records if _width(record[1]))
+    sample = list(islice(records, SAMPLE_ROWS))
+    header_line, names = _find_header(sample, is_header) or (0, [])
+    body = [cells for number, cells in sample if number > header_line]
+    usual_length = _most_common(len(cells) for cells in body if len(cells) > 1)
+    if names:
+        width = max(_width(names), min(len(names), usual_length))
+    else:
+        width = _most_common(_width(cells) for cells in body if _width(cells) > 1) or 1
+    columns = [name or str(index + 1) for index, name in enumerate((names or [""] * width)[:width])]
+    too_many = "an extra tab" if delimiter == "\t" else f"an extra {delimiter.strip()!r} outside quotes"
+
+    def rows() -> Iterator[Row]:
+        for number, cells in chain(sample, records):
+            filled = _width(cells)
+            if number <= header_line:
+                if number < header_line and _count_filled(cells) > 1:
+                    yield Row(number, {}, "a row above the header")
+            # An extra delimiter can push text into an optional column, and only an empty cell off the end.
+            elif filled > width or (filled > 2 and len(cells) > max(width, usual_length)):
+                yield Row(number, {}, too_many)
+            # Files joined with `cat` repeat their header.
+            elif not names or [cell.strip().lower() for cell in cells] != names:
+                yield Row(number, dict(zip(columns, cells, strict=False)), doubt=_doubt(cells, delimiter))
+
+    return Table(file, rows(), columns, has_header=bool(names))
+
+
+def _first_lines(lines: Iterator[Line]) -> list[Line]:
+    start: list[Line] = []
     size = 0
     for line in lines:
-        if sample or line[1].strip():
-            sample.append(line)
+        if start or line[1].strip():
+            start.append(line)
             size += len(line[1])
-        if len(sample) == _SAMPLE_LINES or size > _SAMPLE_CHARACTERS:
+        if len(start) == SAMPLE_ROWS or size > _SAMPLE_CHARACTERS:
             break
-    return sample
+    return start
 
 
-def _records(start: list[Line], delimiter: str) -> list[Record]:
-    return [record for record in split_records(start, delimiter, start) if _width(record[1])]
+def _choose_delimiter(start: list[Line], suffix: str, is_header: IsHeader) -> str:
+    samples = {
+        delimiter: [record for record in _records(iter(start), delimiter, start) if _width(record[1])]
+        for delimiter in _DELIMITERS
+    }
+    shares = {delimiter: _share_of_even_rows(sample) for delimiter, sample in samples.items()}
+    if suffix != ".csv" and shares["\t"] > 0.5:
+        return "\t"
+    for index, (delimiter, sample) in enumerate(samples.items()):
+        if header := _find_header(sample, is_header):
+            # "Hi, Ben" names two languages, but not in a row that a rarer delimiter splits like the rest.
+            text = dict(start)[header[0]]
+            if not any(shares[rarer] >= 0.9 and rarer in text for rarer in _DELIMITERS[:index]):
+                return delimiter
+    best = max(shares, key=shares.__getitem__)
+    if suffix == ".csv":
+        return best
+    # Plain sentences have commas too, so without that suffix nearly every row has to agree.
+    return "\t" if suffix == ".tsv" or shares["\t"] >= 0.5 or shares[best] < 0.9 else best
+
+
+def _find_header(sample: list[Record], is_header: IsHeader) -> Record | None:
+    for index, (number, cells) in enumerate(sample[:_TITLE_ROWS]):
+        names = [column_name(cell) for cell in cells]
+        if is_header(names):
+            # Straight after rows like itself, "it, es" is two short words rather than two languages.
+            follows_data = number == index + 1 > 1 and all(
+                _count_filled(above) >= _count_filled(names) for _, above in sample[:index]
+            )
+            if not (follows_data and max(map(len, names)) <= 3):
+                return number, names
+    return None
+
+
+def _records(lines: Iterator[Line], delimiter: str, start: list[Line]) -> Iterator[Record]:
+    """The number of each record's first line, and its cells. Quotes that are not CSV's are text."""
+    is_csv = _tsv_quoting(start) if delimiter == "\t" else lambda text: True
+    closing_space = re.compile(rf'(?<!")((?:"")*+") +(?={re.escape(delimiter)}|$)')
+    again: deque[Line] = deque()
+    taken: list[Line] = []
+
+    def next_line() -> Line | None:
+        return again.popleft() if again else next(lines, None)
+
+    def from_here(first: Line) -> Iterator[str]:
+        for line in chain([first], islice(iter(next_line, None), _LINES_IN_A_CELL)):
+            taken.append(line)
+            yield closing_space.sub(r"\1", line[1]) + "\n"
+
+    for number, text in iter(next_line, None):
+        cells = None
+        if '"' in text and len(delimiter) == 1:
+            taken.clear()
+            reader = csv.reader(
+                from_here((number, text)), delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+            with suppress(csv.Error):
+                cells = next(reader)
+            if not (cells and is_csv("\n".join(line for _, line in taken))):
+                cells = None
+                again.extendleft(reversed(taken[1:]))
+        yield number, cells or text.split(delimiter)
+
+
+def _tsv_quoting(start: list[Line]) -> Callable[[str], bool]:
+    """Tells whether a record was quoted as spreadsheets and pandas do. In most TSV, quotes are text."""
+    rows = [text.split("\t") for _, text in start if text.strip()]
+    width = _most_common(len(row) for row in rows if len(row) > 1)
+    cells = [cell for row in rows for cell in row if any(map(str.isalpha, cell))]
+    quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
+    always = not any('"' in cell.strip('"') and not _QUOTED.fullmatch(cell) for cell in cells) and (
+        any('""' in cell for cell in quoted)
+        or (len(rows) > 1 and len(quoted) == len(cells) > 0)
+        # Excel quotes every cell with a comma and no other. Speech does not keep to that for long.
+        or (len(quoted) > 2 and quoted == [cell for cell in cells if "," in cell])
+    )
+
+    def is_csv(text: str) -> bool:
+        if "\n" in text:
+            # Lines are one record only if they have one row's tabs between them, so no row is swallowed.
+            return text.count("\t") == width - 1
+        return always or any('""' in cell[1:-1] and _QUOTED.fullmatch(cell) for cell in text.split("\t"))
+
+    return is_csv
 
 
 def _width(cells: list[str]) -> int:
@@ -189,12 +245,6 @@ def _share_of_even_rows(sample: list[Record]) -> float:
     return sum(len(cells) == length for _, cells in sample) / max(1, len(sample))
 
 
-def _repeats(cells: list[str], names: list[str]) -> bool:
-    return len(cells) == len(names) and all(
-        cell.strip().lower() == name for cell, name in zip(cells, names, strict=True)
-    )
-
-
 def _doubt(cells: list[str], delimiter: str) -> str | None:
     """Two stray quotes make one valid cell of the rows between them. Only the shape of its lines tells."""
     text = delimiter.join(cells)
@@ -205,12 +255,6 @@ def _doubt(cells: list[str], delimiter: str) -> str | None:
     if whole > max(1, len(lines) / 2):
         return "a quoted cell whose lines look like whole rows; if they are, remove the stray quote"
     return None
-
-
-def _is_json(start: list[Line], suffix: str) -> bool:
-    if suffix in (".jsonl", ".ndjson", ".json", ".tsv", ".csv"):
-        return "json" in suffix
-    return bool(start and re.match(r'\s*(\[\s*)?(\{\s*("|$)|\[\s*$)', start[0][1]))
 
 
 def _nests_too_deeply(text: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from dragoman.corpora.tables import Row, Table
+from dragoman.corpora.tables import Row, text_table
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, read_lines, uncompressed_name
 
@@ -157,7 +157,7 @@ class _File:
     def _read_named_columns(self, text_names: tuple[str, ...]) -> None:
         is_json = self._suffix in (".jsonl", ".ndjson", ".json")
         try:
-            table = Table(self._lines, self.name, _is_header)
+            table = text_table(self._lines, self.name, _is_header)
         except InputError:
             if is_json:
                 raise
@@ -203,7 +203,7 @@ class _File:
     def _cells(self) -> tuple[list[_Entry], int]:
         """The lines as a table of id and text, in either order, and how many columns it has."""
         # The content chooses the delimiter, whatever the file's own suffix says.
-        table = Table(self._lines, "cells.tsv" if self._has_tabs else "cells.csv", lambda names: False)
+        table = text_table(self._lines, "cells.tsv" if self._has_tabs else "cells.csv", lambda names: False)
         entries = [_entry(row, row.cells.get("1", ""), row.cells.get("2", "")) for row in table]
         swapped = [entry._replace(id=entry.text, text=entry.id) for entry in entries]
         return swapped if _are_codes(swapped) and not _are_codes(entries) else entries, len(table.columns)

@@ -10,7 +10,7 @@ from dragoman.corpora.text.pairs import ParallelText
 from dragoman.corpora.text.tmx import Tmx
 from dragoman.errors import InputError
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared/data/formats/tmx"
+SAMPLES = Path(__file__).resolve().parents[4] / "shared/data/formats/tmx"
 DOCTYPE = '<!DOCTYPE tmx SYSTEM "tmx14.dtd">'
 
 
@@ -24,7 +24,7 @@ def memory(*units, prolog=DOCTYPE, source="*all*"):
 
 
 def rows(text):
-    return list(Tmx([text], "a.tmx"))
+    return list(Tmx(iter([text.encode()]), "a.tmx"))
 
 
 @pytest.fixture
@@ -57,18 +57,19 @@ def test_entities_are_never_resolved(tmp_path):
     ("text", "cause"),
     [
         (memory(unit(en="<hi>" * limits.XML_DEPTH)), ":3: XML nests deeper"),
-        (memory(unit(en="a" * 201)), ":3: a segment is longer"),
-        (memory(f"<!-- {'a' * 400} -->"), ":3: a tag or comment is longer"),
+        (memory(unit(en="a" * 201)), ":3: a segment.* is longer"),
+        (memory(f"<!-- {'a' * 400} -->"), ":3: .*tag or comment is longer"),
         ("\n\n" + memory(unit(en="a & b")), ":5: not well-formed"),
+        (memory(unit(en="a&nbsp;b"), prolog=""), ":3: not well-formed.*nbsp"),
         (memory(unit(en="a"))[:-10], "cut short"),
         ("<xliff/>", "not TMX"),
     ],
-    ids=["deep", "long segment", "long comment", "ampersand", "truncated", "other XML"],
+    ids=["deep", "long segment", "long comment", "ampersand", "entity", "truncated", "other XML"],
 )
 def test_refusals(text, cause, monkeypatch):
     monkeypatch.setattr(limits, "LINE_CHARACTERS", 200)
     with pytest.raises(InputError, match=cause):
-        list(Tmx([text[start : start + 50] for start in range(0, len(text), 50)], "a.tmx"))
+        list(Tmx((text[start : start + 50].encode() for start in range(0, len(text), 50)), "a.tmx"))
 
 
 def test_the_header_sets_the_direction_and_options_override_it(read):
@@ -114,7 +115,7 @@ def test_a_memory_on_one_line_is_not_a_long_line(read, monkeypatch):
 @given(st.lists(st.text("aä <>&\"'\n😀]")), st.integers(1, 50))
 def test_round_trip(segments, step):
     text = memory(*(unit(en=escape(segment)) for segment in segments))
-    pieces = [text[start : start + step] for start in range(0, len(text), step)]
+    pieces = (text[start : start + step].encode() for start in range(0, len(text), step))
     assert [row.cells["en"] for row in Tmx(pieces, "a.tmx")] == segments
 
 

@@ -25,11 +25,10 @@ from dragoman.corpora.speech.paths import (
     toolkit_bases,
 )
 from dragoman.corpora.speech.utterance import Utterance, with_unique_ids
-from dragoman.corpora.tables import Row, Table
+from dragoman.corpora.tables import Row, text_table
 from dragoman.errors import InputError
 from dragoman.storage import user_path
-from dragoman.text.lines import expand, read_lines, split_lines
-from dragoman.text.rawtext import peek, read_text
+from dragoman.text.lines import expand, peek, read_lines, read_text, split_lines
 
 __all__ = ["Utterance", "read_utterances"]
 
@@ -118,7 +117,7 @@ class _Reader:
                 sample,
                 chain(sample, rows),
             )
-        table = Table(split_lines(text, file), file, is_header)
+        table = text_table(split_lines(text, file), file, is_header)
         if table.sample and not table.has_header:
             raise InputError(
                 "is neither audio nor a manifest: a manifest needs a header that names its columns, "

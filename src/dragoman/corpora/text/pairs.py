@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice, zip_longest
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.tables import Row, Table
+from dragoman.corpora.tables import Row, Table, text_table
 from dragoman.corpora.text.columns import (
     Direction,
     choose_columns,
@@ -19,11 +18,19 @@ from dragoman.corpora.text.columns import (
     matching,
     may_be_unknown_header,
 )
-from dragoman.corpora.text.tmx import Tmx
+from dragoman.corpora.text.tmx import Tmx, is_xml
 from dragoman.errors import InputError
 from dragoman.text import languages
-from dragoman.text.lines import BOM, clean, expand, one_line, read_lines, split_lines, uncompressed_name
-from dragoman.text.rawtext import peek, read_text
+from dragoman.text.lines import (
+    clean,
+    decode,
+    expand,
+    one_line,
+    read_blocks,
+    read_lines,
+    split_lines,
+    uncompressed_name,
+)
 
 _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
@@ -131,11 +138,12 @@ class ParallelText:
             )
 
     def _pair_file(self, file: str) -> Iterator[Pair | Unusable]:
-        start, text = peek(read_text(file, self._encoding, file), 100)
-        is_xml = re.match(r"\s*<(\?xml|!DOCTYPE|tmx\b)", start.lstrip(BOM))
-        if is_xml or uncompressed_name(file).suffix.lower() == ".tmx":
-            return self._memory(Tmx(text, file))
-        return self._table(Table(split_lines(text, file), file, partial(is_header, self._direction)))
+        blocks = read_blocks(file, file)
+        start = list(islice(blocks, 1))
+        if any(map(is_xml, start)) or uncompressed_name(file).suffix.lower() == ".tmx":
+            return self._memory(Tmx(chain(start, blocks), file, self._encoding))
+        lines = split_lines(decode(chain(start, blocks), self._encoding, file), file)
+        return self._table(text_table(lines, file, partial(is_header, self._direction)))
 
     def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
         if source not in row.cells or target not in row.cells:

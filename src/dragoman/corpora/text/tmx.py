@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import NoReturn
-from xml.parsers import expat
+
+from charset_normalizer.utils import any_specified_encoding
+from lxml import etree
 
 from dragoman import limits
 from dragoman.corpora.tables import Row
 from dragoman.errors import InputError
 from dragoman.text import languages
-from dragoman.text.lines import BOM
+from dragoman.text.lines import BOM, decode
 
 # These hold the markup of the original document, not its words.
 _NATIVE_CODE = {"bpt", "ept", "ph", "it", "ut"}
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_UNDEFINED = "\0"  # XML cannot hold this, so it can stand for an entity.
 _standard_tag = lru_cache(maxsize=256)(languages.standard)
+
+
+def is_xml(start: bytes) -> bool:
+    return bool(re.match(rb"[^!-~]*<(\?xml|!DOCTYPE|tmx\b)", start[:1000].replace(b"\0", b"")))
 
 
 class Tmx:
@@ -24,100 +35,99 @@ class Tmx:
     `source_lang` is the one that the file's header names, and is known once a row has been read.
     """
 
-    def __init__(self, pieces: Iterable[str], file: str):
+    def __init__(self, blocks: Iterator[bytes], file: str, encoding: str | None = None):
         self.file = file
         self.source_lang: str | None = None
-        self._pieces = pieces
-        self._skipped_lines = 0
-        self._since_event = 0
-        self._open_tags: list[str] = []
-        self._finished: list[Row] = []
-        self._unit = Row(0, {})
-        self._language: str | None = None
-        self._segment: list[str] | None = None
-        self._segment_length = 0
-
-        self._parser = expat.ParserCreate()
-        self._parser.buffer_text = True
-        self._parser.StartElementHandler = self._start
-        self._parser.EndElementHandler = self._end
-        self._parser.CharacterDataHandler = self._text
-        self._parser.SkippedEntityHandler = self._unknown_entity
-        self._parser.EntityDeclHandler = lambda *_: self._refuse("XML entity declarations are not allowed")
+        start = next(blocks, b"")
+        declared = any_specified_encoding(start.partition(b">")[0])
+        self._pieces = decode(chain([start], blocks) if start else [], encoding or declared, file)
+        self._line = 0
 
     def __iter__(self) -> Iterator[Row]:
+        depth = 0
+        for event, element in self._events():
+            depth += 1 if event == "start" else -1
+            if event == "start":
+                if depth == 1:
+                    self._check_root(element)
+                elif depth > limits.XML_DEPTH:
+                    self._refuse(f"XML nests deeper than {limits.XML_DEPTH} levels")
+            elif (name := _name(element)) == "header":
+                source = element.get("srclang") or "*all*"
+                self.source_lang = None if source.lower() == "*all*" else _standard_tag(source)
+            elif name == "tu":
+                yield self._unit(element)
+                # The units before this one are done with, and would fill the memory.
+                for earlier in list(element.itersiblings(preceding=True)):
+                    element.getparent().remove(earlier)
+        if depth:
+            self._refuse("not well-formed XML: the file is cut short")
+
+    def _events(self) -> Iterator[tuple[str, etree._Element]]:
+        parser = etree.XMLPullParser(
+            ("start", "end"), encoding="utf-8", resolve_entities=False, remove_comments=True, remove_pis=True
+        )
+        skipped_lines = since_event = 0
         started = False
         for piece in self._pieces:
             if not started:
-                # Expat allows nothing before the XML declaration; editors do.
+                # XML allows nothing before the declaration; editors do.
                 text = piece.lstrip(BOM).lstrip()
-                self._skipped_lines += piece.count("\n") - text.count("\n")
+                skipped_lines += piece.count("\n") - text.count("\n")
                 piece, started = text, bool(text)
-            yield from self._feed(piece, final=False)
-        if started:
-            yield from self._feed("", final=True)
-
-    def _feed(self, text: str, final: bool) -> list[Row]:
-        if self._since_event > limits.LINE_CHARACTERS:
-            self._refuse(f"a tag or comment is longer than {limits.LINE_CHARACTERS:,} characters")
-        self._since_event += len(text)
-        try:
-            self._parser.Parse(text, final)
-        except expat.ExpatError as error:
-            cause = "the file is cut short" if final else expat.ErrorString(error.code)
-            self._refuse(f"not well-formed XML: {cause}")
-        rows, self._finished = self._finished, []
-        return rows
-
-    @property
-    def _line(self) -> int:
-        return self._parser.CurrentLineNumber + self._skipped_lines
+            with suppress(etree.XMLSyntaxError):  # The log has it, and those that lxml does not raise.
+                parser.feed(piece.encode())
+            since_event += len(piece)
+            for event, element in parser.read_events():
+                since_event, self._line = 0, element.sourceline + skipped_lines
+                yield event, element
+            for error in parser.feed_error_log.filter_from_fatals():
+                raise InputError(
+                    f"not well-formed XML: {error.message}", self.file, error.line + skipped_lines
+                )
+            if since_event > limits.LINE_CHARACTERS:
+                self._refuse(
+                    f"a segment, tag or comment is longer than {limits.LINE_CHARACTERS:,} characters"
+                )
 
     def _refuse(self, cause: str) -> NoReturn:
-        raise InputError(cause, self.file, self._line) from None
+        raise InputError(cause, self.file, self._line)
 
-    def _start(self, name: str, attributes: dict[str, str]) -> None:
-        tag = name.rpartition(":")[2].lower()
-        if not self._open_tags and tag != "tmx":
-            self._refuse(f"this XML is not TMX: it opens with <{name}>, not <tmx>")
-        if len(self._open_tags) == limits.XML_DEPTH:
-            self._refuse(f"XML nests deeper than {limits.XML_DEPTH} levels")
-        self._open_tags.append(tag)
-        self._since_event = 0
-        if tag == "header":
-            source = attributes.get("srclang", "*all*")
-            self.source_lang = None if source.lower() in ("*all*", "") else _standard_tag(source)
-        elif tag == "tu":
-            self._unit = Row(self._line, {})
-        elif tag == "tuv":
-            # TMX 1.1 and 1.2 say `lang`.
-            self._language = _standard_tag(attributes.get("xml:lang") or attributes.get("lang", ""))
-        elif tag == "seg":
-            self._segment, self._segment_length = [], 0
+    def _check_root(self, root: etree._Element) -> None:
+        if _name(root) != "tmx":
+            self._refuse(f"this XML is not TMX: it opens with <{_name(root)}>, not <tmx>")
+        dtd = root.getroottree().docinfo.internalDTD
+        if dtd is not None and dtd.entities():
+            self._refuse("XML entity declarations are not allowed")
 
-    def _text(self, text: str) -> None:
-        self._since_event = 0
-        if self._segment is not None and _NATIVE_CODE.isdisjoint(self._open_tags):
-            self._segment.append(text)
-            self._segment_length += len(text)
-            if self._segment_length > limits.LINE_CHARACTERS:
-                self._refuse(f"a segment is longer than the limit of {limits.LINE_CHARACTERS:,} characters")
-
-    def _unknown_entity(self, name: str, is_parameter: bool) -> None:
-        if self._segment is not None and _NATIVE_CODE.isdisjoint(self._open_tags):
-            self._unit = self._unit._replace(fault="an entity that XML does not define, such as &nbsp;")
-
-    def _end(self, name: str) -> None:
-        tag = self._open_tags.pop()
-        if tag == "seg" and self._segment is not None:
-            if self._language:
+    def _unit(self, unit: etree._Element) -> Row:
+        cells: dict[str, str] = {}
+        for variant in unit:
+            for segment in (child for child in variant if _name(child) == "seg"):
+                # TMX 1.1 and 1.2 say `lang`.
+                language = variant.get(_XML_LANG) or variant.get("lang")
+                if not language:
+                    return Row(self._line, {}, "a segment with no xml:lang")
+                text = _words(segment)
+                if len(text) > limits.LINE_CHARACTERS:
+                    self._refuse(
+                        f"a segment is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
+                    )
+                if _UNDEFINED in text:
+                    return Row(self._line, {}, "an entity that XML does not define, such as &nbsp;")
                 # A unit may offer alternatives in one language. The first is the preferred one.
-                self._unit.cells.setdefault(self._language, "".join(self._segment))
-            else:
-                self._unit = self._unit._replace(fault="a segment with no xml:lang")
-            self._segment = None
-        elif tag == "tuv":
-            self._language = None
-        elif tag == "tu":
-            self._finished.append(self._unit._replace(cells={}) if self._unit.fault else self._unit)
-            self._unit = Row(self._line, {})
+                cells.setdefault(_standard_tag(language), text)
+        return Row(self._line, cells)
+
+
+def _name(element: etree._Element) -> str:
+    """The tag without its namespace. An entity has none."""
+    return element.tag.rpartition("}")[2].lower() if isinstance(element.tag, str) else ""
+
+
+def _words(element: etree._Element) -> str:
+    if not (name := _name(element)):
+        return _UNDEFINED
+    if name in _NATIVE_CODE:
+        return ""
+    return (element.text or "") + "".join(_words(child) + (child.tail or "") for child in element)
