@@ -22,6 +22,7 @@ _TITLE_ROWS = 10
 _LINES_IN_A_CELL = 1000
 # Where several fit equally, the one that is rarer in sentences is the delimiter.
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
+_EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
@@ -36,8 +37,8 @@ IsHeader = Callable[[list[str]], bool]
 class Row(NamedTuple):
     """Cells by column name. A row that cannot be read has no cells, and a `fault` to say why.
 
-    A row that may have been misread has its cells, and a `doubt`. A row of JSON also has its `fields`,
-    the object itself with numbers as text, for the lists and nulls that cells cannot show.
+    A row that may have been misread has its cells, and a `doubt`. A row of JSON or Parquet also has
+    its `fields`, the object itself with numbers as text, for the lists and nulls that cells cannot show.
     """
 
     line: int
@@ -51,6 +52,7 @@ class Table:
     """The rows of one file, to be iterated once. `sample` holds the first of them.
 
     Without a header, the columns are named "1", "2" and so on. `{"a": {"b": 1}}` has "1" in column "a.b".
+    Parquet's columns of bytes are not read: `binary` maps their names to their paths in the file's schema.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Table:
     ):
         self.file = file
         self.has_header = has_header
+        self.binary: dict[str, str] = {}
         self.sample = list(islice(rows, SAMPLE_ROWS))
         # A key missing from the first row must not change the order of the columns.
         fullest_first = sorted(self.sample, key=lambda row: -len(row.cells))
@@ -95,7 +98,7 @@ def text_table(lines: Iterable[str], file: str, is_header: IsHeader) -> Table:
 
 
 def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimiter: str) -> Table:
-    """Find the header among rows of cells, and leave out titles and blank rows."""
+    """Find the header among rows of cells, and leave out titles and blank rows. A sheet has no delimiter."""
     records = (record for record in records if _width(record[1]))
     sample = list(islice(records, SAMPLE_ROWS))
     header_line, names = _find_header(sample, is_header) or (0, [])
@@ -106,7 +109,7 @@ def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimi
     else:
         width = _most_common(_width(cells) for cells in body if _width(cells) > 1) or 1
     columns = [name or str(index + 1) for index, name in enumerate((names or [""] * width)[:width])]
-    too_many = "an extra tab" if delimiter == "\t" else f"an extra {delimiter.strip()!r} outside quotes"
+    too_many = _EXTRA.get(delimiter, f"an extra {delimiter.strip()!r} outside quotes")
 
     def rows() -> Iterator[Row]:
         for number, cells in chain(sample, records):
@@ -115,10 +118,12 @@ def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimi
                 if number < header_line and _count_filled(cells) > 1:
                     yield Row(number, {}, "a row above the header")
             # An extra delimiter can push text into an optional column, and only an empty cell off the end.
-            elif filled > width or (filled > 2 and len(cells) > max(width, usual_length)):
+            elif filled > width or (delimiter and filled > 2 and len(cells) > max(width, usual_length)):
                 yield Row(number, {}, too_many)
             # Files joined with `cat` repeat their header.
             elif not names or [cell.strip().lower() for cell in cells] != names:
+                # A sheet stores no empty cells at the end of a row.
+                cells += [""] * (0 if delimiter else width - len(cells))
                 yield Row(number, dict(zip(columns, cells, strict=False)), doubt=_doubt(cells, delimiter))
 
     return Table(file, rows(), columns, has_header=bool(names))
@@ -248,7 +253,7 @@ def _share_of_even_rows(sample: list[Record]) -> float:
 def _doubt(cells: list[str], delimiter: str) -> str | None:
     """Two stray quotes make one valid cell of the rows between them. Only the shape of its lines tells."""
     text = delimiter.join(cells)
-    if "\n" not in text:
+    if "\n" not in text or not delimiter:
         return None
     lines = [line for line in text.split("\n") if line.strip()]
     whole = sum(line.count(delimiter) == len(cells) - 1 for line in lines)
@@ -273,15 +278,15 @@ def json_row(text: str, file: str, number: int) -> Row:
         return Row(number, {}, "invalid JSON")
     if not isinstance(value, dict):
         return Row(number, {}, "JSON that is not an object")
-    cells = dict(_flatten(value))
+    cells = dict(flatten(value))
     if "\\u" in text and any(_SURROGATE.search(name + cell) for name, cell in cells.items()):
         return Row(number, {}, "half of a surrogate pair in a \\u escape")
     return Row(number, cells, fields=value)
 
 
-def _flatten(fields: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten(fields: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in fields.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         elif value is None or isinstance(value, str):
             yield column_name(prefix + key), value or ""

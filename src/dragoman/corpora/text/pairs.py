@@ -8,6 +8,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import Row, Table, text_table
 from dragoman.corpora.text.columns import (
@@ -138,6 +139,8 @@ class ParallelText:
             )
 
     def _pair_file(self, file: str) -> Iterator[Pair | Unusable]:
+        if table := binary_table(file, partial(is_header, self._direction)):
+            return self._table(table)
         blocks = read_blocks(file, file)
         start = list(islice(blocks, 1))
         if any(map(is_xml, start)) or uncompressed_name(file).suffix.lower() == ".tmx":
