@@ -91,3 +91,36 @@ def write_speech(manifest, texts, more_rows="", pause=0.4):
         rows.append(f"{manifest.stem}-{index}\t{name}\t{text}")
     manifest.write_text("\n".join(rows) + "\n" + more_rows)
     return manifest
+
+
+def encode_tracks(path, tracks, codec="aac", rate=RATE, video_seconds=0, **container_options):
+    """A track is a dict of `parts`, each (start in seconds, mono samples), and perhaps `default`, `title`."""
+    from fractions import Fraction
+
+    import av
+
+    with av.open(str(path), "w", options=container_options) as container:
+        streams = [container.add_stream(codec, rate=rate, layout="mono") for _ in tracks]
+        for stream, track in zip(streams, tracks, strict=True):
+            stream.disposition = av.stream.Disposition(int(track.get("default", False)))
+            stream.metadata["title"] = track.get("title", "")
+        packets = []
+        if video_seconds:
+            video = container.add_stream("mpeg2video", rate=25, width=16, height=16)
+            picture = av.VideoFrame.from_ndarray(np.zeros((24, 16), np.uint8), format="yuv420p")
+            for picture.pts in range(25 * video_seconds):
+                packets += video.encode(picture)
+            packets += video.encode(None)
+        for stream, track in zip(streams, tracks, strict=True):
+            for start, samples in track["parts"]:
+                stream.codec_context.open(strict=False)
+                size = stream.codec_context.frame_size or 1024
+                for at in range(0, len(samples), size):
+                    part = np.pad(samples[at : at + size], (0, max(0, at + size - len(samples))))
+                    frame = av.AudioFrame.from_ndarray(part[None], format="flt", layout="mono")
+                    frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
+                    frame.pts = round(start * rate) + at
+                    packets += stream.encode(frame)
+            packets += stream.encode(None)
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return str(path)

@@ -16,6 +16,8 @@ JSON_DOCUMENT_CHARACTERS = 500_000_000
 LOWEST_SAMPLE_RATE = 1_000
 HIGHEST_SAMPLE_RATE = 768_000
 AUDIO_CHANNELS = 256
+# Gaps are filled with silence, so a damaged timestamp could make a small file last for years.
+AUDIO_GAP_SECONDS = 24 * 3600
 WAV_FILE_BYTES = 2**32 + 8
 # Full scale is 1, but some float files keep the scale of integers. Far more would overflow a spectrum.
 AUDIO_AMPLITUDE = 2**31

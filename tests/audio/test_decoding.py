@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+import torch
 from audio_helpers import chirp, encode_audio, error_between, write_audio
+from helpers import needs_gpu
 
 from dragoman import limits
 from dragoman.audio.decoding import Clip, audio_blocks, from_array, read_audio
@@ -267,6 +269,28 @@ def test_arrays(convert):
     assert found.dtype == np.float32 and error_between(found, chirp(1)) < 1e-3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_tensors_with_gradients(dtype, device):
+    tensor = torch.tensor(chirp(1), dtype=dtype, device=device, requires_grad=True)
+    assert error_between(from_array(tensor * 1, 16_000), chirp(1)) < 1e-3
+    assert error_between(from_array((tensor.detach() * 2**15).short(), 16_000), chirp(1)) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.ogg", "a.aiff"])
+def test_a_file_with_no_samples(tmp_path, name):
+    assert len(read(write_audio(tmp_path / name, np.zeros(0)))) == 0
+
+
+@pytest.mark.parametrize("channels", [2, 6, 8, 12])
+def test_pyav_reads_many_channels(tmp_path, channels):
+    samples = np.outer(chirp(1), np.linspace(0.1, 1, channels))
+    path = Path(write_audio(tmp_path / "a.wav", samples))
+    content = path.read_bytes()
+    path.write_bytes(content[:40] + bytes(4) + content[44:])
+    assert error_between(read(path, 0, None, channels - 1), chirp(1)) < 1e-4
+
+
 def test_empty_arrays():
     assert from_array([], 8_000).shape == from_array(np.zeros((2, 0)), 16_000).shape == (0,)
 
@@ -290,9 +314,7 @@ def test_unusable_arrays(samples, rate, cause):
 
 
 def test_audio_libraries_load_on_first_use():
-    code = (
-        "import sys, dragoman.corpora.speech.corpus; print({'av', 'soundfile', 'soxr'} & set(sys.modules))"
-    )
+    code = "import sys, dragoman.corpora.speech.corpus; print({'av', 'soundfile', 'soxr'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -18,14 +19,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dragoman import limits
+from dragoman.audio import notices
+from dragoman.audio.notices import Fault, Notice
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman.audio.decoders import Decoder
+    from dragoman.audio.ffmpeg import FfmpegDecoder
+    from dragoman.audio.sndfile import SndfileDecoder
 
 SAMPLE_RATE = 16_000
 _BLOCK_SECONDS = 4
 _BLOCK_VALUES = 2**20
+# The end of a segment is often rounded up.
+_ROUNDING_SECONDS = 1
 # Unrelated channels keep 1/n of their energy in the mean. Far less shows that they cancel.
 _CANCELLED_ENERGY = 0.02
 
@@ -33,12 +39,16 @@ Samples = NDArray[np.float32]
 
 
 class Clip(NamedTuple):
-    """A part of a file, in seconds. No `end` is to the end; no `channel` (from 0) is the mean of all."""
+    """A part of a file, in seconds. No `end` is to the end.
+
+    No `channel` (from 0) is the mean of all, and no `track` (from 1) is the file's default.
+    """
 
     path: str
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
+    track: int | None = None
 
 
 class Resampler:
@@ -60,26 +70,42 @@ class Resampler:
         return stream.resample_chunk(nothing, last=True) if stream else nothing
 
 
-def audio_blocks(clip: Clip, rate: int = SAMPLE_RATE) -> Iterator[Samples]:
-    """Yield the clip in mono blocks of a few seconds, none empty. A clip may end past the end of its file."""
-    with _opened(clip.path) as decoder:
+def audio_blocks(
+    clip: Clip, rate: int = SAMPLE_RATE, noticed: list[Notice] | None = None
+) -> Iterator[Samples]:
+    """Yield the clip in mono blocks of a few seconds, none empty. A clip may end past the end of its file.
+
+    After the last block, what was wrong with the audio is added to `noticed`, or else logged as a warning.
+    """
+    with _opened(clip.path, clip.track) as decoder:
         blocks = (_mono(block, clip.channel) for block in _cut(decoder, clip))
         yield from _resampled(blocks, decoder.rate, rate)
+    end = math.inf if clip.end is None else clip.end
+    found = notices.summarised(each for each in decoder.faults if each.start < end and each.end >= clip.start)
+    if decoder.tracks:
+        found.append(Notice(notices.TRACKS, decoder.tracks))
+    if noticed is not None:
+        noticed += found
+        return
+    for notice in found:
+        (notices.warn_once if clip.start or clip.end else notices.warn)(clip.path, notice)
 
 
-def read_audio(clip: Clip, rate: int = SAMPLE_RATE) -> Samples:
-    return _joined(audio_blocks(clip, rate))
+def read_audio(clip: Clip, rate: int = SAMPLE_RATE, noticed: list[Notice] | None = None) -> Samples:
+    return _joined(audio_blocks(clip, rate, noticed))
 
 
 def native_rate(path: str) -> int:
     """The sample rate that a file is stored at."""
-    with _opened(path) as decoder:
+    with _opened(path, None) as decoder:
         return decoder.rate
 
 
 def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE_RATE) -> Samples:
-    """Convert floats, int16 or int32. Of two axes, the shorter is the channels."""
+    """Convert floats, int16 or int32, in an array or any tensor. Of two axes, the shorter is the channels."""
     try:
+        if (torch := sys.modules.get("torch")) and isinstance(samples, torch.Tensor):
+            samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
         array = np.asarray(samples)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"the audio is not an array of samples: {error}") from None
@@ -106,12 +132,10 @@ def mono_samples(frames: NDArray[np.number]) -> Samples:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Decoder]:
+def _opened(path: str, track: int | None) -> Iterator[SndfileDecoder | FfmpegDecoder]:
     """Open a file, and put its name on whatever goes wrong while it is open."""
-    from dragoman.audio.decoders import open_decoder
-
     try:
-        with _open_file(path) as file, closing(open_decoder(file)) as decoder:
+        with _open_file(path) as file, closing(_choose_decoder(file, track)) as decoder:
             _check_format(decoder.rate, decoder.channels)
             yield decoder
     except InputError as error:
@@ -136,6 +160,22 @@ def _open_file(path: str) -> BinaryIO:
     return Path(path).open("rb", buffering=0)
 
 
+def _choose_decoder(file: BinaryIO, track: int | None) -> SndfileDecoder | FfmpegDecoder:
+    from soundfile import LibsndfileError
+
+    from dragoman.audio.ffmpeg import FfmpegDecoder
+    from dragoman.audio.sndfile import SndfileDecoder
+
+    # libsndfile stops at an MP3's estimated length, or where its rate changes, and prints complaints.
+    if track in (None, 1) and not file.name.lower().endswith(".mp3"):
+        with suppress(LibsndfileError):
+            decoder = SndfileDecoder(file)
+            if decoder.reads_it_whole():
+                return decoder
+            decoder.close()
+    return FfmpegDecoder(file, track)
+
+
 def _check_format(rate: object, channels: int) -> None:
     lowest, highest = limits.LOWEST_SAMPLE_RATE, limits.HIGHEST_SAMPLE_RATE
     if not (isinstance(rate, Real) and lowest <= float(rate) <= highest):
@@ -148,7 +188,7 @@ def _block_size(rate: float, channels: int) -> int:
     return min(int(_BLOCK_SECONDS * rate), _BLOCK_VALUES // channels)
 
 
-def _cut(decoder: Decoder, clip: Clip) -> Iterator[Samples]:
+def _cut(decoder: SndfileDecoder | FfmpegDecoder, clip: Clip) -> Iterator[Samples]:
     start, end = clip.start, math.inf if clip.end is None else clip.end
     if not 0 <= start <= end:
         raise InputError(f"no segment can run from {start:g} s to {end:g} s")
@@ -168,6 +208,8 @@ def _cut(decoder: Decoder, clip: Clip) -> Iterator[Samples]:
             return
     if first and not found:
         raise InputError(f"the segment starts at {start:g} s, past the end of the audio")
+    if clip.end is not None and wanted > _ROUNDING_SECONDS * decoder.rate:
+        decoder.faults.append(Fault(notices.PAST_THE_END, (last - wanted) / decoder.rate))
 
 
 def _mono(block: Samples, channel: int | None) -> Samples:

@@ -19,7 +19,9 @@ _BLOCK_BYTES = 2**16
 _HEADER_BYTES = 2**20
 _TYPES = {"PCM_16": "<i2", "PCM_32": "<i4", "FLOAT": "<f4", "DOUBLE": "<f8"}
 # Raw samples have no mark of their own, and FFmpeg's probe would hold them up and take some for MP3.
-_OTHER_FORMAT = re.compile(rb"(?s)fLaC|OggS|ID3|\x1aE\xdf\xa3|NIST|FORM|\.snd|RF64|RIFX|caff|#!AMR|....ftyp")
+_OTHER_FORMAT = re.compile(
+    rb"(?s)fLaC|OggS|ID3|\x1aE\xdf\xa3|NIST|FORM|\.snd|RF64|RIFX|caff|#!AMR|....ftyp|G@[\0\x11][\x10-\x1f]\0"
+)
 # An MP3 or AAC frame. Raw audio can begin alike, but does not then leap, or fall silent at once.
 _MPEG_FRAME = re.compile(rb"(?s)\xff[\xe3\xf1-\xf3\xf9-\xfb](..\0{8}|.[\x20-\xcf])")
 _CONVERT = "name the file instead, or convert it: ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -"
@@ -64,15 +66,15 @@ def _wav_layout(pipe: io.BufferedIOBase, held: bytes) -> tuple[_Layout, bytes]:
     """Also the samples that came with the header. Only the header goes to libsndfile, which would wait."""
     import soundfile
 
+    from dragoman.audio.sndfile import logged_bytes
+
     while len(held) < _HEADER_BYTES:
         held += (block := pipe.read1(_BLOCK_BYTES))
         with suppress(soundfile.LibsndfileError), soundfile.SoundFile(start := io.BytesIO(held)) as sound:
             if sound.subtype not in _TYPES:
                 raise InputError(f"piped WAV must hold 16- or 32-bit integers, or floats; {_CONVERT}")
             if start.tell() < len(held) or not block:
-                # A recorder cannot know the length, so it writes none or a huge one.
-                declared = re.search(r"^data : (\d+)", sound.extra_info, re.MULTILINE)
-                size = int(declared[1]) if declared and 0 < int(declared[1]) < 2**31 - 2**16 else math.inf
+                size = logged_bytes(sound)[0] or math.inf
                 return _Layout(sound.samplerate, sound.channels, _TYPES[sound.subtype], size), start.read()
         if not block:
             break

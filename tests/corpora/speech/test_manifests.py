@@ -13,7 +13,7 @@ from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.manifests import Utterance, read_utterances
 from dragoman.errors import InputError
 
-SHARED = Path(__file__).parents[3] / "shared/data"
+SHARED = Path(__file__).parents[4] / "shared/data"
 needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real samples are not in ../shared/data")
 
 
@@ -264,7 +264,7 @@ def test_kaldi_with_segments():
     write("k/segments", "a r 0 1.5\nb r 1.5 -1\nc r 2 3 1\nd r 3 2\ne other 0 1\nf r 0\n")
     write("k/text", "a A\nb B\nc C\n")
     write("k/utt2spk", "a ann\n")
-    assert [(item.id, *item.clip[1:], item.speaker) for item in read("k")] == [
+    assert [(item.id, *item.clip[1:4], item.speaker) for item in read("k")] == [
         ("a", 0, 1.5, None, "ann"),
         ("b", 1.5, None, None, None),
         ("c", 2, 3, 1, None),
@@ -312,11 +312,11 @@ def test_lhotse(name):
         ("b", "top/x/stereo.wav", "B"),
         ("c", "top/x/stereo.wav", "C"),
     ]
-    assert [item.clip[1:] for item in read(file)] == [(10.5, 11.5, 0), (10.5, 11.5, 1), (10.5, 11.5, None)]
+    assert [item.clip[1:4] for item in read(file)] == [(10.5, 11.5, 0), (10.5, 11.5, 1), (10.5, 11.5, None)]
     assert all(
         kind in warnings(file) for kind in ("no transcript", "9 examples: an aug", "mixed", "malformed")
     )
-    assert read(file, need_text=False)[-1].clip[1:] == (10, 15, 0)
+    assert read(file, need_text=False)[-1].clip[1:4] == (10, 15, 0)
 
 
 @pytest.mark.parametrize("source_type", ["command", "url", "memory"])

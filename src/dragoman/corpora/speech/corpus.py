@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dragoman.audio.notices import DAMAGE
 from dragoman.audio.pauses import is_silent
 from dragoman.config.schema import Recipe
 from dragoman.corpora.problems import Problems
@@ -86,6 +87,12 @@ class SpeechCorpus:
             if isinstance(sound, InputError):
                 self.problems.add("audio that cannot be read", f"{place_of(utterance)}: {sound.cause}", None)
                 continue
+            # Words of the transcript may have been lost with the damaged part.
+            if damage := dict(sound.notices).get(DAMAGE):
+                self.problems.add("audio that is damaged", f"{place_of(utterance)}: {damage}", None)
+                continue
+            for kind, detail in sound.notices:
+                self.problems.add(kind, f"{place_of(utterance)}: {detail}", None, dropped=False)
             # Line breaks and runs of spaces cannot be heard.
             recording = Recording(utterance, " ".join((utterance.text or "").split()), sound)
             if sound.samples > data.max_seconds * self.rate:

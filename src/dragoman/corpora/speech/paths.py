@@ -18,7 +18,7 @@ _AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".mp2", ".mpga", ".ogg", ".oga", ".opus", ".sph"),
     *(".nist", ".aif", ".aiff", ".aifc", ".au", ".caf", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma"),
     *(".wv", ".ape", ".mka", ".weba", ".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".flv"),
-    *(".mpg", ".mpeg", ".wmv"),
+    *(".mpg", ".mpeg", ".wmv", ".ts", ".mts", ".m2ts", ".vob", ".ogv"),
 }
 # An MPEG frame opens with FF Ex or FF Fx, but FF FE is the byte-order mark of UTF-16.
 _AUDIO_SIGNATURE = re.compile(

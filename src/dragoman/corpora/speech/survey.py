@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dragoman.audio.decoding import Clip, audio_blocks
+from dragoman.audio.notices import Notice
 from dragoman.errors import InputError
 from dragoman.storage import checksum, json_bytes, read_json, write_file
 
@@ -28,6 +29,7 @@ class Sound(NamedTuple):
     swing: float  # from the lowest sample to the highest
     clipped_share: float
     content: int  # a checksum of the file and of the clip's place in it
+    notices: tuple[Notice, ...] = ()
 
 
 def survey(
@@ -36,8 +38,9 @@ def survey(
     """`notes` is a file of earlier results, to `keep` these in: unchanged files are not decoded again."""
     known: dict[str, Sound] = {}
     if notes and notes.exists():
-        with suppress(InputError, TypeError):
-            known = {key: Sound(*values) for key, values in read_json(notes, _NOTES_BYTES).items()}
+        with suppress(InputError, TypeError, ValueError):
+            for key, (samples, swing, clipped, content, notices) in read_json(notes, _NOTES_BYTES).items():
+                known[key] = Sound(samples, swing, clipped, content, tuple(map(Notice._make, notices)))
     count = len(known)
     checksum_of = cache(checksum)
 
@@ -45,10 +48,7 @@ def survey(
         try:
             key = _key(clip, rate)
             if key not in known:
-                figures = _figures(clip, rate)
-                known[key] = Sound(
-                    *figures, zlib.crc32(repr(clip[1:]).encode(), checksum_of(Path(clip.path)))
-                )
+                known[key] = _measured(clip, rate, checksum_of)
             return known[key]
         except InputError as error:
             return error.with_traceback(None)
@@ -71,10 +71,14 @@ def _key(clip: Clip, rate: int) -> str:
     return hashlib.sha256(ascii((clip, rate, status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:24]
 
 
-def _figures(clip: Clip, rate: int) -> tuple[int, float, float]:
+def _measured(clip: Clip, rate: int, checksum_of: Callable[[Path], int]) -> Sound:
     samples, swing, clipped = 0, 0.0, 0
-    for block in audio_blocks(clip, rate):
+    noticed: list[Notice] = []
+    for block in audio_blocks(clip, rate, noticed):
         samples += len(block)
         swing = max(swing, float(np.ptp(block)))
         clipped += int(np.count_nonzero(np.abs(block) >= _FULL_SCALE))
-    return samples, swing, clipped / max(samples, 1)
+    # Runs store this checksum, so without a track its form must stay as it is.
+    part = (clip.start, clip.end, clip.channel) if clip.track is None else clip[1:]
+    content = zlib.crc32(repr(part).encode(), checksum_of(Path(clip.path)))
+    return Sound(samples, swing, clipped / max(samples, 1), content, tuple(noticed))

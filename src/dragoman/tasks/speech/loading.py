@@ -79,7 +79,7 @@ class Updates:
         if (log_mels := self._kept.get((example.clip, speed))) is not None:
             return log_mels
         rate = self._filterbank.config.sample_rate
-        samples = read_audio(example.clip, rate)
+        samples = read_audio(example.clip, rate, noticed=[])  # The survey has named its faults.
         if len(samples) != example.samples:
             raise InputError("the audio has changed since training started", example.clip.path)
         log_mels = self._filterbank.log_mels(

@@ -103,7 +103,7 @@ def design(
     if not initial:
         sample = sorted(spread(len(durations), int(_NORMALISATION_SECONDS / durations.mean())))
         clips = [corpus.training[index].utterance.clip for index in sample]
-        model.conformer.filterbank.fit(torch.from_numpy(read_audio(clip, corpus.rate)) for clip in clips)
+        model.conformer.filterbank.fit(torch.from_numpy(read_audio(clip, corpus.rate, [])) for clip in clips)
     return recipe, model
 
 
@@ -234,7 +234,7 @@ def _spoken_language(given: Settings, initial: SpeechModel, corpus: SpeechCorpus
         return {"data.source_lang": written}
     longest = sorted(corpus.training, key=lambda each: -each.sound.samples)[:_DETECTED_FROM]
     language = whisper.language_of(
-        initial, [read_audio(each.utterance.clip, corpus.rate) for each in longest]
+        initial, [read_audio(each.utterance.clip, corpus.rate, []) for each in longest]
     )
     log.info("The speech seems to be in the language %s; --source-lang overrides that.", language)
     return {"data.source_lang": language}
