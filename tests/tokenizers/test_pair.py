@@ -10,7 +10,7 @@ from subword_nmt.learn_bpe import learn_bpe
 from dragoman.config.schema import TokenizerConfig
 from dragoman.corpora.text.toy import toy_corpus
 from dragoman.errors import InputError
-from dragoman.tokenizers import TokenizerPair, bpe_codes, build_tokenizers
+from dragoman.tokenizers import TokenizerPair, build_tokenizers, preprocessing
 
 PAIRS = [
     *toy_corpus(40, seed=1),
@@ -148,7 +148,7 @@ def test_bpe_avoids_pieces_outside_the_vocabulary(tmp_path):
 
 
 def test_bpe_has_a_bounded_cache_and_takes_long_words(prepared, monkeypatch):
-    monkeypatch.setattr(bpe_codes, "_CACHED_WORDS", 10)
+    monkeypatch.setattr(preprocessing, "_CACHED_WORDS", 10)
     pair = build(**prepared)
     for text in [*ENGLISH, "abc" * 500]:
         assert pair.plain_reference(pair.bpe_codes.split(text)) == text

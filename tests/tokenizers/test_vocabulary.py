@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dragoman import limits
 from dragoman.errors import InputError
 from dragoman.tokenizers import Vocabulary, looks_bpe_split, read_tokenizer
-from dragoman.tokenizers.files import StoredTokenizer
+from dragoman.tokenizers.pair import StoredTokenizer
 
 PADDLE = "<s>\n<e>\n<unk>\nthe\nHun@@\nde\n"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -15,6 +15,7 @@ from dragoman.text.scripts import ABUGIDAS, HAN, KANA, WIDE_PUNCTUATION
 from dragoman.text.scripts import has_unspaced_script as has_unspaced_script
 
 LINE_BREAK = "\n"
+_Tokens = int | NDArray[np.integer]
 
 # An ideograph or a full-width stop is complete as soon as it arrives. A letter may yet get a mark.
 _ALONE = HAN + WIDE_PUNCTUATION
@@ -59,7 +60,7 @@ def split_units(text: str, characters: bool = True) -> list[str]:
 
 
 class UnitTable:
-    """Where units begin among the tokens of a vocabulary. The end mark is a unit of its own."""
+    """Where units begin among the tokens of a vocabulary. EOS is a unit of its own."""
 
     def __init__(self, spellings: Sequence[str], eos_id: int, characters: bool = True):
         def each(test: Callable[[str], object]) -> NDArray[np.bool_]:
@@ -98,7 +99,7 @@ class UnitTable:
         steps[..., 1:] = self._starts(before, after) + self._further[before]
         return steps.cumsum(-1)
 
-    def _starts(self, previous: Any, tokens: Any) -> NDArray[np.bool_]:
+    def _starts(self, previous: _Tokens, tokens: _Tokens | slice) -> NDArray[np.bool_]:
         starts = (self._opens[tokens] | self._closes[previous]) & ~self._blank[previous]
         return starts | self._is_end[tokens]
 

@@ -32,7 +32,7 @@ class Tokenizer(Protocol):
     def __hash__(self) -> int: ...
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, without start and end marks. No text yields a mark."""
+        """The ids of each text, without BOS and EOS. No text yields a special token."""
 
     def encode_joined(self, text: str) -> list[int]:
         """The ids of text that follows other text directly. It may begin with a space."""
@@ -41,7 +41,7 @@ class Tokenizer(Protocol):
         """The text of each id, with the space that it puts before or after itself."""
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text of `ids`. Start, end and padding marks leave no trace."""
+        """The text of `ids`. BOS, EOS and padding leave no trace."""
 
     def to_bytes(self) -> bytes:
         """The content of the tokenizer's file."""

@@ -12,17 +12,15 @@ from dragoman.config.schema import TokenizerConfig
 from dragoman.errors import InputError
 from dragoman.storage import read_bytes, read_json
 from dragoman.text.languages import primary
+from dragoman.text.lines import read_lines
 from dragoman.tokenizers.base import Tokenizer
-from dragoman.tokenizers.bpe_codes import BpeCodes
-from dragoman.tokenizers.files import read_table
-from dragoman.tokenizers.moses import Moses
 from dragoman.tokenizers.pair import TokenizerPair
+from dragoman.tokenizers.preprocessing import BpeCodes, Moses, Truecaser
 from dragoman.tokenizers.subwords import SentencePieceTokenizer, looks_like_sentencepiece
-from dragoman.tokenizers.truecase import Truecaser
 from dragoman.tokenizers.vocabulary import Vocabulary
 
 _DEFAULT_PIECES = 8000
-_RAW_TEXT_KEYS = ("moses", "lowercase", "truecase_model", "bpe_codes")
+_PREPROCESSING_KEYS = ("moses", "lowercase", "truecase_model", "bpe_codes")
 
 
 def build_tokenizers(
@@ -45,7 +43,7 @@ def build_tokenizers(
         pair = TokenizerPair(tokenizer, tokenizer)
     else:
         pair = TokenizerPair(_train(config, source_texts), _train(config, target_texts))
-    return _with_raw_text_steps(pair, config, source_lang, target_lang)
+    return _with_preprocessing(pair, config, source_lang, target_lang)
 
 
 def target_tokenizer(config: TokenizerConfig, texts: Iterable[str]) -> TokenizerPair:
@@ -59,13 +57,26 @@ def read_tokenizer(path: Path) -> Tokenizer:
     content = read_bytes(path, limits.TOKENIZER_FILE_BYTES)
     if looks_like_sentencepiece(content):
         return SentencePieceTokenizer(content, path)
-    return Vocabulary.parse(read_table(path), path)
+    return Vocabulary.parse(_read_table(path), path)
+
+
+def _read_table(path: Path) -> list[str]:
+    """The lines of a vocabulary, BPE codes or a truecasing model, less blank ones at the end."""
+    lines, characters = [], 0
+    for line in read_lines(path):
+        lines.append(line)
+        characters += len(line) + 1
+        if characters > limits.TOKENIZER_FILE_BYTES:
+            raise InputError(f"larger than the limit of {limits.TOKENIZER_FILE_BYTES:,} bytes", path)
+    while lines and not lines[-1].strip(" \t"):
+        lines.pop()
+    return lines
 
 
 def _train(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
     if config.type == "words":
         return Vocabulary.train(texts, config.size)
-    _refuse_raw_text_keys(config)
+    _refuse_preprocessing(config)
     return SentencePieceTokenizer.train(texts, config.size or _DEFAULT_PIECES, config.type)
 
 
@@ -95,19 +106,17 @@ def _with_target(pair: TokenizerPair, target: Tokenizer) -> TokenizerPair:
     return replace(pair, target=target, moses=moses)
 
 
-def _with_raw_text_steps(
+def _with_preprocessing(
     pair: TokenizerPair, config: TokenizerConfig, source_lang: str | None, target_lang: str | None
 ) -> TokenizerPair:
     """Add the steps that the recipe names to any that came with a model."""
     source, target = pair.source, pair.target
     if not (isinstance(source, Vocabulary) and isinstance(target, Vocabulary)):
-        _refuse_raw_text_keys(config)
+        _refuse_preprocessing(config)
         return pair
     if pair.moses:
-        source_lang, target_lang = (
-            source_lang or pair.moses.source_lang,
-            target_lang or pair.moses.target_lang,
-        )
+        source_lang = source_lang or pair.moses.source_lang
+        target_lang = target_lang or pair.moses.target_lang
     if config.moses or pair.moses:
         if not (source_lang and target_lang):
             raise InputError("tokenizer.moses needs both languages: give --source-lang and --target-lang")
@@ -116,17 +125,17 @@ def _with_raw_text_steps(
         pair = replace(pair, lowercase=True)
     if config.truecase_model is not None:
         path = Path(config.truecase_model)
-        pair = replace(pair, truecaser=Truecaser(read_table(path), path, source.ids))
+        pair = replace(pair, truecaser=Truecaser(_read_table(path), path, source.ids))
     if config.bpe_codes is not None:
         path = Path(config.bpe_codes)
-        pair = replace(pair, bpe_codes=BpeCodes(read_table(path), path, source.ids))
+        pair = replace(pair, bpe_codes=BpeCodes(_read_table(path), path, source.ids))
     if pair.lowercase and pair.truecaser:
         raise InputError("give only one of tokenizer.lowercase and tokenizer.truecase_model")
     return pair
 
 
-def _refuse_raw_text_keys(config: TokenizerConfig) -> None:
-    for key in _RAW_TEXT_KEYS:
+def _refuse_preprocessing(config: TokenizerConfig) -> None:
+    for key in _PREPROCESSING_KEYS:
         if getattr(config, key):
             raise InputError(
                 f"tokenizer.{key} is for text that was tokenised beforehand, but a SentencePiece model takes"

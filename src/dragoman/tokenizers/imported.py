@@ -1,4 +1,4 @@
-"""The tokenizers of imported models: a table of ids, and whatever cuts text into its pieces."""
+"""The tokenizers of imported models: a table of ids, and the backend that splits text into its pieces."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Protocol
 
 from pydantic import Field, ValidationError
 
@@ -24,33 +24,33 @@ class PieceTable(Section):
     """The content of the tokenizer's file."""
 
     pieces: list[str]  # by id; empty where the model has a row that no piece uses
-    marks: list[Id]  # ids that stand for no text, such as language tags
+    marks: list[Id]  # the special tokens, such as language tags
     bos_id: Id
     eos_id: Id
     unk_id: Id
     leading_space: bool = False
     # One of the two: a SentencePiece model in Base64, or the content of a `tokenizer.json`.
     sentencepiece: str | None = None
-    tokenizers: dict[str, Any] | None = None
+    tokenizers: dict[str, object] | None = None
 
 
-class Cutter(Protocol):
-    def cut(self, texts: Sequence[str]) -> list[list[str]]: ...
+class _Backend(Protocol):
+    def tokenize(self, texts: Sequence[str]) -> list[list[str]]: ...
 
-    def join(self, pieces: list[str]) -> str: ...
+    def detokenize(self, pieces: list[str]) -> str: ...
 
 
-class _HubCutter:
-    def __init__(self, description: dict[str, Any]):
+class _HubBackend:
+    def __init__(self, description: dict[str, object]):
         library = import_extra("tokenizers", "this model's tokenizer")
         plain = description | dict.fromkeys(["post_processor", "truncation", "padding"])
         self._tokenizer = library.Tokenizer.from_str(json.dumps(plain))
 
-    def cut(self, texts: Sequence[str]) -> list[list[str]]:
+    def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         # One text at a time starts no threads, which forked workers could not use.
         return [self._tokenizer.encode(text).tokens for text in texts]
 
-    def join(self, pieces: list[str]) -> str:
+    def detokenize(self, pieces: list[str]) -> str:
         decoder = self._tokenizer.decoder
         return decoder.decode(pieces) if decoder else " ".join(pieces)
 
@@ -59,18 +59,20 @@ class ImportedTokenizer:
     takes_raw_text = True
 
     def __init__(self, table: PieceTable, file: Path | None = None):
-        self._table, self.size = table, len(table.pieces)
+        self._table = table
+        self.size = len(table.pieces)
         self.pieces: Sequence[str] = table.pieces
         self.bos_id, self.eos_id, self.unk_id = table.bos_id, table.eos_id, table.unk_id
-        silent = {*table.marks, self.bos_id, self.eos_id, self.unk_id}
-        if max(silent) >= self.size:
-            raise InputError(f"the tokenizer has id {max(silent)}, but the model only {self.size} rows", file)
-        self._silent = silent | {index for index, piece in enumerate(table.pieces) if not piece}
+        special = {*table.marks, self.bos_id, self.eos_id, self.unk_id}
+        if max(special) >= self.size:
+            cause = f"the tokenizer has id {max(special)}, but the model only {self.size} rows"
+            raise InputError(cause, file)
+        self._silent = special | {index for index, piece in enumerate(table.pieces) if not piece}
         self.banned_ids = tuple(sorted(self._silent - {self.eos_id, self.unk_id}))
-        self.special_tokens: Mapping[str, int] = {table.pieces[index]: index for index in sorted(silent)}
+        self.special_tokens: Mapping[str, int] = {table.pieces[index]: index for index in sorted(special)}
         self._ids = {piece: index for index, piece in enumerate(table.pieces) if index not in self._silent}
         self.fingerprint = fingerprint_of("imported", table.pieces, self.bos_id, self.eos_id)
-        self._cutter = _cutter_of(table, file)
+        self._backend = _backend_of(table, file)
 
     @classmethod
     def parse(cls, content: bytes, file: Path) -> ImportedTokenizer:
@@ -81,10 +83,10 @@ class ImportedTokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         spaced = [" " + text if text and self._table.leading_space else text for text in texts]
-        return list(map(self._ids_of, self._cutter.cut(spaced)))
+        return list(map(self._ids_of, self._backend.tokenize(spaced)))
 
     def encode_joined(self, text: str) -> list[int]:
-        pieces = self._cutter.cut([text])[0]
+        pieces = self._backend.tokenize([text])[0]
         if pieces and not text.startswith(" "):
             pieces[0] = pieces[0].removeprefix(SPACE_MARK)
         return self._ids_of(pieces)
@@ -93,7 +95,7 @@ class ImportedTokenizer:
         return self._spellings
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = self._cutter.join([self._table.pieces[i] for i in ids if i not in self._silent])
+        text = self._backend.detokenize([self._table.pieces[i] for i in ids if i not in self._silent])
         return text.removeprefix(" ")
 
     def to_bytes(self) -> bytes:
@@ -106,8 +108,10 @@ class ImportedTokenizer:
     @cached_property
     def _spellings(self) -> list[str]:
         # After another piece, so that a space in front is kept.
-        join, pieces = self._cutter.join, enumerate(self._table.pieces)
-        return ["" if index in self._silent else join(["a", piece])[1:] for index, piece in pieces]
+        return [
+            "" if index in self._silent else self._backend.detokenize(["a", piece])[1:]
+            for index, piece in enumerate(self.pieces)
+        ]
 
     def _ids_of(self, pieces: list[str]) -> list[int]:
         ids = []
@@ -117,18 +121,18 @@ class ImportedTokenizer:
             elif self.special_tokens.get(piece) != self.unk_id and all(
                 character in self._ids for character in piece
             ):
-                # Text that spells a mark stays text.
+                # Text that spells a special token stays text.
                 ids += map(self._ids.__getitem__, piece)
             else:
                 ids.append(self.unk_id)
         return ids
 
 
-def _cutter_of(table: PieceTable, file: Path | None) -> Cutter:
+def _backend_of(table: PieceTable, file: Path | None) -> _Backend:
     try:
         if table.tokenizers is None:
             return SentencePieceTokenizer(base64.b64decode(table.sentencepiece or ""), file)
-        return _HubCutter(table.tokenizers)
+        return _HubBackend(table.tokenizers)
     except InputError:
         raise
     # The tokenizers library raises nothing narrower.

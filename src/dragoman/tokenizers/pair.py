@@ -1,31 +1,87 @@
-"""The tokenizers of a translation model, with the steps between raw text and its training text."""
+"""A model's source and target tokenizers with their preprocessing, and how its folder stores them."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
+from dragoman import limits
 from dragoman.errors import InputError
+from dragoman.storage import read_bytes
 from dragoman.text.scripts import has_unspaced_script
 from dragoman.text.units import split_units
 from dragoman.tokenizers.base import Tokenizer
-from dragoman.tokenizers.bpe_codes import BpeCodes
-from dragoman.tokenizers.files import Description, StoredFile, StoredTokenizer
-from dragoman.tokenizers.moses import Moses
-from dragoman.tokenizers.truecase import Truecaser, detruecase
+from dragoman.tokenizers.imported import ImportedTokenizer
+from dragoman.tokenizers.preprocessing import BpeCodes, Moses, Truecaser, detruecase
+from dragoman.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.tokenizers.vocabulary import Vocabulary, join_bpe
 
 
-class _StoredMoses(Description):
+class _Stored(BaseModel):
+    """A part of a model's config.json."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class StoredFile(_Stored):
+    # A bare name, so that it cannot leave the folder.
+    file: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)]
+    sha256: str
+
+    @classmethod
+    def of(cls, name: str, content: bytes, **more: str) -> Self:
+        return cls(file=name, sha256=hashlib.sha256(content).hexdigest(), **more)
+
+    def read(self, folder: Path) -> bytes:
+        path = folder / self.file
+        if not path.is_file():
+            raise InputError("missing from the model folder", path)
+        content = read_bytes(path, limits.TOKENIZER_FILE_BYTES)
+        if path.suffix == ".txt":
+            content = content.replace(b"\r\n", b"\n")  # As Git checks it out on Windows.
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise InputError("damaged or replaced: its checksum is not the one in config.json", path)
+        return content
+
+    def read_lines(self, folder: Path) -> list[str]:
+        try:
+            return self.read(folder).decode().removesuffix("\n").split("\n")
+        except UnicodeDecodeError:
+            raise InputError("not UTF-8 text", folder / self.file) from None
+
+
+class StoredTokenizer(StoredFile):
+    """One tokenizer in a model folder. Its file holds `Tokenizer.to_bytes()`."""
+
+    type: Literal["sentencepiece", "words", "imported"]
+
+    @classmethod
+    def describe(cls, tokenizer: Tokenizer, stem: str) -> Self:
+        if isinstance(tokenizer, Vocabulary):
+            return cls.of(f"{stem}.txt", tokenizer.to_bytes(), type="words")
+        if isinstance(tokenizer, ImportedTokenizer):
+            return cls.of(f"{stem}-table.json", tokenizer.to_bytes(), type="imported")
+        return cls.of(f"{stem}.model", tokenizer.to_bytes(), type="sentencepiece")
+
+    def load(self, folder: Path) -> Tokenizer:
+        if self.type == "words":
+            return Vocabulary.parse(self.read_lines(folder), folder / self.file)
+        if self.type == "imported":
+            return ImportedTokenizer.parse(self.read(folder), folder / self.file)
+        return SentencePieceTokenizer(self.read(folder), folder / self.file)
+
+
+class _StoredMoses(_Stored):
     source_lang: str
     target_lang: str
 
 
-class _StoredPair(Description):
+class _StoredPair(_Stored):
     source: StoredTokenizer
     target: StoredTokenizer
     moses: _StoredMoses | None = None
@@ -103,12 +159,12 @@ class TokenizerPair:
         ]
         return {entry.file: part.to_bytes() for entry, part in parts if entry and part}
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, JsonValue]:
         """What `load` needs, as JSON data."""
         return self._stored().model_dump(exclude_defaults=True)
 
     @classmethod
-    def load(cls, folder: Path, description: dict[str, Any]) -> Self:
+    def load(cls, folder: Path, description: dict[str, JsonValue]) -> Self:
         try:
             stored = _StoredPair.model_validate(description)
         except ValidationError as error:
@@ -132,13 +188,11 @@ class TokenizerPair:
         return cls(source, target, moses, stored.lowercase, truecaser, bpe_codes, stored.by_unit)
 
     def _stored(self) -> _StoredPair:
-        moses, truecaser, codes = self.moses, self.truecaser, self.bpe_codes
+        truecaser, codes = self.truecaser, self.bpe_codes
         return _StoredPair(
             source=StoredTokenizer.describe(self.source, "tokenizer" if self.shared else "source-tokenizer"),
             target=StoredTokenizer.describe(self.target, "tokenizer" if self.shared else "target-tokenizer"),
-            moses=_StoredMoses(source_lang=moses.source_lang, target_lang=moses.target_lang)
-            if moses
-            else None,
+            moses=_StoredMoses.model_validate(self.moses, from_attributes=True) if self.moses else None,
             lowercase=self.lowercase,
             truecase_model=StoredFile.of("truecase-model.txt", truecaser.to_bytes()) if truecaser else None,
             bpe_codes=StoredFile.of("bpe-codes.txt", codes.to_bytes()) if codes else None,

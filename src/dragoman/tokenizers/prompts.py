@@ -70,8 +70,8 @@ class Prompts(Section):
         text = self.source if side == "source" else self.target
         text = text.replace("{source}", self.source_languages.get(source or "", ""))
         text = text.replace("{target}", self.target_languages.get(target or "", ""))
-        marks = tokenizer.special_tokens
-        words = ([marks[word]] if word in marks else tokenizer.encode([word])[0] for word in text.split())
+        special = tokenizer.special_tokens
+        words = ([special[word]] if word in special else tokenizer.encode([word])[0] for word in text.split())
         return tuple(token for word in words for token in word)
 
 

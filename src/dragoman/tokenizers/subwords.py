@@ -18,7 +18,7 @@ from dragoman.tokenizers.base import fingerprint_of
 Algorithm = Literal["bpe", "unigram", "characters"]
 
 SPACE_MARK = "\u2581"
-# 256 bytes, the unknown, start and end marks, and the piece for a space.
+# 256 bytes, UNK, BOS, EOS, and the piece for a space.
 SMALLEST_SIZE = 260
 # The trainer skips lines of more than 4,192 bytes, so it is given long ones in parts.
 _TRAINING_LINE_CHARACTERS = 1000
@@ -45,7 +45,7 @@ class SentencePieceTokenizer:
         self._byte_ids = [i for i in ids if processor.IsByte(i)]
         self._byte_ids.sort(key=pieces.__getitem__)
         self.unk_id: int = processor.unk_id()
-        # A model without an end mark gets one after its last piece. The end mark can also start a text.
+        # A model without EOS gets one after its last piece. EOS can stand in for BOS.
         self.eos_id: int = processor.eos_id() if processor.eos_id() >= 0 else len(pieces)
         self.bos_id: int = processor.bos_id() if processor.bos_id() >= 0 else self.eos_id
         self.size = max(len(pieces), self.eos_id + 1)
@@ -59,7 +59,7 @@ class SentencePieceTokenizer:
         """Learn at most `size` pieces: fewer, if the text has no more to offer."""
         if size < SMALLEST_SIZE:
             raise InputError(
-                f"tokenizer.size is {size}, but the 256 bytes and the marks need at least {SMALLEST_SIZE}"
+                f"tokenizer.size is {size}, but the bytes and special tokens need at least {SMALLEST_SIZE}"
             )
         # A large alphabet must leave room for longer pieces. Its rarest characters are spelled in bytes.
         room = (size - SMALLEST_SIZE) // (1 if algorithm == "characters" else 2)
@@ -89,11 +89,11 @@ class SentencePieceTokenizer:
     def encode_joined(self, text: str) -> list[int]:
         return (self.encode([text[1:]]) if text.startswith(" ") else self._joining.encode([text]))[0]
 
-    def cut(self, texts: Sequence[str]) -> list[list[str]]:
+    def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         """Into pieces. Text that has none is left as it is."""
         return self._processor.EncodeAsPieces(list(texts), num_threads=1)
 
-    def join(self, pieces: list[str]) -> str:
+    def detokenize(self, pieces: list[str]) -> str:
         return (self._processor.DecodePieces(pieces) or "").replace(SPACE_MARK, " ")
 
     def spellings(self) -> list[str]:

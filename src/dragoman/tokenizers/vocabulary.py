@@ -12,12 +12,12 @@ from typing import Self
 from dragoman.errors import InputError
 from dragoman.tokenizers.base import fingerprint_of
 
-# The marks of the usual toolkits, in lower case. The first of each is added to a list that lacks it.
-_START = ("<s>", "<bos>", "<sos>", "[bos]", "[sos]", "<sos/eos>")
-_END = ("<e>", "</s>", "<eos>", "[eos]", "<sos/eos>")
-_UNKNOWN = ("<unk>", "[unk]")
-_PADDING = ("<pad>", "[pad]", "<blank>")
-_MARKS = frozenset(_START + _END + _UNKNOWN + _PADDING)
+# The special tokens of the usual toolkits, in lower case. The first of each is added to a list that lacks it.
+_BOS = ("<s>", "<bos>", "<sos>", "[bos]", "[sos]", "<sos/eos>")
+_EOS = ("<e>", "</s>", "<eos>", "[eos]", "<sos/eos>")
+_UNK = ("<unk>", "[unk]")
+_PAD = ("<pad>", "[pad]", "<blank>")
+_SPECIAL = frozenset(_BOS + _EOS + _UNK + _PAD)
 
 # Not str.split: other toolkits treat a no-break space, for one, as part of a token.
 split_tokens = re.compile(r"[^ \t\r\n]+").findall
@@ -28,32 +28,32 @@ class Vocabulary:
 
     def __init__(self, tokens: Iterable[str]):
         self.tokens = list(tokens)
-        self.bos_id = self._find_or_add(_START)
-        self.eos_id = self._find_or_add(_END)
-        self.unk_id = self._find_or_add(_UNKNOWN)
+        self.bos_id = self._find_or_add(_BOS)
+        self.eos_id = self._find_or_add(_EOS)
+        self.unk_id = self._find_or_add(_UNK)
         self.size = len(self.tokens)
         self.pieces: Sequence[str] = self.tokens
         self.special_tokens: Mapping[str, int] = {}
-        marks = {i for i, token in enumerate(self.tokens) if token.lower() in _MARKS}
-        self._silent_ids = marks - {self.unk_id}
+        special = {i for i, token in enumerate(self.tokens) if token.lower() in _SPECIAL}
+        self._silent_ids = special - {self.unk_id}
         self.banned_ids = tuple(sorted(self._silent_ids - {self.eos_id}))
         self.fingerprint = fingerprint_of("words", self.tokens)
 
-        # Marks are left out, so text that spells one is unknown. Text arrives in NFC; a list may not.
-        ids = {token: i for i, token in enumerate(self.tokens) if i not in marks}
+        # Text that spells a special token is unknown. Text arrives in NFC; a list may not.
+        ids = {token: i for i, token in enumerate(self.tokens) if i not in special}
         self.ids = {unicodedata.normalize("NFC", token): i for token, i in ids.items()} | ids
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int | None = None) -> Self:
-        """The marks and the most frequent tokens, `size` in all, or every token."""
-        marks = [_START[0], _END[0], _UNKNOWN[0]]
-        if size is not None and size <= len(marks):
-            raise InputError(f"tokenizer.size is {size}, which leaves no room beside the {len(marks)} marks")
+        """The special tokens and the most frequent tokens, `size` in all, or every token."""
+        special = [_BOS[0], _EOS[0], _UNK[0]]
+        if size is not None and size <= len(special):
+            raise InputError(f"tokenizer.size is {size}, which leaves no room beside the special tokens")
         counts: Counter[str] = Counter()
         for text in texts:
             counts.update(split_tokens(text))
-        tokens = sorted((t for t in counts if t.lower() not in _MARKS), key=lambda t: (-counts[t], t))
-        return cls((marks + tokens)[:size])
+        tokens = sorted((t for t in counts if t.lower() not in _SPECIAL), key=lambda t: (-counts[t], t))
+        return cls((special + tokens)[:size])
 
     @classmethod
     def parse(cls, lines: Sequence[str], file: Path) -> Self:
@@ -74,11 +74,10 @@ class Vocabulary:
                     number,
                 )
             if token in line_of:
-                raise InputError(
-                    f"the token {token[:60]!r} is already on line {line_of[token]}", file, number
-                )
+                cause = f"the token {token[:60]!r} is already on line {line_of[token]}"
+                raise InputError(cause, file, number)
             line_of[token] = number
-        if all(token.lower() in _MARKS for token in line_of):
+        if all(token.lower() in _SPECIAL for token in line_of):
             raise InputError("the vocabulary has no tokens", file)
         if all(token.endswith(":") for token in line_of):
             raise InputError("this is a YAML table of ids; write one token a line, in order of id", file)
