@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -15,17 +13,19 @@ from dragoman.storage import read_bytes
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
+Value = str | list[str] | None
+
 
 @dataclass
 class Document:
     """Values by dotted key, and the line that each stands on."""
 
-    values: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
 
 
 def read_document(path: Path) -> Document:
-    root = _compose(_read_text(path), str(path))
+    root = _compose(read_bytes(path, limits.SETTINGS_FILE_BYTES), str(path))
     document = Document()
     if root is not None:
         if not isinstance(root, yaml.MappingNode):
@@ -34,42 +34,43 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def read_value(text: str, origin: str) -> Any:
+def read_value(text: str, origin: str) -> Value:
     """The value in `--set KEY=VALUE`: a list in brackets, null, or the text as it is."""
     text = text.strip()
     if not text.startswith(("[", "'", '"')):
         return None if text in _NULLS else text
-    node = _compose(text, origin)
+    node = _compose(text.encode(errors="surrogatepass"), origin)
     assert node is not None
     return _value(node, origin)
 
 
-def _read_text(path: Path) -> str:
-    content = read_bytes(path, limits.SETTINGS_FILE_BYTES)
-    try:
-        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError("this is not UTF-8; save the recipe as UTF-8", path, line) from None
+class _Loader(yaml.BaseLoader):
+    def scan_to_next_token(self) -> None:
+        """YAML allows tabs around a value and before a comment, but PyYAML skips only spaces."""
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            self.forward()
+            super().scan_to_next_token()
 
 
-def _compose(text: str, origin: str) -> yaml.Node | None:
-    # YAML allows spaces but not tabs after a value or before a comment, which no writer expects.
-    text = re.sub(r"(?m)(?<![ \t])[ \t]++(?=#|\r?$)|(?<=:)\t+", " ", text)
+def _compose(content: bytes, origin: str) -> yaml.Node | None:
     try:
-        _check_bounds(text, origin)
-        return yaml.compose(text, yaml.BaseLoader)
+        _check_bounds(content, origin)
+        return yaml.compose(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise InputError(f"not valid YAML: {error.problem}", origin, line) from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise InputError("not valid YAML: it holds a control character", origin, line) from None
+        if error.encoding == "unicode":  # The position counts characters here, and bytes otherwise.
+            line = content.decode(errors="ignore").count("\n", 0, error.position) + 1
+            raise InputError("not valid YAML: it holds a control character", origin, line) from None
+        line = content.count(b"\n", 0, error.position) + 1
+        raise InputError("this is not UTF-8; save the recipe as UTF-8", origin, line) from None
 
 
-def _check_bounds(text: str, origin: str) -> None:
+def _check_bounds(content: bytes, origin: str) -> None:
     depth = 0
-    for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
+    for count, event in enumerate(yaml.parse(content, _Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         tag = getattr(event, "tag", None)
         if depth > limits.YAML_DEPTH:
@@ -96,7 +97,7 @@ def _collect(mapping: yaml.MappingNode, prefix: str, document: Document, origin:
             document.values[key], document.lines[key] = _value(node, origin), _line(key_node)
 
 
-def _value(node: yaml.Node, origin: str) -> Any:
+def _value(node: yaml.Node, origin: str) -> Value:
     if isinstance(node, yaml.ScalarNode):
         return None if not node.style and node.value in _NULLS else node.value
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
