@@ -123,21 +123,21 @@ def test_the_report():
         *("", "Most frequent insertions", "      1  oh"),
         "",
         "u1: WER 50.00% (words 4, substitutions 1, deletions 1, insertions 0)",
-        "REF  a cat sat down",
-        "HYP  a dog sat ****",
-        "       S       D",
+        "REF: a cat sat down",
+        "HYP: a dog sat ****",
+        "         S        D",
         "",
         "u3: WER 50.00% (words 2, substitutions 0, deletions 0, insertions 1)",
-        "REF  好 ** no",
-        "HYP  好 oh no",
-        "        I",
+        "REF: 好 ** no",
+        "HYP: 好 oh no",
+        "         I",
     ]
 
 
 def test_a_report_by_character_shows_spaces_and_marks():
     report = error_report(["u"], ["ที好xนab"], ["ที好好น้a b"], by_character=True)
     assert report.startswith("CER 33.33% (characters 9,")
-    assert report.splitlines()[-3:] == ["REF  ที好好น◌้a␣b", "HYP  ที好x น*a*b", "        S  D D"]
+    assert report.splitlines()[-3:] == ["REF: ท◌ี好好น◌้a␣b", "HYP: ท◌ี好 xน*a*b", "          S D D"]
 
 
 def test_long_utterances_are_wrapped():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby, zip_longest
 
 import jiwer
@@ -16,12 +16,11 @@ from rich.cells import cell_len
 from dragoman.errors import InputError
 from dragoman.text.scripts import HAN, KANA
 
-# A word or character of the reference over one of the hypothesis. The side that has none is "".
-Column = tuple[str, str]
+_Alignment = jiwer.WordOutput | jiwer.CharacterOutput
 
-_OPERATIONS = {"S": "substitutions", "D": "deletions", "I": "insertions"}
+_KINDS = {"substitute": "substitutions", "delete": "deletions", "insert": "insertions"}
 _MOST_FREQUENT = 20
-_ROW_WIDTH = 100
+_LINE_WIDTH = 105
 
 # Soft hyphens, zero-width spaces and direction marks. The joiners U+200C and U+200D are part of spelling.
 _INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
@@ -57,52 +56,32 @@ class Errors:
 
 def word_errors(hypotheses: Sequence[str], references: Sequence[str]) -> Errors:
     """Words are compared as written. Any white space separates them."""
-    return _count(_tally(hypotheses, references, by_character=False))
+    return _count(_alignments(hypotheses, references, by_character=False))
 
 
 def character_errors(hypotheses: Sequence[str], references: Sequence[str]) -> Errors:
     """Code points are compared as written. The white space between two words counts as one space."""
-    return _count(_tally(hypotheses, references, by_character=True))
-
-
-def _tally(hypotheses: Sequence[str], references: Sequence[str], by_character: bool) -> Counter[Column]:
-    return Counter(column for each in _alignments(hypotheses, references, by_character) for column in each)
+    return _count(_alignments(hypotheses, references, by_character=True))
 
 
 def _alignments(
     hypotheses: Sequence[str], references: Sequence[str], by_character: bool
-) -> Iterator[list[Column]]:
+) -> Iterator[_Alignment]:
     if len(hypotheses) != len(references):
         raise InputError(f"there are {len(hypotheses):,} hypotheses for {len(references):,} references")
     if not references:
         raise InputError("there is nothing to score")
+    align = jiwer.process_characters if by_character else jiwer.process_words
     for hypothesis, reference in zip(hypotheses, references, strict=True):
         # jiwer knows only the ASCII space.
-        yield _align(" ".join(hypothesis.split()), " ".join(reference.split()), by_character)
+        yield align(" ".join(reference.split()), " ".join(hypothesis.split()))
 
 
-def _align(hypothesis: str, reference: str, by_character: bool) -> list[Column]:
-    if not reference:  # jiwer 3 refuses it.
-        return [("", unit) for unit in (hypothesis if by_character else hypothesis.split())]
-    aligned = (jiwer.process_characters if by_character else jiwer.process_words)(reference, hypothesis)
-    columns: list[Column] = []
-    for run in aligned.alignments[0]:
-        wanted = aligned.references[0][run.ref_start_idx : run.ref_end_idx]
-        output = aligned.hypotheses[0][run.hyp_start_idx : run.hyp_end_idx]
-        columns += zip_longest(wanted, output, fillvalue="")
-    return columns
-
-
-def _operation(column: Column) -> str:
-    wanted, output = column
-    return "" if wanted == output else "I" if not wanted else "D" if not output else "S"
-
-
-def _count(tally: Counter[Column]) -> Errors:
-    counts: Counter[str] = Counter()
-    for column, count in tally.items():
-        counts[_operation(column)] += count
-    return Errors(counts["S"], counts["D"], counts["I"], counts.total() - counts["I"])
+def _count(alignments: Iterable[_Alignment]) -> Errors:
+    counts = (
+        (each.substitutions, each.deletions, each.insertions, len(each.references[0])) for each in alignments
+    )
+    return Errors(*map(sum, zip(*counts, strict=True)))
 
 
 def normalize(text: str) -> str:
@@ -141,57 +120,53 @@ def error_report(
     ids: Sequence[str], hypotheses: Sequence[str], references: Sequence[str], by_character: bool = False
 ) -> str:
     """The totals, the most frequent errors, and then the alignment of each utterance that has errors."""
-    tally: Counter[Column] = Counter()
-    utterances = []
-    for columns, name in zip(_alignments(hypotheses, references, by_character), ids, strict=True):
-        tally.update(columns)
-        if (errors := _count(Counter(columns))).total:
-            rows = "\n\n".join(_rows(columns, gap="" if by_character else " "))
-            utterances.append(f"{name}: {_summary(errors, by_character)}\n{rows}")
+    alignments = list(_alignments(hypotheses, references, by_character))
+    utterances = [
+        f"{name}: {_summary(errors, by_character)}\n{_picture(alignment)}"
+        for name, alignment in zip(ids, alignments, strict=True)
+        if (errors := _count([alignment])).total
+    ]
     totals = (
-        f"{_summary(_count(tally), by_character)}\n"
+        f"{_summary(_count(alignments), by_character)}\n"
         f"Utterances with errors: {len(utterances):,} of {len(references):,}"
     )
-    return "\n\n".join([totals, *_most_frequent(tally), *utterances]) + "\n"
+    return "\n\n".join([totals, *_most_frequent(alignments), *utterances]) + "\n"
 
 
 def _summary(errors: Errors, by_character: bool) -> str:
     metric, units = ("CER", "characters") if by_character else ("WER", "words")
-    counts = ", ".join(f"{name} {getattr(errors, name):,}" for name in _OPERATIONS.values())
+    counts = ", ".join(f"{name} {getattr(errors, name):,}" for name in _KINDS.values())
     return f"{metric} {errors.rate:.2f}% ({units} {errors.reference_length:,}, {counts})"
 
 
-def _most_frequent(tally: Counter[Column]) -> Iterator[str]:
-    for operation, name in _OPERATIONS.items():
-        counts = Counter({column: n for column, n in tally.items() if _operation(column) == operation})
-        lines = [
-            f"{count:7,}  {' -> '.join(_visible(side) for side in column if side)}"
-            for column, count in counts.most_common(_MOST_FREQUENT)
-        ]
-        if lines:
-            yield "\n".join([f"Most frequent {name}", *lines])
+def _most_frequent(alignments: Sequence[_Alignment]) -> Iterator[str]:
+    """By the word, where jiwer's own tally takes a run of wrong words for one error."""
+    for kind, title in _KINDS.items():
+        tally = Counter(
+            " -> ".join(_visible(word) for word in pair if word)
+            for each in alignments
+            for run in each.alignments[0]
+            if run.type == kind
+            for pair in zip_longest(
+                each.references[0][run.ref_start_idx : run.ref_end_idx],
+                each.hypotheses[0][run.hyp_start_idx : run.hyp_end_idx],
+            )
+        )
+        if lines := [f"{count:7,}  {error}" for error, count in tally.most_common(_MOST_FREQUENT)]:
+            yield "\n".join([f"Most frequent {title}", *lines])
 
 
-def _rows(columns: list[Column], gap: str) -> Iterator[str]:
-    """Blocks of three lines: reference, hypothesis, and the operations under them."""
-    labels = ["REF  ", "HYP  ", "     "]
-    lines, used = labels, 0
-    for column in columns:
-        operation = _operation(column)
-        sides = [_visible(side) for side in column] if operation else column
-        width = max(map(cell_len, sides))
-        if used and width and used + width > _ROW_WIDTH:
-            yield "\n".join(map(str.rstrip, lines)).rstrip()
-            lines, used = labels, 0
-        cells = [*(side or "*" * width for side in sides), operation]
-        lines = [
-            line + cell + " " * (width - cell_len(cell)) + gap
-            for line, cell in zip(lines, cells, strict=True)
-        ]
-        used += width + len(gap)
-    yield "\n".join(map(str.rstrip, lines)).rstrip()
+def _picture(alignment: _Alignment) -> str:
+    """jiwer lines up code points, not columns, so it draws stand-ins that are as wide as the words."""
+    sides = {"r": alignment.references[0], "h": alignment.hypotheses[0]}
+    drawn = {key: [key.ljust(cell_len(word), "-") for word in side] for key, side in sides.items()}
+    stand_ins = replace(alignment, references=[drawn["r"]], hypotheses=[drawn["h"]])
+    picture = jiwer.visualize_alignment(stand_ins, show_measures=False, line_width=_LINE_WIDTH)
+    words = {key: map(_visible, side) for key, side in sides.items()}
+    picture = re.sub("([rh])-*", lambda stand_in: next(words[stand_in[1]]), picture[picture.index("REF") :])
+    return "\n".join(line.rstrip() for line in picture.splitlines()).rstrip()
 
 
 def _visible(text: str) -> str:
     """A form in which a space or a lone combining mark can be seen, and fills a column."""
-    return "␣" if text == " " else f"◌{text}" if text and not cell_len(text) else text
+    return "␣" if text == " " else text if cell_len(text) else f"◌{text}"
