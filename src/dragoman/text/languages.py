@@ -1,52 +1,63 @@
-"""Recognising languages by code or name, in file names and column names."""
+"""Languages by code or name, in flags, file names and column names. langcodes has the tables."""
 
 from __future__ import annotations
 
 import re
+from functools import cache
 from pathlib import Path
+
+from langcodes.data_dicts import ALL_SCRIPTS, LANGUAGE_ALPHA3, LANGUAGE_ALPHA3_BIBLIOGRAPHIC
 
 from dragoman.text.lines import uncompressed_name
 
-# A code, then the three-letter codes and the names that stand for it.
-_ALIASES = """
-af afr afrikaans; am amh amharic; ar ara arb arabic; az aze azerbaijani; be bel belarusian; bg bul bulgarian;
-bn ben bengali; bo bod tibetan; br bre breton; bs bos bosnian; ca cat catalan; cs ces cze czech čeština;
-cy cym welsh; da dan danish dansk; de deu ger german deutsch; dz dzo dzongkha; el ell gre greek;
-en eng english; eo epo esperanto; es spa spanish español; et est estonian; eu eus basque;
-fa fas pes persian farsi; fi fin finnish suomi; fr fra fre french français; ga gle irish; gl glg galician;
-gu guj gujarati; ha hau hausa; he heb hebrew; hi hin hindi; hr hrv croatian; hu hun hungarian magyar;
-hy hye armenian; id ind indonesian; ig ibo igbo; is isl icelandic; it ita italian italiano;
-ja jpn jp japanese 日本語; jv jav javanese; ka kat georgian; kk kaz kazakh; km khm khmer; kn kan kannada;
-ko kor korean 한국어; ku kur kurdish; ky kir kyrgyz; la lat latin; lo lao; lt lit lithuanian; lv lav latvian;
-mg mlg malagasy; mi mri maori; mk mkd macedonian; ml mal malayalam; mn mon mongolian; mr mar marathi;
-ms msa zsm malay; mt mlt maltese; my mya burmese; nb nob bokmål; ne nep nepali; nl nld dut dutch nederlands;
-nn nno nynorsk; no nor norwegian norsk; or ori odia; pa pan punjabi; pl pol polish polski; ps pus pashto;
-pt por portuguese português; ro ron rum romanian; ru rus russian русский; rw kin kinyarwanda; si sin sinhala;
-sk slk slovak; sl slv slovenian slovene; sn sna shona; so som somali; sq sqi albanian; sr srp serbian;
-sv swe swedish svenska; sw swa swh swahili; ta tam tamil; te tel telugu; tg tgk tajik; th tha thai;
-ti tir tigrinya; tl tgl tagalog; tr tur turkish türkçe; ug uig uyghur; uk ukr ukrainian; ur urd urdu;
-uz uzb uzbek; vi vie vietnamese; wo wol wolof; xh xho xhosa; yi yid yiddish; yo yor yoruba;
-zh zho chi cmn chinese mandarin 中文; zu zul zulu; yue cantonese; fil filipino; ast asturian; ceb cebuano;
-kab kabyle; ckb sorani; hsb; dsb; nds; gsw; wuu; lzh
-"""
-_OTHER_CODES = """
-aa ab ae ak an as av ay ba bi bm ce ch co cr cu cv dv ee ff fj fo fy gd gn gv ho ht hz ia ie ii ik io iu kg ki
-kj kl kr ks kv kw lb lg li ln lu mh na nd ng nr nv ny oc oj om os pi qu rm rn sa sc sd se sg sm ss st su tk tn
-to ts tt tw ty ve vo wa za
-"""
-_CODES = {code: code for code in _OTHER_CODES.split()} | {
-    alias: entry.split()[0] for entry in _ALIASES.split(";") for alias in entry.split()
+_WITHDRAWN = {"bh", "in", "iw", "ji", "jw", "mo", "sh"}
+_TWO_LETTERS = {code for code in LANGUAGE_ALPHA3 if len(code) == 2} - _WITHDRAWN
+_CODES = {
+    **{LANGUAGE_ALPHA3[code]: code for code in _TWO_LETTERS},
+    **{alpha3: code for code, alpha3 in LANGUAGE_ALPHA3_BIBLIOGRAPHIC.items()},
+    # What corpora and models write for these languages.
+    **{"arb": "ar", "cmn": "zh", "jp": "ja", "pes": "fa", "swh": "sw", "zsm": "ms"},
 }
-_SUBTAG = re.compile(r"[a-z]{2}|\d{3}|latn|cyrl|arab|hans|hant|deva|jpan|hang|grek|hebr|thai|beng|ethi")
+_OTHER_NAMES = {
+    **{"bengali": "bn", "bokmål": "nb", "farsi": "fa", "mandarin": "zh", "maori": "mi"},
+    **{"nynorsk": "nn", "slovene": "sl", "sorani": "ckb"},
+}
 _SCRIPT_NAMES = {"simplified": "hans", "traditional": "hant"}
+# A language is well known if CLDR has its name in more languages than this. About 600 are.
+_WELL_KNOWN = 20
 # `fr-ca` is Canadian French, but `en-de` is a pair of languages.
 _REGIONS_LIKE_CODES = {"ar-sa", "de-ch", "es-ar", "fr-be", "fr-ca", "nl-be", "pt-br", "sv-se", "zh-tw"}
 _PROCESSING_SUFFIXES = {"txt", "text", "tok", "detok", "bpe", "spm", "tc", "lc", "norm", "clean", "raw"}
-_WITHOUT_SPACES = {"zh", "yue", "wuu", "lzh", "ja", "th", "lo", "km", "my", "bo", "dz"}
+
+
+@cache
+def _names() -> dict[str, dict[str, str]]:
+    """By a language's code, its name in each language. Loading them is slow, and most commands need none."""
+    from language_data.name_data import CODE_TO_NAMES
+
+    return {code: names for code, names in CODE_TO_NAMES.items() if re.fullmatch("[a-z]{2,3}", code)}
+
+
+@cache
+def _codes_by_name() -> dict[str, str]:
+    """Only well-known languages go by name, since there are rare ones called Label, Male and Bench."""
+    well_known = {code: names for code, names in _names().items() if len(names) > _WELL_KNOWN}
+    own = {names[code]: code for code, names in well_known.items() if code in names}
+    english = {names["en"]: code for code, names in well_known.items() if code not in _WITHDRAWN}
+    return {"-".join(_words(name)): code for name, code in (own | english).items()} | _OTHER_NAMES
+
+
+def _words(text: str) -> list[str]:
+    return re.split(r"[-_\s()]+", text.lower().strip(" \t()"))
 
 
 def _parts(code: str) -> list[str]:
-    first, *subtags = re.split(r"[-_\s()]+", code.lower().strip(" \t()"))
+    """The language's shortest code, then the subtags, in lower case."""
+    first, *subtags = words = _words(code)
+    if len(first) > 3 or not first.isascii():
+        if whole := _codes_by_name().get("-".join(words)):
+            return [whole]
+        first = _codes_by_name().get(first, first)
     return [_CODES.get(first, first), *(_SCRIPT_NAMES.get(subtag, subtag) for subtag in subtags)]
 
 
@@ -63,14 +74,18 @@ def standard(code: str) -> str:
 
 def recognize(name: str) -> str | None:
     """The tag for a known code or name, such as `pt_br` or `English (US)`; None for any other text."""
-    first, *subtags = _parts(name)
-    return standard(name) if first in _CODES and all(map(_SUBTAG.fullmatch, subtags)) else None
+    language, *subtags = _parts(name)
+    if not all(re.fullmatch(r"[a-z]{2}|\d{3}", each) or each.title() in ALL_SCRIPTS for each in subtags):
+        return None
+    return (
+        standard(name) if language in _TWO_LETTERS or len(_names().get(language, ())) > _WELL_KNOWN else None
+    )
 
 
 def english_name(code: str) -> str:
-    """`German` for `de`. A language that is not in the table goes by its code."""
-    names = (alias for alias, known in _CODES.items() if known == primary(code) and len(alias) > 3)
-    return next(names, primary(code)).title()
+    """`German` for `de`. What is no language's code or name goes by itself."""
+    language = primary(code)
+    return _names().get(language, {}).get("en") or language.title()
 
 
 def compatible(one: str, other: str) -> bool:
@@ -86,11 +101,15 @@ def language_of_file(path: str | Path) -> str | None:
         if suffix.lower() in _PROCESSING_SUFFIXES or suffix.isdigit():
             continue
         first, _, second = suffix.replace("_", "-").partition("-")
-        is_pair = second in _CODES and first != second and f"{first}-{second}" not in _REGIONS_LIKE_CODES
+        is_pair = recognize(second) and first != second and f"{first}-{second}" not in _REGIONS_LIKE_CODES
         return None if is_pair else recognize(suffix)
     return None
 
 
 def written_without_spaces(code: str | None) -> bool:
     """Whether the language is written with no spaces between words, as Chinese, Japanese and Thai are."""
-    return code is not None and primary(code) in _WITHOUT_SPACES and "latn" not in _parts(code)
+    return (
+        code is not None
+        and primary(code) in {"zh", "yue", "wuu", "lzh", "ja", "th", "lo", "km", "my", "bo", "dz"}
+        and "latn" not in _parts(code)
+    )
