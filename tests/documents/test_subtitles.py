@@ -68,6 +68,10 @@ def test_cues_end_at_pauses_and_after_sentences():
     ]
 
 
+def test_a_number_can_end_a_sentence():
+    assert texts(spoken("He is now 23. She is not.")) == ["He is now 23.", "She is not."]
+
+
 def test_a_sentence_too_brief_to_read_shares_a_cue():
     assert texts(spoken("No. He was out.")) == ["No. He was out."]
 

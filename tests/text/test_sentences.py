@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dragoman.text.sentences import split_to_fit
+from dragoman.text.sentences import ends_sentence, split_sentences, split_to_fit
 
 
 def at_most(characters):
@@ -33,6 +33,36 @@ def test_a_text_that_fits_is_left_alone():
 def test_one_piece_a_sentence(marked):
     text = marked.replace("|", "")
     assert split_to_fit(text, lambda piece: piece != text) == [part.strip() for part in marked.split("|")]
+
+
+ABBREVIATED = [
+    (None, "The match is on Sept. 14 at noon. |Take bus No. 12. |See Fig. 3. |Sgt. Okafor is on Mt. Fuji."),
+    (None, "1. A man rides. |2. Two dogs play. |2.1. One is black. |IV. Results"),
+    (None, "Bis 12. Juli ist zu. |Im 19. Jahrhundert war es offen."),
+    ("de-AT", "Es gibt ggf. Kosten. |Er hat einen Bart. |5 Leute kamen. |Das ist für mich. |Gut."),
+    (
+        "en",
+        "Help me. |I am ill. |Tom said no. |No. |Tom is 23. |It is in May. |We left in 1999. |April stayed.",
+    ),
+    ("spa", "Estoy bien. |Veo el mar. |La Dra. Ruiz leyó la pág. 12 ayer."),
+    ("en", "the match is on sept. 14. |help me. |sgt. okafor is here."),
+    ("shp", 'He said "Go. |Now." |Open notes.Txt (or not.) |Fine.'),
+]
+
+
+@pytest.mark.parametrize(("language", "marked"), ABBREVIATED)
+def test_abbreviations_ordinals_and_list_marks_end_no_sentence(language, marked):
+    assert split_sentences(marked.replace("|", ""), language) == [part.strip() for part in marked.split("|")]
+
+
+@pytest.mark.parametrize(("language", "marked"), ABBREVIATED)
+def test_text_that_grows_word_by_word_has_the_same_sentences(language, marked):
+    sentences = [""]
+    for word in marked.replace("|", "").split():
+        if sentences[-1] and ends_sentence(sentences[-1], word, language):
+            sentences.append("")
+        sentences[-1] = f"{sentences[-1]} {word}".strip()
+    assert sentences == [part.strip() for part in marked.split("|")]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import regex
 from rich.cells import cell_len
 
 from dragoman.text.scripts import HAN, KANA, WIDE_PUNCTUATION
-from dragoman.text.sentences import split_sentences
+from dragoman.text.sentences import ends_sentence
 
 _LINE_COLUMNS = 42
 _SHORTEST_MS = 1000
@@ -120,9 +120,8 @@ def _cues(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
 def _ends_phrase(held: list[_Piece], following: _Piece) -> bool:
     if following.start - held[-1].end >= _PAUSE_MS:
         return True
-    last = held[-1].text.strip()
-    ends_sentence = split_sentences(f"{last} {following.text}")[0] == last
-    return ends_sentence and following.start - held[0].start >= _SHORTEST_MS
+    is_readable = following.start - held[0].start >= _SHORTEST_MS
+    return is_readable and ends_sentence("".join(piece.text for piece in held[-2:]), following.text)
 
 
 def _best_cut(pieces: list[_Piece]) -> int:

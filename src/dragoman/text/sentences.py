@@ -1,43 +1,55 @@
-"""Cutting a text that is too long for a model, at the least harmful places."""
+"""Cutting text into sentences, and one that is too long for a model at the least harmful places.
+
+sentencex knows each language's abbreviations. It sees only the word on either side of a full stop, since
+it misreads tokenised text, and withdraws a boundary when a quote closes, which is too late in a live stream.
+"""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
+import regex
+import sentencex
+
+from dragoman.text.languages import primary
+from dragoman.text.scripts import HAN, KANA
+
 # Latin, then Devanagari, Arabic, Urdu, Armenian, Ethiopic, Burmese and Khmer.
 _STOPS = ".!?…" + "।॥؟۔։።፧။។"
-_SENTENCE_END = re.compile(
+_SENTENCE_END = regex.compile(
     rf"""
       [。！？｡][。！？｡!?]*+ [”’」』）》】)]*+ (?!と|@@)       # needs no space after it
     | (?<![{_STOPS}]) [{_STOPS}]++
       (?: ["'”“’‘»«)\]]*+ (?:\s[”)\]](?=\s|$))*+ (?=\s)
-        | (?<=[!?]) (?=[\u3040-\u9fff]) )
+        | (?<=[!?]) (?=[{HAN}{KANA}]) )
     """,
-    re.VERBOSE,
+    regex.VERBOSE,
 )
-_QUOTE = re.compile('"|&quot;')
-_LONE_QUOTE = re.compile(r' (?:"|&quot;)(?= |$)')
-_NEXT_CHARACTER = re.compile(r"\s*+(.?)")
-_WORD_CHARACTER = re.compile(r"\w")
-_FIRST_LETTER = re.compile(r"[^\W\d_]")
-# Matched against the few characters before a full stop.
-_ABBREVIATION = re.compile(
+_QUOTE = regex.compile('"|&quot;')
+_LONE_QUOTE = regex.compile(r' (?:"|&quot;)(?= |$)')
+_NEXT_WORD = regex.compile(r"\s*+(\w{0,20})")
+_LAST_WORD = regex.compile(r"(?<![\w'’.-])\w+$")
+_WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}_]")
+_FIRST_LETTER = regex.compile(r"\p{L}")
+_LIST_MARK = regex.compile(r"\W*+(?:\d{1,3}(?:\.\d{1,3})*|[IVX]{1,4}) ?")
+# Whatever the language, and whatever follows. Matched against the few characters before a full stop.
+_NEVER_LAST = regex.compile(
     r"""(?<![\w'’.-])(?:
-        (?:[^\W\d_]{1,2}\.)*[A-Za-zÀ-žΑ-ωА-я]                      # J., U.S., z.B.
+        (?:\p{L}{1,2}\.)*[A-Za-zÀ-žΑ-ωА-я]                         # J., U.S., z.B.
       | mrs?|ms|dr|prof|st|jr|sr|sra|mme|vs|cf|nr|bzw|ca|approx
-      | (?:am|im|vom|zum|de[rnms])\ \d{1,2}                         # German ordinals: am 3. Mai
+      | (?:am|im|vom|beim|zu[mr]|de[rnms]|die|das)\ \d{1,2}         # German ordinals: im 19. Jahrhundert
     )$""",
-    re.VERBOSE | re.IGNORECASE,
+    regex.VERBOSE | regex.IGNORECASE,
 )
-_CLAUSE_END = re.compile(rf"[,;:–—،؛{_STOPS}](?=\s)|[，、；：](?!@@)")
-_WORD_END = re.compile(r"\S(?<!@@)(?=\s)")
-_TOKEN_END = re.compile(r"\S(?=\s)")
+_UNLIKE_A_WORD = regex.compile(r"[b-df-hj-np-tv-xz]+|[\p{Lo}\p{M}]+", regex.IGNORECASE)
+_CLAUSE_END = regex.compile(rf"[,;:–—،؛{_STOPS}](?=\s)|[，、；：](?!@@)")
+_WORD_END = regex.compile(r"\S(?<!@@)(?=\s)")
+_TOKEN_END = regex.compile(r"\S(?=\s)")
 
 
-def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:
+def split_to_fit(text: str, fits: Callable[[str], bool], language: str | None = None) -> list[str]:
     """`[text]` if it fits. Otherwise its sentences, each cut further if it must be.
 
     Only the white space at the cuts is dropped. A single character is returned even if it does not fit.
@@ -45,25 +57,30 @@ def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:
     if fits(text):
         return [text]
     pieces = []
-    for sentence in split_sentences(text):
+    for sentence in split_sentences(text, language):
         pieces += [sentence] if fits(sentence) else _cut(sentence, fits, _CUTS)
     return pieces or [text]
 
 
-def split_sentences(text: str) -> list[str]:
+def split_sentences(text: str, language: str | None = None) -> list[str]:
     """A stretch with no letter or digit, such as a closing emoji, stays with the sentence before it."""
-    ends = [*_sentence_ends(text), len(text)]
+    ends = [*_sentence_ends(text, language), len(text)]
     cuts = [start for start, end in pairwise(ends) if _WORD_CHARACTER.search(text, start, end)]
     return [
         sentence for start, end in pairwise([0, *cuts, len(text)]) if (sentence := text[start:end].strip())
     ]
 
 
-def _sentence_ends(text: str) -> Iterator[int]:
+def ends_sentence(text: str, next_word: str, language: str | None = None) -> bool:
+    """Whether a new sentence would begin with `next_word`, if it came after `text` and a space."""
+    return split_sentences(f"{text} {next_word}", language)[-1:] == [next_word.strip()]
+
+
+def _sentence_ends(text: str, language: str | None) -> Iterator[int]:
     start = counted = quotes = 0
     for stop in _SENTENCE_END.finditer(text):
         end = stop.end()
-        if _continues(text, start, stop):
+        if _continues(text, start, stop, language):
             continue
         # In tokenised text, only the count so far tells a closing quote from an opening one.
         quotes += len(_QUOTE.findall(text, counted, end))
@@ -73,20 +90,44 @@ def _sentence_ends(text: str) -> Iterator[int]:
         yield (start := end)
 
 
-def _continues(text: str, start: int, stop: re.Match[str]) -> bool:
+def _continues(text: str, start: int, stop: regex.Match[str], language: str | None) -> bool:
     """Whether the sentence that began at `start` goes on after `stop`."""
     before = text[max(0, stop.start() - 16) : stop.start()]
+    following = _NEXT_WORD.match(text, stop.end())[1]
+    if stop[0] == "." and _LIST_MARK.fullmatch(text, start, stop.start()):
+        return True
     if before.endswith(" "):
         return before.endswith("@@ ")
-    if stop.group() == "." and _ABBREVIATION.search(before):
+    if stop[0] == "." and _is_abbreviated(before, following, language):
         return True
     # A small letter after the stop means nothing in text that starts its sentences with one.
     first = _FIRST_LETTER.search(text, start, start + 16)
-    following = _NEXT_CHARACTER.match(text, stop.end())
-    return bool(first and first.group().isupper() and following and following.group(1).islower())
+    return bool(first and first[0].isupper() and following[:1].islower())
 
 
-def _ends_of(pattern: re.Pattern[str]) -> Callable[[str], Sequence[int]]:
+def _is_abbreviated(before: str, following: str, language: str | None) -> bool:
+    """Whether a full stop between these belongs to an abbreviation or an ordinal."""
+    if _NEVER_LAST.search(before):
+        return True
+    if not (following and (last := _LAST_WORD.search(before))):
+        return False
+    word, language = last[0], primary(language or "en")
+    if word.isdecimal():
+        # Only in German is there a capital after the day: 12. Juli.
+        return len(word) <= 2 and following.isalpha() and _is_one_sentence(word, following, "de")
+    if following[0].isdecimal():
+        # In German, sentencex would end no sentence before a number.
+        return _is_one_sentence(word, "Number", language)
+    # The lists also hold plain words, such as "me", "bien" and "Bart". Before a word, the shape must agree.
+    is_title = word.istitle() and word != "No" and language != "de"
+    return bool(is_title or _UNLIKE_A_WORD.fullmatch(word)) and _is_one_sentence(word, following, language)
+
+
+def _is_one_sentence(word: str, following: str, language: str) -> bool:
+    return len(sentencex.segment(language, f"{word}. {following.capitalize()}")) == 1
+
+
+def _ends_of(pattern: regex.Pattern[str]) -> Callable[[str], Sequence[int]]:
     return lambda text: [match.end() for match in pattern.finditer(text)]
 
 
