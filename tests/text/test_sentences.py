@@ -39,7 +39,7 @@ ABBREVIATED = [
     (None, "The match is on Sept. 14 at noon. |Take bus No. 12. |See Fig. 3. |Sgt. Okafor is on Mt. Fuji."),
     (None, "1. A man rides. |2. Two dogs play. |2.1. One is black. |IV. Results"),
     (None, "Bis 12. Juli ist zu. |Im 19. Jahrhundert war es offen."),
-    ("de-AT", "Es gibt ggf. Kosten. |Er hat einen Bart. |5 Leute kamen. |Das ist für mich. |Gut."),
+    ("de-AT", "Es gibt ggf. Kosten. |Er hat einen Bart. |Das ist für mich. |Gut. |5 Leute kamen."),
     (
         "en",
         "Help me. |I am ill. |Tom said no. |No. |Tom is 23. |It is in May. |We left in 1999. |April stayed.",

@@ -28,7 +28,7 @@ from dragoman.serve.catalog import AUTO, UNNAMED, Served, ServedRecognizer
 from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
 from dragoman.serve.service import Service, service_of
-from dragoman.text.sentences import split_sentences
+from dragoman.text.sentences import ends_sentence
 
 _PAUSE_SECONDS = 0.8
 _LONGEST_SEGMENT_SECONDS = 30
@@ -195,7 +195,7 @@ def _phrases(transcript: Transcript) -> Iterator[tuple[str, list[Word]]]:
         elif (
             following.start - word.end >= _PAUSE_SECONDS
             or following.end - held[0].start > _LONGEST_SEGMENT_SECONDS
-            or split_sentences(f"{word.word} {following.word}")[0] == word.word
+            or ends_sentence(text[start:end], following.word)
         ):
             yield text[start:end], held
             held, start = [], end
