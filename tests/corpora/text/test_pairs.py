@@ -127,7 +127,7 @@ def test_a_possible_header_of_unknown_names_gets_a_warning():
         ("a.tsv", "source\ttarget\na\t\n", ":2: empty source or target; no row is usable"),
         ("a.txt", "A dog, running.\nA cat\n", "only one column"),
         ("a.tsv", "a\tb\tc\n", "among 3 columns"),
-        ("a.tsv", "English\tKlingon\n" + TSV, ":1: cannot tell whether .* is a header"),
+        ("a.tsv", "English\tElvish\n" + TSV, ":1: cannot tell whether .* is a header"),
         ("a.tsv", "en\tbxr\n" + TSV, ":1: cannot tell whether .* is a header"),
         ("a.csv", "en,de,fr\na,b,c\n", "en, de, fr; choose with --source-lang"),
         ("a.csv", "en,de,de\na,b,c\n", "more than one column"),
