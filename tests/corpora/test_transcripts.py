@@ -27,11 +27,11 @@ SHUFFLED = "utt3\tthree\nutt1\tone\nutt2\ttwo\n"
 
 @pytest.fixture
 def match(tmp_path):
-    def run(hypotheses, references, names=("hyp", "ref"), by_id=None):
+    def run(hypotheses, references, names=("hyp", "ref"), **options):
         paths = [tmp_path / name for name in names]
         for path, text in zip(paths, (hypotheses, references), strict=True):
             path.write_bytes(text.encode())
-        return matched_transcripts(*map(str, paths), None, by_id)
+        return matched_transcripts(*map(str, paths), None, **options)
 
     return run
 
@@ -130,13 +130,8 @@ def test_standard_input(tmp_path, monkeypatch):
         matched_transcripts("-", "-", None)
 
 
-def test_matching_by_id_can_be_forced_or_forbidden(match):
-    assert match("b y\na x\n", "one (a)\ntwo (b)\n", by_id=True) == Matched(
-        ["a", "b"], ["x", "y"], ["one", "two"], []
-    )
-    assert match(KEYED["text"], KEYED["out.jsonl"], by_id=False).hypotheses[0] == "utt1 a b"
-    with pytest.raises(InputError, match="hyp:1: there is no id"):
-        match('{"text": "x"}\n', SHUFFLED, by_id=True)
+def test_matching_by_id_can_be_forbidden(match):
+    assert match(KEYED["text"], KEYED["out.jsonl"], by_line=True).hypotheses[0] == "utt1 a b"
 
 
 @pytest.mark.parametrize(

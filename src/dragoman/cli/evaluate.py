@@ -169,7 +169,7 @@ def _from_files(
 
     if len(references) > 1:
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
-    matched = matched_transcripts(hypotheses, references[0], encoding, False if by_line else None)
+    matched = matched_transcripts(hypotheses, references[0], encoding, by_line=by_line)
     if missing := matched.missing:
         log.warning(
             "%s has nothing for %d of the ids, such as %s; they count as empty.",

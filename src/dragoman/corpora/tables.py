@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from dragoman import limits
 from dragoman.errors import InputError
-from dragoman.text.lines import clean, uncompressed_name
+from dragoman.text.lines import clean, excerpt, uncompressed_name
 
 SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**20
@@ -69,6 +69,27 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         return self._rows
+
+    def column(self, role: str, name: str) -> str:
+        """The column that `--column ROLE=NAME` means: by name, by a nested key's end, or by number from 1."""
+        name = column_name(name)
+        nested = [column for column in self.columns if column.endswith(f".{name}")]
+        if name in self.columns or len(nested) == 1:
+            return name if name in self.columns else nested[0]
+        if name in map(str, range(1, len(self.columns) + 1)):
+            return self.columns[int(name) - 1]
+        raise self.unclear(f"has no column {name!r}", role)
+
+    def unclear(self, cause: str, *roles: str) -> InputError:
+        """A refusal that shows the columns, and the flags that would settle it."""
+        flags = " ".join(f"--column {role}=NAME" for role in roles)
+        first = next((row for row in self.sample if row.cells), None)
+        if self.has_header or not first:
+            columns = ", ".join(self.columns[:40]) or "none"
+            return InputError(f"{cause}. Its columns are {columns}; choose with {flags}", self.file)
+        cells = ", ".join(f"{name} ({excerpt(cell, 30)})" for name, cell in islice(first.cells.items(), 20))
+        advice = f"choose with {flags}, where NAME is a column's number, or its name if this row is a header"
+        return InputError(f"{cause}. Its columns are {cells}; {advice}", self.file, first.line)
 
 
 @lru_cache(maxsize=1024)

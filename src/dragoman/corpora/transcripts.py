@@ -52,26 +52,26 @@ class _Entry(NamedTuple):
 
 
 def matched_transcripts(
-    hypotheses: str, references: str, encoding: str | None, by_id: bool | None = None
+    hypotheses: str, references: str, encoding: str | None, *, by_line: bool = False
 ) -> Matched:
     """Read two files, of which one may be "-" for standard input.
 
-    With `by_id` False, texts pair in order, and a file that does not name its columns is plain text.
+    With `by_line`, texts pair in order, and a file that does not name its columns is plain text.
     """
     if hypotheses == references == "-":
         raise InputError("the hypotheses and the references cannot both come from standard input")
     output = _File(hypotheses, encoding, _HYPOTHESIS_NAMES)
     wanted = _File(references, encoding, _REFERENCE_NAMES)
-    if by_id is not False:
+    if not by_line:
         output.find_evident_ids()
         wanted.find_evident_ids()
-        output.find_ids_like(wanted, insist=bool(by_id))
-        wanted.find_ids_like(output, insist=bool(by_id))
+        output.find_ids_like(wanted)
+        wanted.find_ids_like(output)
     for file in (output, wanted):
         for entry in file.entries:
             if entry.fault:
                 raise InputError(entry.fault, file.name, entry.line)
-    if by_id or (by_id is None and output.keyed and wanted.keyed):
+    if not by_line and output.keyed and wanted.keyed:
         log.info("Matching the two files by id; --by-line pairs their lines as they are instead.")
         return _by_id(output, wanted)
     return _in_order(output, wanted)
@@ -138,18 +138,14 @@ class _File:
         elif entries := self._two_columns() or next(filter(_are_codes, (trn, kaldi)), []):
             self._use(entries)
 
-    def find_ids_like(self, other: _File, insist: bool) -> None:
-        """Take ids of any shape, if most of them are the other file's too, or if there have to be some."""
-        if not self._plain or not (other.keyed or insist):
-            return
-        known = {entry.id for entry in other.entries if entry.id}
-        trn, kaldi = self._split(_TRN), self._split(_KALDI)
-        for entries in (trn, self._cells()[0], kaldi):
-            if _mostly(entry.id in known for entry in entries):
-                self._use(entries)
-                return
-        if insist:
-            self._use(trn if all(entry.id for entry in trn) else kaldi)
+    def find_ids_like(self, other: _File) -> None:
+        """Take ids of any shape, if most of them are the other file's too."""
+        if self._plain and other.keyed:
+            known = {entry.id for entry in other.entries if entry.id}
+            for entries in (self._split(_TRN), self._cells()[0], self._split(_KALDI)):
+                if _mostly(entry.id in known for entry in entries):
+                    self._use(entries)
+                    return
 
     def _use(self, entries: list[_Entry], keyed: bool = True) -> None:
         self.entries, self.keyed, self._plain = entries, keyed, False

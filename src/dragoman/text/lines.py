@@ -226,6 +226,11 @@ def single_line(text: str) -> str:
     return clean(text.replace("\r", " ").replace("\n", " "))
 
 
+def excerpt(text: str, length: int) -> str:
+    """The start of a user's text, quoted and safe to print."""
+    return repr(text if len(text) <= length else f"{text[: length - 1]}…")
+
+
 def expand(patterns: Sequence[str], *, folders: bool = False) -> list[Path]:
     """The files that names and globs stand for: patterns in the order given, the matches of each sorted.
 

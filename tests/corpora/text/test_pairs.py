@@ -133,7 +133,7 @@ def test_a_possible_header_of_unknown_names_gets_a_warning():
         ("a.csv", "en,de,de\na,b,c\n", "more than one column"),
         ("a.csv", "en,de\na,b\nc,d,e\nf,g,h\n", r":3: an extra ',' .*most rows \(2 of 3\)"),
         ("a.jsonl", "{'en': 'a'}\n", ":1: invalid JSON; no row is usable"),
-        ("a.jsonl", '{"q": "a", "r": "b"}\n', "among the columns q, r"),
+        ("a.jsonl", '{"q": "a", "r": "b"}\n', "Its columns are q, r; choose with --column source=NAME"),
     ],
 )
 def test_refusals_name_the_cause(name, text, cause):
@@ -209,8 +209,11 @@ def test_given_languages_beat_roles_and_make_id_a_language(header):
     assert texts(ParallelText(pairs=files, source_lang="id", target_lang="de")) == [("anjing", "Hund")]
 
 
-def test_a_nearly_constant_column_is_passed_over_or_named():
-    assert texts(ParallelText(pairs=sheet("source,text,target", "wiki,dog#,Hund#", 20)))[0] == ("dog", "Hund")
+def test_a_nearly_constant_column_is_refused_or_named():
+    files = sheet("source,text,target", "wiki,dog#,Hund#", 20)
+    with pytest.raises(InputError, match=r"source hardly varies.*source, text, target; choose with --column"):
+        list(ParallelText(pairs=files))
+    assert texts(ParallelText(pairs=files, columns={"source": "text"}))[0] == ("dog", "Hund")
     corpus = ParallelText(pairs=sheet("source,english text here,target", "wiki,dog#,Hund#", 20))
     assert len(list(corpus)) == 20
     assert "'source' is read as text but hardly varies (a.csv)" in corpus.problems.messages()[0]
@@ -257,6 +260,48 @@ def test_a_suffix_of_another_language_gets_a_warning():
 def test_what_is_plainly_no_language_is_refused(language):
     with pytest.raises(InputError, match="is not a language"):
         ParallelText(pairs=write("a.tsv", TSV), target_lang=language)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "columns"),
+    [
+        ("a.tsv", "Left\tRight\n" + TSV, {"source": "left", "target": "RIGHT"}),
+        ("a.tsv", "Title\n\nLeft\tRight\n" + TSV, {"source": "Left"}),
+        ("a.tsv", "target\tsource\n" + TSV, {"source": "target", "target": "source"}),
+        ("a.tsv", "de\ten\n" + TSV, {"source": "1"}),
+        ("a.tsv", "0\t1\n" + TSV, {"source": "0", "target": "1"}),
+        ("a.tsv", "".join(f"{b}\tCC-BY {a}\t{a}\n" for a, b in PAIRS), {"source": "3", "target": "1"}),
+        ("a.tsv", "".join(f"key{len(a)}\t{a}\t{b}\n" for a, b in PAIRS), {"id": "1"}),
+        ("a.csv", "Q;Note;A\n" + TSV.replace("\t", ";a, b;"), {"text": "q", "translation": "a"}),
+        ("a.jsonl", FORMS["nested.txt"], {"source": "en", "target": "translation.de"}),
+    ],
+)
+def test_columns_can_be_given_by_name_or_number(name, text, columns):
+    corpus = ParallelText(pairs=write(name, text), columns=columns)
+    assert (texts(corpus), corpus.problems.messages()) == (PAIRS, [])
+
+
+def test_given_columns_name_their_languages():
+    files = write("a.csv", "en,fr,de\ndog,chien,Hund\n")
+    corpus = ParallelText(pairs=files, columns={"source": "de", "target": "fr"})
+    assert (texts(corpus), corpus.source_lang, corpus.target_lang) == ([("Hund", "chien")], "de", "fr")
+    assert texts(ParallelText(pairs=files, columns={"source": "de"}, target_lang="en")) == [("Hund", "dog")]
+    with pytest.raises(InputError, match="other language's side"):
+        list(ParallelText(pairs=files, columns={"source": "de", "target": "en"}, target_lang="de"))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "cause"),
+    [
+        ("en\tde\n" + TSV, {"source": "fr"}, "no column 'fr'. Its columns are en, de; .*--column source="),
+        (TSV, {"target": "3"}, r"no column '3'. Its columns are 1 \('A dog, running.'\), 2 .*number"),
+        (TSV, {"source": "1", "target": "1"}, "more than one column"),
+        ("a\tb\tc\nd\te\tf\n", {"source": "a"}, "cannot tell the target. Its columns are a, b, c"),
+    ],
+)
+def test_given_columns_that_settle_nothing_are_refused(text, columns, cause):
+    with pytest.raises(InputError, match=cause):
+        list(ParallelText(pairs=write("a.tsv", text), columns=columns))
 
 
 FRAGMENTS = [*'\t\n\r,;"{}[]:<> a1', "en", "de", "id", "source", "sep=", '{"en":', "<tmx>", "<tu>", "<seg>"]

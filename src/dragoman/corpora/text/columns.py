@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dragoman.corpora.tables import Table
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.tables import Table, column_name
 from dragoman.errors import InputError
 from dragoman.text import languages
 
@@ -24,11 +25,14 @@ _NAME_PAIRS = (
     *(("sentence1", "sentence2"), ("text1", "text2"), ("source", "translation"), ("source", "reference")),
     ("from", "to"),
 )
+_ROLES = _SOURCE_NAMES + _TARGET_NAMES
+_SIDE_OF_ROLE = {"text": "source", "translation": "target"}
+_NESTED = re.compile(r"translation\.([a-z]{2,3}(?:[-_]\w+)*)")
+_WORD = re.compile(r"[^\W_]+")
 _FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase"}
 # These are language codes, but more often head keys, row numbers or times. The rarest language is first.
 _ALSO_NUMBERING = ("nr", "ts", "id", "no")
 _CHOOSE = "choose with --source-lang and --target-lang"
-_NAME_THE_COLUMNS = "a header that names two columns source and target, or by language such as en and de"
 
 
 class Direction:
@@ -44,6 +48,14 @@ class Direction:
 
     def learn(self, source: str | None, target: str | None) -> None:
         self.source, self.target = self.source or source, self.target or target
+
+    def expect(self, source: str | None, target: str | None) -> None:
+        """Learn the languages of columns that the user chose, unless they belong on the other side."""
+        for found, side, other in ((source, self.source, self.target), (target, self.target, self.source)):
+            fits = [bool(found and tag and languages.compatible(found, tag)) for tag in (side, other)]
+            if fits == [False, True]:
+                raise InputError(f"the column in {found} is given for the other language's side")
+        self.learn(source, target)
 
     def is_reversed(self, source: str | None, target: str | None, file: str) -> bool:
         """For a file that names the language of one side only: whether that side belongs on the other."""
@@ -103,100 +115,167 @@ class _Meaning(NamedTuple):
     role: str | None
     language: str | None
 
-
-def _meaning(column: str, direction: Direction) -> _Meaning:
-    """What a name such as `src`, `German`, `text_en`, `Source (en-US)` or `translation.de` says."""
-    if column in (wanted.lower() for wanted in (direction.source, direction.target) if wanted):
-        return _Meaning(None, languages.standard(column))
-    words = re.findall(r"[^\W_]+", column)
-    if len(words) > 5 or column.endswith((".", "!", "?")):
-        return _Meaning(None, None)
-    if "".join(words) in _SOURCE_NAMES + _TARGET_NAMES:
-        return _Meaning("".join(words), None)
-    words = [word for word in words if word not in _FILLER_WORDS]
-    # "to" and "from" would turn ordinary phrases, such as "to be", into column names.
-    role = next((w for w in words if w in _SOURCE_NAMES + _TARGET_NAMES and w not in ("to", "from")), None)
-    rest = [word for word in words if word != role]
-    is_phrase = len(rest) > 1 and " ".join(rest) in column and len(rest[0]) <= 3
-    language = languages.recognize("-".join(rest)) if rest and not is_phrase else None
-    return _Meaning(role, language) if language or not rest else _Meaning(None, None)
+    @property
+    def side(self) -> str | None:
+        if self.role:
+            return "source" if self.role in _SOURCE_NAMES else "target"
+        return self.language
 
 
-def is_header(direction: Direction, names: list[str]) -> bool:
-    """Whether a row names two different sides, so that it cannot be a sentence and its translation."""
-    return len({_meaning(name, direction) for name in names} - {(None, None)}) > 1
+_NOTHING = _Meaning(None, None)
 
 
-def choose_columns(table: Table, direction: Direction) -> tuple[str, str]:
-    """The names of the source and target columns."""
-    if not table.has_header:
-        return _unnamed_columns(table, direction)
-    nested = [name for name in table.columns if re.fullmatch(r"translation\.[a-z]{2,3}([-_]\w+)*", name)]
-    meanings = {name: _meaning(name, direction) for name in nested or table.columns}
-    # In this form every code is a language, also one that is not on our list.
-    meanings |= {name: _Meaning(None, languages.standard(name.partition(".")[2])) for name in nested}
-    if not nested:
-        meanings = _without_strays(meanings, table, direction)
+class Columns:
+    """Finds the two sides of a table by the names in its header, or by those given with --column."""
 
-    source, target = _by_role(meanings)
-    by_language: dict[str, list[str]] = {}
-    for name in sorted(meanings, key=lambda name: (name != source, name == target)):
-        if language := meanings[name].language:
-            by_language.setdefault(language, []).append(name)
+    def __init__(self, direction: Direction, given: Mapping[str, str]):
+        self._direction = direction
+        self._given = {_SIDE_OF_ROLE.get(role, role): column_name(name) for role, name in given.items()}
 
-    if len(by_language) > 1:
-        sources, targets = (by_language[tag] for tag in direction.choose(list(by_language), table.file))
-    else:
-        # One side may go by its language and the other by its role, as in "English, Translation".
-        spare = [name for names in by_language.values() for name in names if name not in (source, target)]
-        sources, targets = [source] if source else spare, [target] if target else spare
-    if not sources or not targets or sources == targets:
-        raise InputError(
-            f"cannot tell the source and target among the columns {', '.join(table.columns[:20])}; "
-            "name two of them source and target, or by language such as en and de",
-            table.file,
-        )
-    for names in (sources, targets):
-        if len(names) > 1 or table.columns.count(names[0]) > 1:
-            raise InputError(f"more than one column stands for {names[0]}; rename all but one", table.file)
-    named = meanings[sources[0]].language, meanings[targets[0]].language
-    if named.count(None) == 1 and direction.is_reversed(*named, table.file):
-        return targets[0], sources[0]
-    return sources[0], targets[0]
+    def is_header(self, names: list[str]) -> bool:
+        """Whether a row has the given names, or names two sides, so that it cannot be a pair."""
+        given = {name for name in self._given.values() if not re.fullmatch(r"[1-9]\d*", name)}
+        return bool(given and given <= set(names)) or len(set(map(self._meaning, names)) - {_NOTHING}) > 1
 
+    def choose(self, table: Table) -> tuple[str, str]:
+        """The source and target columns."""
+        given = {role: table.column(role, name) for role, name in self._given.items()}
+        try:
+            if "source" in given or "target" in given:
+                source, target = self._as_given(table, given)
+            else:
+                free = [name for name in table.columns if name not in given.values()]
+                source, target = self._named(table, free) if table.has_header else self._unnamed(table, free)
+            for name in (source, target):
+                if table.columns.count(name) > 1 or source == target:
+                    raise InputError(f"more than one column stands for {name}")
+        except InputError as error:
+            raise table.unclear(error.cause, "source", "target") from None
+        return source, target
 
-def _without_strays(meanings: dict[str, _Meaning], table: Table, direction: Direction) -> dict[str, _Meaning]:
-    """Leave out columns that only look like a side: keys, labels, and `mt` or `sl` beside both roles."""
-    keys = [
-        name
-        for code in _ALSO_NUMBERING
-        for name in meanings
-        if meanings[name].language == code and code in re.findall(r"[^\W_]+", name)
-    ]
-    numbers = [name for name in keys if _share(table, name, r"\d|^\s*$") > 0.5]
-    kept = {name: meaning for name, meaning in meanings.items() if any(meaning) and name not in numbers}
-    labels = [name for name in kept if is_nearly_constant(table, name)]
-    for doubtful in (labels, *([name] for name in keys)):
-        rest = {n: m for n, m in kept.items() if n not in doubtful or direction.wants(m.language)}
-        # `mt` cannot stand in for `Target (id)`, but `target` can for `target_id`.
-        needed = {_side(kept[name]) for name in doubtful if name in keys and name in kept and kept[name].role}
-        sides = set(map(_side, rest.values()))
-        if len(sides) > 1 and needed <= sides:
-            kept = rest
+    def _meaning(self, column: str) -> _Meaning:
+        """What a name such as `src`, `German`, `text_en`, `Source (en-US)` or `translation.de` says."""
+        if column in (
+            wanted.lower() for wanted in (self._direction.source, self._direction.target) if wanted
+        ):
+            return _Meaning(None, languages.standard(column))
+        # In this form every code is a language, also a rare one.
+        if nested := _NESTED.fullmatch(column):
+            return _Meaning(None, languages.standard(nested[1]))
+        words = _WORD.findall(column)
+        if len(words) > 5 or column.endswith((".", "!", "?")):
+            return _NOTHING
+        if "".join(words) in _ROLES:
+            return _Meaning("".join(words), None)
+        words = [word for word in words if word not in _FILLER_WORDS]
+        # "to" and "from" would turn ordinary phrases, such as "to be", into column names.
+        role = next((word for word in words if word in _ROLES and word not in ("to", "from")), None)
+        rest = [word for word in words if word != role]
+        is_phrase = len(rest) > 1 and " ".join(rest) in column and len(rest[0]) <= 3
+        language = languages.recognize("-".join(rest)) if rest and not is_phrase else None
+        return _Meaning(role, language) if language or not rest else _NOTHING
 
-    # `from` and `to` are as often the times of a subtitle.
-    roles = {_side(meaning) for meaning in kept.values() if meaning.role not in (None, "from", "to")}
-    present = {languages.primary(meaning.language) for meaning in kept.values() if meaning.language}
-    wanted = {languages.primary(tag) for tag in (direction.source, direction.target) if tag}
-    if len(roles) == 2 and not (wanted and wanted <= present):
-        return {name: meaning for name, meaning in kept.items() if meaning.role}
-    return kept
+    def _as_given(self, table: Table, given: dict[str, str]) -> tuple[str, str]:
+        """A side that is not given is the one other column that can be it."""
+        meanings = {name: self._meaning(name) for name in table.columns}
+        free = [name for name in table.columns if name not in given.values() and _has_words(table, name)]
+        for side in ("source", "target"):
+            if side not in given:
+                wanted = [name for name in free if self._direction.wants(meanings[name].language)]
+                found = [name for name in free if meanings[name].side == side] or wanted or free
+                if len(found) != 1:
+                    raise InputError(f"cannot tell the {side}")
+                given[side] = found[0]
+        self._direction.expect(meanings[given["source"]].language, meanings[given["target"]].language)
+        return given["source"], given["target"]
 
+    def _named(self, table: Table, columns: list[str]) -> tuple[str, str]:
+        nested = list(filter(_NESTED.fullmatch, columns))
+        meanings = {name: self._meaning(name) for name in nested or columns}
+        if not nested:
+            meanings = self._without_strays(meanings, table)
+        source, target = _by_role(meanings)
+        by_language: dict[str, list[str]] = {}
+        for name in sorted(meanings, key=lambda name: (name != source, name == target)):
+            if language := meanings[name].language:
+                by_language.setdefault(language, []).append(name)
 
-def _side(meaning: _Meaning) -> str | None:
-    if meaning.role:
-        return "source" if meaning.role in _SOURCE_NAMES else "target"
-    return meaning.language
+        if len(by_language) > 1:
+            sources, targets = (
+                by_language[tag] for tag in self._direction.choose(list(by_language), table.file)
+            )
+        else:
+            # One side may go by its language and the other by its role, as in "English, Translation".
+            spare = [name for names in by_language.values() for name in names if name not in (source, target)]
+            sources, targets = [source] if source else spare, [target] if target else spare
+        if len(sources) != 1 or len(targets) != 1 or sources == targets:
+            raise InputError("cannot tell the source and target")
+        named = meanings[sources[0]].language, meanings[targets[0]].language
+        if named.count(None) == 1 and self._direction.is_reversed(*named, table.file):
+            return targets[0], sources[0]
+        return sources[0], targets[0]
+
+    def _without_strays(self, meanings: dict[str, _Meaning], table: Table) -> dict[str, _Meaning]:
+        """Leave out columns that only look like a side: keys, and `mt` or `sl` beside both roles."""
+        keys = [
+            name
+            for code in _ALSO_NUMBERING
+            for name in meanings
+            if meanings[name].language == code and code in _WORD.findall(name)
+        ]
+        numbers = [name for name in keys if _share(table, name, r"\d|^\s*$") > 0.5]
+        kept = {name: meaning for name, meaning in meanings.items() if any(meaning) and name not in numbers}
+        for key in keys:
+            if key in kept and not self._direction.wants(kept[key].language):
+                sides = {meaning.side for name, meaning in kept.items() if name != key}
+                # `mt` cannot stand in for `Target (id)`, but `target` can for `target_id`.
+                if len(sides) > 1 and (not kept[key].role or kept[key].side in sides):
+                    del kept[key]
+
+        # `from` and `to` are as often the times of a subtitle.
+        roles = {meaning.side for meaning in kept.values() if meaning.role not in (None, "from", "to")}
+        present = {languages.primary(meaning.language) for meaning in kept.values() if meaning.language}
+        wanted = {languages.primary(tag) for tag in (self._direction.source, self._direction.target) if tag}
+        if len(roles) == 2 and not (wanted and wanted <= present):
+            return {name: meaning for name, meaning in kept.items() if meaning.role}
+        return kept
+
+    def _unnamed(self, table: Table, columns: list[str]) -> tuple[str, str]:
+        if len(table.columns) == 1:
+            raise InputError(
+                "has only one column, but a pair needs two, split by a tab (or in a .csv by a comma or "
+                "semicolon); for a file in one language use --source and --target"
+            )
+        first = [cell.strip() for cell in next(row for row in table.sample if row.cells).cells.values()]
+        all_codes = all(re.fullmatch(r"[a-z]{2,3}|[A-Z]{2,3}", cell) for cell in first)
+        for name in map(column_name, first):
+            # A short code alone means little: "no" and "it" open many a word list.
+            telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and _has_sentences(table))
+            if telling and any(self._meaning(name)):
+                raise InputError(f"cannot tell whether the row with {name!r} is a header")
+        texts = [name for name in columns if len(columns) == 2 or _has_words(table, name)]
+        if len(texts) != 2:
+            raise InputError(f"cannot tell the source and target among {len(table.columns)} columns")
+        return texts[0], texts[1]
+
+    def check(self, table: Table, sides: tuple[str, str], problems: Problems) -> None:
+        """Cells never choose a column, but they can show that the choice is wrong."""
+        first = next(row for row in table.sample if row.cells)
+        bare_names = all(re.fullmatch(r"[\w-]+", first.cells.get(name, "").strip()) for name in sides)
+        if not table.has_header and bare_names and _has_sentences(table):
+            kind = "a first row that may be a header; if it is, give its names with --column"
+            problems.add(kind, table.file, first.line, dropped=False)
+        labels = [name for name in sides if _is_label(table, name)]
+        if not labels or self._given.keys() & {"source", "target"}:
+            return
+        if any(
+            name not in sides and any(self._meaning(name)) and name not in _ALSO_NUMBERING
+            for name in table.columns
+        ):
+            raise table.unclear(f"the column {labels[0]} hardly varies, as labels do", "source", "target")
+        if len(labels) == 1:
+            kind = f"a whole file whose column {labels[0]!r} is read as text but hardly varies"
+            problems.add(kind, table.file, None, dropped=False)
 
 
 def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
@@ -210,58 +289,21 @@ def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
     )
 
 
-def is_nearly_constant(table: Table, column: str) -> bool:
-    """Whether a column's first cells repeat a few values, as labels do and sentences do not."""
-    counts = Counter(filter(None, (row.cells.get(column) for row in table.sample)))
-    return counts.total() >= 10 and sum(count for _, count in counts.most_common(3)) >= 0.9 * counts.total()
-
-
 def _share(table: Table, column: str, pattern: str) -> float:
     """The share of a column's first cells in which the pattern is found."""
     cells = [row.cells[column] for row in table.sample if column in row.cells]
     return sum(bool(re.search(pattern, cell)) for cell in cells) / max(1, len(cells))
 
 
-def _unnamed_columns(table: Table, direction: Direction) -> tuple[str, str]:
-    first = next(row for row in table.sample if not row.fault)
-    if len(table.columns) == 1:
-        raise InputError(
-            "has only one column, but a pair needs two, split by a tab (or in a .csv by a comma or "
-            "semicolon); for a file in one language use --source and --target",
-            table.file,
-            first.line,
-        )
-    all_codes = all(re.fullmatch(r"\s*([a-z]{2,3}|[A-Z]{2,3})\s*", cell) for cell in first.cells.values())
-    before_sentences = any(_share(table, name, r"\S \S") > 0.5 for name in table.columns)
-    for cell in first.cells.values():
-        name = cell.strip().lower()
-        # A short code alone means little: "no" and "it" open many a word list.
-        telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and before_sentences)
-        if telling and any(_meaning(name, direction)):
-            raise InputError(
-                f"cannot tell whether the row with {cell.strip()!r} is a header; "
-                f"replace it with, or put above it, {_NAME_THE_COLUMNS}",
-                table.file,
-                first.line,
-            )
-    texts = table.columns
-    if len(texts) > 2:
-        texts = [name for name in texts if _share(table, name, r"[^\W\d_]") > 0]
-    if len(texts) != 2:
-        raise InputError(
-            f"cannot tell the source and target among {len(table.columns)} columns; "
-            f"give it {_NAME_THE_COLUMNS}",
-            table.file,
-            first.line,
-        )
-    return texts[0], texts[1]
+def _has_words(table: Table, column: str) -> bool:
+    return _share(table, column, r"[^\W\d_]") > 0
 
 
-def may_be_unknown_header(table: Table, columns: tuple[str, str]) -> bool:
-    """Whether a file read as having no header opens with two bare names, and goes on with sentences."""
-    first = table.sample[0].cells
-    return (
-        not table.has_header
-        and all(re.fullmatch(r"[\w-]+", first.get(name, "").strip()) for name in columns)
-        and any(_share(table, name, r"\S \S") > 0.5 for name in columns)
-    )
+def _has_sentences(table: Table) -> bool:
+    return any(_share(table, column, r"\S \S") > 0.5 for column in table.columns)
+
+
+def _is_label(table: Table, column: str) -> bool:
+    """Whether a column's first cells repeat a few values, as sentences do not."""
+    counts = Counter(filter(None, (row.cells.get(column) for row in table.sample)))
+    return counts.total() >= 10 and sum(count for _, count in counts.most_common(3)) >= 0.9 * counts.total()

@@ -153,6 +153,7 @@ class Corpus:
             source_lang=self.source_lang,
             target_lang=self.target_lang,
             encoding=self._encoding,
+            columns=self._config.columns,
             problems=self.problems,
         )
         spool = Spool(text, self._scratch, self.unit)
@@ -221,7 +222,9 @@ def stamp_of(config: DataConfig, most_dev_pairs: int) -> str | None:
     marks = [
         [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in files] for files in found
     ]
-    return hashlib.sha256(ascii((marks, config.encoding, most_dev_pairs)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((marks, config.encoding, most_dev_pairs, *config.column)).encode()
+    ).hexdigest()
 
 
 def recall(run: Path, stamp: str | None, config: DataConfig, rank: int) -> Notes | None:

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.tables import Row, Table, text_table
-from dragoman.corpora.text.columns import (
-    Direction,
-    choose_columns,
-    is_header,
-    is_nearly_constant,
-    matching,
-    may_be_unknown_header,
-)
+from dragoman.corpora.tables import SAMPLE_ROWS, Row, Table, text_table
+from dragoman.corpora.text.columns import Columns, Direction, matching
 from dragoman.corpora.text.tmx import Tmx, is_xml
 from dragoman.errors import InputError
 from dragoman.text import languages
@@ -37,7 +30,6 @@ _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
 _GAPS = (_EMPTY, _UNTRANSLATED)
-_SAMPLE_UNITS = 200
 
 
 class Pair(NamedTuple):
@@ -51,6 +43,7 @@ class ParallelText:
     """Cleaned pairs from aligned files, then from pair files. Each pass reads them, and counts, anew.
 
     The languages are final once a pass has ended. A pair with an empty side is dropped, unless `keep_empty`.
+    `columns` has the name or number of a table's column for the roles `source` and `target`.
     """
 
     def __init__(
@@ -62,6 +55,7 @@ class ParallelText:
         source_lang: str | None = None,
         target_lang: str | None = None,
         encoding: str | None = None,
+        columns: Mapping[str, str] | None = None,
         problems: Problems | None = None,
         keep_empty: bool = False,
     ):
@@ -76,6 +70,7 @@ class ParallelText:
         self._encoding = encoding
         self._keep_empty = keep_empty
         self._direction = Direction(source_lang or None, target_lang or None)
+        self._columns = Columns(self._direction, columns or {})
         for source_file, target_file in self._aligned_files:
             self._learn_suffixes(source_file, target_file)
 
@@ -139,14 +134,14 @@ class ParallelText:
             )
 
     def _pair_file(self, file: str) -> Iterator[Pair | Unusable]:
-        if table := binary_table(file, partial(is_header, self._direction)):
+        if table := binary_table(file, self._columns.is_header):
             return self._table(table)
         blocks = read_blocks(file, file)
         start = list(islice(blocks, 1))
         if any(map(is_xml, start)) or uncompressed_name(file).suffix.lower() == ".tmx":
             return self._memory(Tmx(chain(start, blocks), file, self._encoding))
         lines = split_lines(decode(chain(start, blocks), self._encoding, file), file)
-        return self._table(text_table(lines, file, partial(is_header, self._direction)))
+        return self._table(text_table(lines, file, self._columns.is_header))
 
     def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
         if source not in row.cells or target not in row.cells:
@@ -156,14 +151,8 @@ class ParallelText:
     def _table(self, table: Table) -> Iterator[Pair | Unusable]:
         columns = ("", "")  # With no readable row to choose by, the faults of the rows say what is wrong.
         if any(row.cells for row in table.sample):
-            columns = choose_columns(table, self._direction)
-            if may_be_unknown_header(table, columns):
-                kind = "a first row that may be a header; if it is, name its columns source and target"
-                self.problems.add(kind, table.file, table.sample[0].line, dropped=False)
-            constant = [name for name in columns if is_nearly_constant(table, name)]
-            if len(constant) == 1:
-                kind = f"a whole file whose column {constant[0]!r} is read as text but hardly varies"
-                self.problems.add(kind, table.file, None, dropped=False)
+            columns = self._columns.choose(table)
+            self._columns.check(table, columns, self.problems)
         for row in table:
             if row.doubt:
                 self.problems.add(row.doubt, table.file, row.line, dropped=False)
@@ -171,7 +160,7 @@ class ParallelText:
 
     def _memory(self, memory: Tmx) -> Iterator[Pair | Unusable]:
         units = iter(memory)
-        sample = list(islice(units, _SAMPLE_UNITS))
+        sample = list(islice(units, SAMPLE_ROWS))
         must_choose = not all(self._direction.given)
         if must_choose and any(unit.cells for unit in sample):
             self._direction.choose(_languages_of(sample, memory.source_lang), memory.file)
