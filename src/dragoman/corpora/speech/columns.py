@@ -9,8 +9,16 @@ from pathlib import Path, PureWindowsPath
 
 from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate
 from dragoman.corpora.problems import Unusable
-from dragoman.corpora.speech.paths import located, toolkit_bases
-from dragoman.corpora.speech.utterance import BAD_TIMES, DerivedId, Entries, Utterance, is_span, seconds
+from dragoman.corpora.speech.utterance import (
+    BAD_TIMES,
+    DerivedId,
+    Entries,
+    Utterance,
+    is_span,
+    located,
+    seconds,
+    toolkit_bases,
+)
 from dragoman.corpora.tables import Row, column_name
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, one_line

@@ -1,39 +1,45 @@
-"""Utterances from manifests, folders and audio files. No audio is decoded here."""
+"""Utterances from manifests, folders and audio files."""
 
 # os.path answers False where pathlib raises, as for a forbidden folder.
 # ruff: noqa: PTH112, PTH113
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from contextlib import suppress
+from itertools import chain, groupby
 from pathlib import Path
 
+from dragoman import limits
+from dragoman.audio.decoding import native_rate
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.speech.columns import Columns, is_header
-from dragoman.corpora.speech.folders import file_entry, folder_entries
-from dragoman.corpora.speech.json_document import document_rows, is_json_document
-from dragoman.corpora.speech.kaldi import NO_AUDIO, kaldi_entries
-from dragoman.corpora.speech.lhotse import AUGMENTED, is_lhotse, lhotse_entries
-from dragoman.corpora.speech.paths import (
-    absolute,
-    folder_of,
+from dragoman.corpora.speech.folders import (
+    NO_AUDIO,
+    file_entry,
+    folder_entries,
     has_audio_suffix,
-    is_audio,
-    located,
-    toolkit_bases,
+    is_text,
+    kaldi_entries,
 )
-from dragoman.corpora.speech.utterance import Utterance, with_unique_ids
-from dragoman.corpora.tables import Row, text_table
+from dragoman.corpora.speech.lhotse import AUGMENTED, is_lhotse, lhotse_entries
+from dragoman.corpora.speech.utterance import Utterance, absolute, located, toolkit_bases, with_unique_ids
+from dragoman.corpora.tables import Row, Table, json_row, text_table
 from dragoman.errors import InputError
 from dragoman.storage import user_path
-from dragoman.text.lines import expand, peek, read_lines, read_text, split_lines
+from dragoman.text.lines import BOM, expand, peek, read_lines, read_text, split_lines
 
 __all__ = ["Utterance", "read_utterances"]
 
 _SAMPLE_CHARACTERS = 2**16
-_SAMPLE_ROWS = 200
+# FFmpeg would find the MP3 frames inside these.
+_ARCHIVE_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".tar", ".zip")
+# A list of objects, or SpeechBrain's objects by id; unless another object starts on a later line.
+_ONE_JSON_VALUE = re.compile(r'\s*(\[\s*[{\]]|\{\s*"(?!audio"|wav"|recording")[^"]*"\s*:\s*\{)')
+_JSON_LINES = re.compile(r"\}\s*[\r\n]\s*\{")
 
 
 def read_utterances(
@@ -42,7 +48,7 @@ def read_utterances(
     """Read paths and globs in order. Rows that cannot be used go to `problems`, and the ids are unique."""
     reader = _Reader(need_text, encoding, Problems() if problems is None else problems)
     utterances: list[Utterance] = []
-    for are_audio, paths in groupby(_paths(inputs, need_text), is_audio):
+    for are_audio, paths in groupby(_paths(inputs, need_text), _is_audio):
         if are_audio:
             utterances += reader.audio_files(paths)
         else:
@@ -63,6 +69,16 @@ def _paths(inputs: Sequence[str], need_text: bool) -> list[Path]:
     # `clips/*` also matches the transcripts.
     beside = {path.with_suffix(".txt") for path in paths if has_audio_suffix(path.name)}
     return [path for path in paths if path not in beside]
+
+
+def _is_audio(path: Path) -> bool:
+    """Go by the suffix, so that a broken file is named when it is decoded, or else ask the decoders."""
+    if has_audio_suffix(path.name):
+        return not os.path.isdir(path)
+    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not is_text(path):
+        with suppress(InputError):
+            return bool(native_rate(str(path)))
+    return False
 
 
 class _Reader:
@@ -93,30 +109,25 @@ class _Reader:
         return located(utterances, toolkit_bases(Path(absolute(folder))))
 
     def _manifest(self, file: str) -> list[Utterance]:
-        names, sample, rows = self._rows(file)
+        table = self._table(file)
         empty = InputError("lists no utterances", file)
-        if any(map(is_lhotse, sample)):
-            utterances = self._usable(lhotse_entries(rows, file), empty, gaps=(AUGMENTED,))
-            return located(utterances, toolkit_bases(folder_of(file)))
-        if not any(row.cells for row in sample):
+        # A manifest that comes through a pipe has no folder of its own.
+        is_piped = not os.path.isfile(file) or file.startswith(("/dev/stdin", "/dev/fd/"))
+        folder = Path.cwd() if is_piped else Path(absolute(file)).parent
+        if any(map(is_lhotse, table.sample)):
+            utterances = self._usable(lhotse_entries(table, file), empty, gaps=(AUGMENTED,))
+            return located(utterances, toolkit_bases(folder))
+        if not any(row.cells for row in table.sample):
             # With no row to find the columns by, the faults of the rows say what is wrong.
-            return self._usable((Unusable(row.fault or "no fields", file, row.line) for row in sample), empty)
-        columns = Columns(names, file, self._need_text)
-        return columns.resolved(
-            self._usable(columns.entries(self._noting(rows, file)), empty), folder_of(file)
-        )
+            faults = (Unusable(row.fault or "no fields", file, row.line) for row in table.sample)
+            return self._usable(faults, empty)
+        columns = Columns(table.columns, file, self._need_text)
+        return columns.resolved(self._usable(columns.entries(self._noting(table, file)), empty), folder)
 
-    def _rows(self, file: str) -> tuple[list[str], list[Row], Iterable[Row]]:
-        """The names of the columns, the first rows, and all rows."""
+    def _table(self, file: str) -> Table:
         start, text = peek(read_text(file, self._encoding, file), _SAMPLE_CHARACTERS)
-        if is_json_document(start):
-            rows = document_rows(text, file)
-            sample = list(islice(rows, _SAMPLE_ROWS))
-            return (
-                list(dict.fromkeys(name for row in sample for name in row.cells)),
-                sample,
-                chain(sample, rows),
-            )
+        if _ONE_JSON_VALUE.match(start.lstrip(BOM)) and not _JSON_LINES.search(start):
+            return Table(file, _json_rows(text, file))
         table = text_table(split_lines(text, file), file, is_header)
         if table.sample and not table.has_header:
             raise InputError(
@@ -125,7 +136,7 @@ class _Reader:
                 file,
                 table.sample[0].line,
             )
-        return table.columns, table.sample, table
+        return table
 
     def _noting(self, rows: Iterable[Row], file: str) -> Iterator[Row]:
         for row in rows:
@@ -146,3 +157,31 @@ class _Reader:
             for entry in entries
         )
         return list(self._problems.screen(checked, if_empty or InputError("no audio is given"), gaps))
+
+
+def _json_rows(pieces: Iterable[str], file: str) -> Iterator[Row]:
+    """The items of one JSON value, numbered from 1 in place of lines."""
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        if (size := size + len(piece)) > limits.JSON_DOCUMENT_CHARACTERS:
+            cause = f"one JSON value may have {limits.JSON_DOCUMENT_CHARACTERS:,} characters at most"
+            raise InputError(f"{cause}; write it as JSON Lines", file)
+    outermost: list[tuple[str, object]] = []
+
+    def keeping_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        outermost[:] = pairs  # A dictionary would hide an id that repeats.
+        return dict(pairs)
+
+    try:
+        value = json.loads(
+            "".join(held).lstrip(BOM), parse_int=str, strict=False, object_pairs_hook=keeping_repeats
+        )
+        items = [("", item) for item in value] if isinstance(value, list) else outermost
+        for number, (key, item) in enumerate(items, 1):
+            row = json_row(json.dumps(item), file, number)
+            yield row._replace(cells=row.cells | {"id": key}) if key and not row.fault else row
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg}", file, error.lineno) from None
+    except RecursionError:
+        raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", file) from None

@@ -1,13 +1,18 @@
-"""What every manifest reader yields, and the ids of utterances that came without one."""
+"""What every reader yields, and how its times, path and id are settled."""
+
+# These run for every row of a manifest, and os.path is several times faster than pathlib.
+# ruff: noqa: PTH100, PTH110, PTH111, PTH117, PTH118
 
 from __future__ import annotations
 
 import math
+import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from dragoman.audio.decoding import Clip
@@ -16,6 +21,9 @@ from dragoman.errors import InputError, place
 
 BAD_TIMES = "times that are not seconds from 0 on, with the end after the start"
 _CLOCK_TIME = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:\.\d*)?)")
+# SpeechBrain writes $data_root/a.wav in CSV and {data_root}/a.wav in JSON.
+_PLACEHOLDER = re.compile(r"(\$\w+|\$?\{\w+\})[/\\]+")
+_PATHS_TRIED = 100
 
 
 class Utterance(NamedTuple):
@@ -49,6 +57,49 @@ def seconds(text: str) -> float:
 
 def is_span(start: float, end: float | None) -> bool:
     return 0 <= start < math.inf and (end is None or start < end < math.inf)
+
+
+def absolute(path: str | Path) -> str:
+    """Symbolic links are kept, unless `..` may lead out of one."""
+    folder, name = os.path.split(path)
+    if ".." in folder and os.path.exists(folder):
+        path = os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
+
+
+def toolkit_bases(folder: Path) -> list[Path]:
+    """Other toolkits write paths from where they were run, which is mostly somewhere above the manifest."""
+    return [folder, *folder.parents, Path.cwd()]
+
+
+def located(utterances: list[Utterance], bases: Sequence[Path]) -> list[Utterance]:
+    """Make the paths absolute, all from the first of `bases` that has any of the files."""
+    relative = [item for item in utterances if not os.path.isabs(os.path.expanduser(item.clip.path))]
+    tried = relative[:: len(relative) // _PATHS_TRIED + 1]
+    found = (base for base in bases if any(os.path.exists(_join(base, item.clip.path)) for item in tried))
+    base = next(found, None)
+    if base is None and tried and (placeholder := _PLACEHOLDER.match(tried[0].clip.path)):
+        raise InputError(
+            f"cannot find the folder that {placeholder[1]} stands for; "
+            "run the command in that folder, or move the manifest there",
+            tried[0].file,
+            tried[0].line,
+        )
+    base = base or bases[0]
+    return [item._replace(clip=item.clip._replace(path=_join(base, item.clip.path))) for item in utterances]
+
+
+def _join(base: Path, written: str) -> str:
+    if placeholder := _PLACEHOLDER.match(written):
+        written = written[placeholder.end() :]
+    if not os.path.isabs(written):
+        written = os.path.expanduser(written.replace("\\", "/"))
+    path = absolute(os.path.join(base, written))
+    if written.isascii():
+        return path
+    # macOS stores "é" as two characters where most editors write one.
+    spellings = (absolute(os.path.join(base, unicodedata.normalize(f, written))) for f in ("NFC", "NFD"))
+    return path if os.path.exists(path) else next(filter(os.path.exists, spellings), path)
 
 
 def duplicate_id(name: str, first: tuple[str, int | None], second: tuple[str, int | None]) -> InputError:
