@@ -12,6 +12,7 @@ _EXTRA_OF_MODULE = {
     **dict.fromkeys(["huggingface_hub", "tokenizers"], "hub"),
     **dict.fromkeys(["ctranslate2", "onnx", "onnxruntime"], "export"),
     **dict.fromkeys(["fastapi", "python_multipart", "uvicorn", "websockets"], "serve"),
+    "tensorboard": "tensorboard",
     "pyarrow": "parquet",
     "openpyxl": "xlsx",
 }

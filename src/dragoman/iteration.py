@@ -1,4 +1,4 @@
-"""Maps a function over a long stream on every core, in order, holding only a few items at a time."""
+"""Going through a long stream with only a few items in hand: in blocks, by a sample, or on every core."""
 
 from __future__ import annotations
 
@@ -21,7 +21,20 @@ from dragoman.errors import TrainingError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_BLOCK_ITEMS = 2048
+# In a worker of `ordered_map`: its function, which came with the fork.
 _function: list[Callable[[Any], Any]] = []
+
+
+def blocks(items: Iterable[Item], size: int = _BLOCK_ITEMS) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while block := list(islice(iterator, size)):
+        yield block
+
+
+def spread(count: int, most: int) -> set[int]:
+    """Up to `most` indices below `count`, evenly apart."""
+    return set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist())
 
 
 def cores() -> int:
@@ -69,16 +82,3 @@ def _start(function: Callable[[Any], Any]) -> None:
 
 def _call(item: Any) -> Any:
     return _function[0](item)
-
-
-_BLOCK_PAIRS = 2048
-
-
-def blocks(items: Iterable[Item], size: int = _BLOCK_PAIRS) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while block := list(islice(iterator, size)):
-        yield block
-
-
-def spread(count: int, most: int) -> set[int]:
-    return set(np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist())

@@ -21,3 +21,8 @@ def show_messages() -> None:
     if not logger.hasHandlers():
         logger.addHandler(_StandardError())
         logger.setLevel(logger.level or logging.INFO)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"

@@ -43,7 +43,7 @@ def test_workers_outlast_a_polite_signal_and_their_death_is_explained():
 
 def test_workers_end_with_a_killed_parent():
     script = (
-        "import os; from dragoman.data.prefetch import Prefetcher;"
+        "import os; from dragoman.batches.prefetch import Prefetcher;"
         "loader = Prefetcher(bytes, 2); loader.get(10**6); os.kill(os.getpid(), 9)"
     )
     # The output pipe closes only when every worker has gone.

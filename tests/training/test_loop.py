@@ -83,8 +83,8 @@ def test_the_best_checkpoints_can_be_averaged_in_place_of_the_last(train, monkey
 
 
 def test_an_average_with_a_worse_loss_is_not_kept_for_a_lucky_score(train, monkeypatch):
-    figures = iter([{"bleu": 10, "loss": 3}, {"bleu": 20, "loss": 2}, {"bleu": 20.1, "loss": 2.1}])
-    monkeypatch.setattr(TranslationTask, "validate", lambda *_: Validation(next(figures), []))
+    metrics = iter([{"bleu": 10, "loss": 3}, {"bleu": 20, "loss": 2}, {"bleu": 20.1, "loss": 2.1}])
+    monkeypatch.setattr(TranslationTask, "validate", lambda *_: Validation(next(metrics), []))
     assert train().dev["bleu"] == 20
 
 
@@ -123,7 +123,7 @@ def test_training_leaves_the_callers_random_state_alone(train):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_tensorboard_gets_the_same_figures(train):
+def test_tensorboard_gets_the_same_metrics(train):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run = train(settings={"log.tensorboard": True}, steps=3)
     board = events.EventAccumulator(str(run.path / "tensorboard")).Reload()

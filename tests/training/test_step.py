@@ -16,18 +16,18 @@ BATCH = batch_of(random_pairs([(4, 2), (30, 50)]))
 def run_step(network, batches, position=0, scale=1.0, dtype=torch.float32):
     task = SimpleNamespace(model=network.train(), loss=lambda batch: network(batch, 0.1))
     step = Step(task, torch.device("cpu"), dtype)
-    figures = step.run(MicroBatch.of_update(batches, 1, position), scale)
-    return step, figures, torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+    metrics = step.run(MicroBatch.of_update(batches, 1, position), scale)
+    return step, metrics, torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
 
 
 def test_targets_of_2_and_50_tokens_give_one_gradient_however_they_are_split():
     network = random_network()
-    _, whole_figures, whole = run_step(network, [BATCH])
-    _, split_figures, split = run_step(network, BATCH.halves())
+    _, whole_metrics, whole = run_step(network, [BATCH])
+    _, split_metrics, split = run_step(network, BATCH.halves())
     assert (whole - split).norm() < 1e-5 * whole.norm()
-    assert split_figures.loss == pytest.approx(whole_figures.loss)
-    assert whole_figures.tokens == 54
-    assert whole_figures.grad_norm == pytest.approx(whole.norm().item(), rel=1e-5)
+    assert split_metrics.loss == pytest.approx(whole_metrics.loss)
+    assert whole_metrics.tokens == 54
+    assert whole_metrics.grad_norm == pytest.approx(whole.norm().item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [(torch.bfloat16, 1.0), (torch.float16, 1024.0)])
@@ -46,8 +46,8 @@ def test_dropout_is_a_function_of_the_position():
 
 def test_clipping_bounds_the_norm():
     network = random_network()
-    step, figures, _ = run_step(network, [BATCH])
-    step.clip(figures, 0.01)
+    step, metrics, _ = run_step(network, [BATCH])
+    step.clip(metrics, 0.01)
     norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in network.parameters()])
     assert norm.item() == pytest.approx(0.01)
 

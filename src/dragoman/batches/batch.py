@@ -18,7 +18,7 @@ WHOLE = 2**30
 
 
 def pad(sequences: Sequence[Tokens], first: int | None, last: int) -> tuple[Tensor, Tensor]:
-    """Put each sequence between marks, in a grid. Returns it with the lengths, counting `last` only."""
+    """A grid of the sequences, each between special tokens, and their lengths, which count `last` only."""
     lengths = [len(sequence) for sequence in sequences]
     offset = 0 if first is None else 1
     grid = np.full((len(sequences), offset + max(lengths) + 1), last, dtype=np.int64)
@@ -46,8 +46,8 @@ class Batch:
     ids: NDArray[np.int64]
     source: Tensor  # tokens, or frames of features; empty for a language model
     source_lengths: Tensor
-    target: Tensor  # with the start mark in front and the end mark behind
-    target_lengths: Tensor  # tokens to predict: the end mark counts, the start mark does not
+    target: Tensor  # with BOS in front and EOS behind
+    target_lengths: Tensor  # tokens to predict: EOS counts, BOS does not
     # In training for live use: each example's k, or the length of its chunks in milliseconds.
     latencies: Tensor | None = None
 

@@ -1,4 +1,4 @@
-"""Which examples make up each update: a pure function of the seed, the epoch and the lengths."""
+"""Which examples make up each update: a pure function of the seed, the epoch, the lengths and the mix."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from dragoman.errors import InputError
 from dragoman.text.lines import expand
 
 Ids = NDArray[np.int64]
+Integers = NDArray[np.integer]
 
 # A large update is drawn from several runs of similar length, so that it does not see one length alone.
 RUN_TOKENS = 4096
@@ -33,8 +34,8 @@ class Plan:
 
     def __init__(
         self,
-        sizes: NDArray[np.integer],
-        amounts: NDArray[np.integer],
+        sizes: Integers,
+        amounts: Integers,
         config: BatchConfig,
         seed: int,
         frame_seconds: float | None = None,
@@ -63,10 +64,9 @@ class Plan:
         first = index * self._runs_per_update
         return np.concatenate(self._epochs[epoch][first : first + self._runs_per_update])
 
-    def share(self, position: int, process: int, processes: int) -> Ids:
-        """One process's part of an update. Dealing the examples out by size evens the work."""
-        ids = self.update(position)
-        return ids[np.argsort(-self.sizes[ids].astype(np.int64), kind="stable")][process::processes]
+    def share(self, position: int, rank: int, world_size: int) -> Ids:
+        """One rank's part of an update. Dealing the examples out by size evens the work."""
+        return _largest_first(self.update(position), self.sizes)[rank::world_size]
 
     def latencies(self, ids: Ids, position: int, choices: Sequence[int], whole_share: float) -> Ids:
         """A draw for each of these examples, which depends only on the seed, the position and itself."""
@@ -100,33 +100,6 @@ class Plan:
         return [runs[index] for index in random.permutation(count)]
 
 
-def group_by_size(
-    ids: Ids, sizes: NDArray[np.integer], padded_limit: int, most_rows: int | None = None
-) -> list[Ids]:
-    """Group examples, largest first, so that no group's padded size passes the limit unless it is alone."""
-    ids = ids[np.argsort(-sizes[ids].astype(np.int64), kind="stable")]
-    groups, start = [], 0
-    while start < len(ids):
-        rows = min(max(1, padded_limit // int(sizes[ids[start]])), most_rows or len(ids))
-        groups.append(ids[start : start + rows])
-        start += rows
-    return groups
-
-
-Integers = NDArray[np.integer]
-
-
-def corpora_of(config: DataConfig) -> tuple[str, ...]:
-    """What `data.weights` weighs, in order. A glob is one corpus."""
-    corpora = (*config.source, *config.pairs, *config.text, *config.audio)
-    if config.weights and len(config.weights) != len(corpora):
-        raise InputError(
-            f"data.weights has {len(config.weights)} values, but there are {len(corpora)} corpora; "
-            "give one for each --source and then each --pairs, or for each --text or --audio"
-        )
-    return corpora
-
-
 class Mix:
     """An epoch is as large as all the corpora together, and each fills its weight's share of it.
 
@@ -142,9 +115,8 @@ class Mix:
             for path in expand([name], folders=True):
                 if owners.setdefault(path, index) != index:
                     raise InputError("is in two corpora, so it cannot be weighted", path)
-        corpus_of_example = np.array([_owner(Path(file), owners) for file in files], np.int32)[
-            file_of_example
-        ]
+        corpus_of_file = np.array([_owner(Path(file), owners) for file in files], np.int32)
+        corpus_of_example = corpus_of_file[file_of_example]
         self._members = [np.flatnonzero(corpus_of_example == index) for index in range(len(names))]
         self.sizes = ", ".join(f"{len(members):,}" for members in self._members)
         self._counts = []
@@ -157,7 +129,7 @@ class Mix:
     def __len__(self) -> int:
         return sum(self._counts)
 
-    def epoch(self, seed: int, number: int) -> NDArray[np.int64]:
+    def epoch(self, seed: int, number: int) -> Ids:
         parts = []
         for index, (members, count) in enumerate(zip(self._members, self._counts, strict=True)):
             first, skipped = divmod(number * count, len(members))
@@ -165,6 +137,17 @@ class Mix:
             orders = [np.random.default_rng([seed, index, each, 1]).permutation(members) for each in rounds]
             parts.append(np.concatenate(orders)[skipped : skipped + count])
         return np.concatenate(parts)
+
+
+def corpora_of(config: DataConfig) -> tuple[str, ...]:
+    """What `data.weights` weighs, in order. A glob is one corpus."""
+    corpora = (*config.source, *config.pairs, *config.text, *config.audio)
+    if config.weights and len(config.weights) != len(corpora):
+        raise InputError(
+            f"data.weights has {len(config.weights)} values, but there are {len(corpora)} corpora; "
+            "give one for each --source and then each --pairs, or for each --text or --audio"
+        )
+    return corpora
 
 
 def _owner(file: Path, owners: dict[Path, int]) -> int:
@@ -176,3 +159,18 @@ def _owner(file: Path, owners: dict[Path, int]) -> int:
     if len(beside) != 1:
         raise InputError("belongs to no one corpus, so it cannot be weighted", file)
     return beside.pop()
+
+
+def group_by_size(ids: Ids, sizes: Integers, padded_limit: int, most_rows: int | None = None) -> list[Ids]:
+    """Group examples, largest first, so that no group's padded size passes the limit unless it is alone."""
+    ids = _largest_first(ids, sizes)
+    groups, start = [], 0
+    while start < len(ids):
+        rows = min(max(1, padded_limit // int(sizes[ids[start]])), most_rows or len(ids))
+        groups.append(ids[start : start + rows])
+        start += rows
+    return groups
+
+
+def _largest_first(ids: Ids, sizes: Integers) -> Ids:
+    return ids[np.argsort(-sizes[ids].astype(np.int64), kind="stable")]

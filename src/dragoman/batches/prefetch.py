@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import count
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 
@@ -26,7 +26,7 @@ class Prefetcher(Generic[Item]):
 
     def __init__(self, load: Callable[[int], Item], workers: int):
         self._load, self._count = load, workers
-        self._workers: deque[tuple[multiprocessing.Process, Any]] = deque()
+        self._workers: deque[tuple[multiprocessing.Process, Connection]] = deque()
         self._current: tuple[int, Item] | None = None
 
     def get(self, position: int) -> Item:
@@ -68,7 +68,7 @@ class Prefetcher(Generic[Item]):
             self._workers.append((process, receiving))
 
 
-def _work(load: Callable[[int], Any], first: int, stride: int, pipe: Connection) -> None:
+def _work(load: Callable[[int], object], first: int, stride: int, pipe: Connection) -> None:
     become_worker()
     torch.set_num_threads(1)
     for position in count(first, stride):

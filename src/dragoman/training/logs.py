@@ -1,4 +1,4 @@
-"""The run's JSON Lines logs, and TensorBoard on request."""
+"""What a run tells as it goes: its logs, TensorBoard on request, and its progress in the terminal."""
 
 from __future__ import annotations
 
@@ -9,53 +9,74 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from dragoman.errors import InputError
+from dragoman.extras import import_extra
 from dragoman.folder.files import INCIDENTS, METRICS
+from dragoman.messages import duration
 from dragoman.models.output import perplexity
 from dragoman.training import distributed
+from dragoman.training.report.reading import flattened
 from dragoman.training.step import StepMetrics
 from dragoman.training.task import Task
 
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+
+_SECONDS_BETWEEN_LINES = 20
+_FORMATS = {
+    "bleu": "BLEU {:.2f}",
+    "wer": "WER {:.2f}%",
+    "cer": "CER {:.2f}%",
+    "beam_wer": "WER with the beam {:.2f}%",
+    "loss": "loss {:.3f}",
+    "perplexity": "perplexity {:.4g}",
+    "accuracy": "accuracy {:.1f}%",
+}
+
+log = logging.getLogger(__name__)
+
 
 class Logs:
+    """Every rank calls these methods, and rank 0 writes."""
+
     def __init__(self, run: Path, tensorboard: bool):
         self._run = run
-        self._board: Any = None
+        self._board: SummaryWriter | None = None
+        distributed.on_rank_zero(lambda: self._open(tensorboard))
 
-        def open_files() -> None:
-            self._board = _summary_writer(run / "tensorboard") if tensorboard else None
-            for name in (METRICS, INCIDENTS):
-                _drop_torn_line(run / name)
-
-        distributed.on_rank_zero(open_files)
-
-    def metrics(self, entry: Mapping[str, Any]) -> None:
+    def metrics(self, entry: Mapping[str, float | Mapping[str, float]]) -> None:
         self._append(METRICS, entry)
         if self._board:
-            for name, value in entry.items():
-                scalars = (
-                    {f"{name}/{key}": value[key] for key in value}
-                    if isinstance(value, dict)
-                    else {name: value}
-                )
-                for tag, scalar in scalars.items():
-                    if tag != "step":
-                        self._board.add_scalar(tag, scalar, entry["step"])
+            scalars = flattened(entry)
+            step = scalars.pop("step")
+            for tag, scalar in scalars.items():
+                self._board.add_scalar(tag, scalar, step)
             self._board.flush()
 
-    def incident(self, entry: Mapping[str, Any]) -> None:
+    def incident(self, entry: Mapping[str, object]) -> None:
         self._append(INCIDENTS, entry)
 
     def close(self) -> None:
         if self._board:
             self._board.close()
 
-    def _append(self, name: str, entry: Mapping[str, Any]) -> None:
+    def _open(self, tensorboard: bool) -> None:
+        if tensorboard:
+            import_extra("tensorboard", "log.tensorboard")
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._board = SummaryWriter(str(self._run / "tensorboard"))
+        for path in (self._run / METRICS, self._run / INCIDENTS):
+            # A full disk or a power cut can leave half a line, which the next entry would be glued to.
+            path.touch()
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+    def _append(self, name: str, entry: Mapping[str, object]) -> None:
         def write() -> None:
             with (self._run / name).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(_as_json(entry)) + "\n")
@@ -63,7 +84,7 @@ class Logs:
         distributed.on_rank_zero(write)
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     """JSON has no NaN or infinity, so they are written as null."""
     if isinstance(value, Mapping):
         return {key: _as_json(inner) for key, inner in value.items()}
@@ -72,35 +93,19 @@ def _as_json(value: Any) -> Any:
     return value
 
 
-def _drop_torn_line(path: Path) -> None:
-    """A full disk or a power cut can leave half a line, which the next entry would be glued to."""
-    path.touch()
-    content = path.read_bytes()
-    if not content.endswith(b"\n"):
-        os.truncate(path, content.rfind(b"\n") + 1)
-
-
-def _summary_writer(folder: Path) -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise InputError(
-            'log.tensorboard needs the tensorboard extra: pip install ".[tensorboard]"'
-        ) from None
-    return SummaryWriter(str(folder))
-
-
 class Meter:
+    """The means of the updates since the last entry in the log."""
+
     def __init__(self, task: Task):
         self._loss_floor, self._frame_seconds = task.loss_floor, task.plan.frame_seconds
         self._updates: list[StepMetrics] = []
-        self._rate = 0.0
+        self._lr = 0.0
         self._since = time.monotonic()
 
-    def add(self, figures: StepMetrics | None, rate: float) -> None:
-        self._rate = rate
-        if figures:
-            self._updates.append(figures)
+    def add(self, metrics: StepMetrics | None, lr: float) -> None:
+        self._lr = lr
+        if metrics:
+            self._updates.append(metrics)
 
     def status(self) -> str:
         means = self._means()
@@ -122,7 +127,7 @@ class Meter:
             "loss": loss,
             "loss_above_floor": loss - self._loss_floor,
             "perplexity": perplexity(sum(update.nll * update.tokens for update in finite) / tokens),
-            "lr": self._rate,
+            "lr": self._lr,
             "grad_norm": sum(update.grad_norm for update in finite) / (len(finite) or math.nan),
             "tokens_per_second": tokens / elapsed,
         }
@@ -132,30 +137,13 @@ class Meter:
         return means
 
 
-_SECONDS_BETWEEN_LINES = 20
-
-log = logging.getLogger(__name__)
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
-
-
-def describe(figures: Mapping[str, float]) -> str:
-    formats = {
-        "bleu": "BLEU {:.2f}",
-        "wer": "WER {:.2f}%",
-        "cer": "CER {:.2f}%",
-        "beam_wer": "WER with the beam {:.2f}%",
-        "loss": "loss {:.3f}",
-        "perplexity": "perplexity {:.4g}",
-        "accuracy": "accuracy {:.1f}%",
-    }
-    return ", ".join(text.format(figures[name]) for name, text in formats.items() if name in figures)
+def describe(metrics: Mapping[str, float]) -> str:
+    return ", ".join(text.format(metrics[name]) for name, text in _FORMATS.items() if name in metrics)
 
 
 class ProgressBar:
+    """A bar in a terminal, and elsewhere a line now and then."""
+
     def __init__(self) -> None:
         console = Console(stderr=True)
         self._drawn = console.file.isatty() and log.isEnabledFor(logging.INFO)

@@ -1,4 +1,4 @@
-"""AdamW, alone or with Muon for the matrices inside the layers."""
+"""AdamW, alone or with Muon for the matrices inside the layers; and which parameters they leave alone."""
 
 from __future__ import annotations
 
@@ -13,32 +13,50 @@ from torch.optim.adamw import adamw
 from dragoman.config.schema import OptimizerConfig
 from dragoman.errors import InputError
 
-# Beside Muon, embeddings, gains and biases learn by Adam at this share of the rate.
-_ADAM_SHARE = 0.5
+# Beside Muon, embeddings, gains and biases learn by Adam at this share of the learning rate.
+_ADAM_LR_FACTOR = 0.5
+# The coefficients of Newton-Schulz steps.
+_FIVE_STEPS = ((3.4445, -4.7750, 2.0315),) * 5  # Jordan et al. 2024
+# Each is the minimax fit to 1 on what the last one left. Together they take [0.008, 1] to [0.63, 1.37].
+_THREE_STEPS = ((7.2374, -19.6197, 13.7868), (4.0143, -3.4068, 0.7517), (2.8383, -2.049, 0.4333))
+_TINY = 1e-12
+_PARTS = {
+    "embeddings": ("*_embedding", "output", "*.positions"),
+    "encoder": ("front_end", "encoder"),
+}
 
 
-class Muon:
-    """Unlike torch's, works on all matrices of one shape at once, and in fp32 where bf16 is slow."""
+class Optimizer:
+    """Takes the learning rate at each step, and stores its state as named tensors."""
 
-    def __init__(self, matrices: dict[str, nn.Parameter], config: OptimizerConfig, dtype: torch.dtype):
-        self._config, self._dtype = config, dtype
-        self.momentum = {name: torch.zeros_like(matrix) for name, matrix in matrices.items()}
-        self._by_shape: dict[torch.Size, list[tuple[nn.Parameter, Tensor]]] = defaultdict(list)
-        for name, matrix in matrices.items():
-            self._by_shape[matrix.shape].append((matrix, self.momentum[name]))
+    def __init__(self, model: nn.Module, config: OptimizerConfig, muon_dtype: torch.dtype = torch.float32):
+        parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, nn.Linear)}
+        matrices = {
+            name: value for name, value in parameters.items() if config.name == "muon" and name in linear
+        }
+        self._muon = Muon(matrices, config, muon_dtype)
+        self._adam = AdamW(
+            {name: value for name, value in parameters.items() if name not in matrices}, config
+        )
+        self._adam_lr_factor = _ADAM_LR_FACTOR if config.name == "muon" else 1.0
 
-    @torch.no_grad()
-    def step(self, rate: float) -> None:
-        beta = self._config.momentum
-        for (rows, columns), group in self._by_shape.items():
-            directions = group[0][0].new_empty(len(group), rows, columns)
-            for (matrix, momentum), direction in zip(group, directions, strict=True):
-                gradient = torch.zeros_like(matrix) if matrix.grad is None else matrix.grad
-                torch.lerp(gradient, momentum.lerp_(gradient, 1 - beta), beta, out=direction)
-            updates = orthogonalise(directions, self._dtype, quick=self._config.quick_muon)
-            for (matrix, _), update in zip(group, updates, strict=True):
-                matrix.mul_(1 - rate * self._config.weight_decay)
-                matrix.sub_(update, alpha=rate * max(1.0, rows / columns) ** 0.5)
+    def step(self, lr: float) -> None:
+        self._adam.step(lr * self._adam_lr_factor)
+        self._muon.step(lr)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors: copy into them to restore."""
+        adam = self._adam
+        kinds = {
+            "momentum": self._muon.momentum,
+            "mean": adam.mean,
+            "square": adam.square,
+            "steps": adam.steps,
+        }
+        return {
+            f"{name}.{kind}": tensor for kind, tensors in kinds.items() for name, tensor in tensors.items()
+        }
 
 
 class AdamW:
@@ -51,7 +69,7 @@ class AdamW:
         self.steps = {name: value.new_zeros(()) for name, value in parameters.items()}
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, lr: float) -> None:
         gradients = {name: value.grad for name, value in self._parameters.items() if value.grad is not None}
         # Gains and biases are not decayed.
         for decayed in (True, False):
@@ -69,48 +87,33 @@ class AdamW:
                 beta1=self._config.betas[0],
                 beta2=self._config.betas[1],
                 eps=self._config.eps,
-                lr=rate,
+                lr=lr,
                 weight_decay=self._config.weight_decay if decayed else 0.0,
             )
 
 
-class Optimizer:
-    """Takes the rate at each step, and stores its state as named tensors."""
+class Muon:
+    """Unlike torch's, works on all matrices of one shape at once, and in fp32 where bf16 is slow."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, muon_dtype: torch.dtype = torch.float32):
-        parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, nn.Linear)}
-        matrices = {
-            name: value for name, value in parameters.items() if config.name == "muon" and name in linear
-        }
-        self._muon = Muon(matrices, config, muon_dtype)
-        self._adam = AdamW(
-            {name: value for name, value in parameters.items() if name not in matrices}, config
-        )
-        self._adam_share = _ADAM_SHARE if config.name == "muon" else 1.0
+    def __init__(self, matrices: dict[str, nn.Parameter], config: OptimizerConfig, dtype: torch.dtype):
+        self._config, self._dtype = config, dtype
+        self.momentum = {name: torch.zeros_like(matrix) for name, matrix in matrices.items()}
+        self._by_shape: dict[torch.Size, list[tuple[nn.Parameter, Tensor]]] = defaultdict(list)
+        for name, matrix in matrices.items():
+            self._by_shape[matrix.shape].append((matrix, self.momentum[name]))
 
-    def step(self, rate: float) -> None:
-        self._adam.step(rate * self._adam_share)
-        self._muon.step(rate)
-
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors: copy into them to restore."""
-        adam = self._adam
-        kinds = {
-            "momentum": self._muon.momentum,
-            "mean": adam.mean,
-            "square": adam.square,
-            "steps": adam.steps,
-        }
-        return {
-            f"{name}.{kind}": tensor for kind, tensors in kinds.items() for name, tensor in tensors.items()
-        }
-
-
-_FIVE_STEPS = ((3.4445, -4.7750, 2.0315),) * 5  # Jordan et al. 2024
-# Each is the minimax fit to 1 on what the last one left. Together they take [0.008, 1] to [0.63, 1.37].
-_THREE_STEPS = ((7.2374, -19.6197, 13.7868), (4.0143, -3.4068, 0.7517), (2.8383, -2.049, 0.4333))
-_TINY = 1e-12
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        beta = self._config.momentum
+        for (rows, columns), group in self._by_shape.items():
+            directions = group[0][0].new_empty(len(group), rows, columns)
+            for (matrix, momentum), direction in zip(group, directions, strict=True):
+                gradient = torch.zeros_like(matrix) if matrix.grad is None else matrix.grad
+                torch.lerp(gradient, momentum.lerp_(gradient, 1 - beta), beta, out=direction)
+            updates = orthogonalise(directions, self._dtype, quick=self._config.quick_muon)
+            for (matrix, _), update in zip(group, updates, strict=True):
+                matrix.mul_(1 - lr * self._config.weight_decay)
+                matrix.sub_(update, alpha=lr * max(1.0, rows / columns) ** 0.5)
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype, *, quick: bool = False) -> Tensor:
@@ -119,9 +122,6 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype, *, quick: bool = False) 
 
     def gram_of(x: Tensor) -> Tensor:
         return x.mT @ x if tall else x @ x.mT
-
-    def stepped(x: Tensor, factor: Tensor, own_share: float) -> Tensor:
-        return torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=own_share)
 
     x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + _TINY)).to(dtype)
     gram = gram_of(x)
@@ -134,7 +134,8 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype, *, quick: bool = False) 
             return x @ whole if tall else whole @ x
     for number, (a, b, c) in enumerate(_THREE_STEPS if quick else _FIVE_STEPS):
         gram = gram_of(x) if number else gram
-        x = stepped(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), a)
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, x, factor, beta=a) if tall else torch.baddbmm(x, factor, x, beta=a)
     return x.float()
 
 
@@ -148,14 +149,8 @@ def _three_steps_as_one(gram: Tensor) -> Tensor:
     return factors[0] @ factors[1] @ factors[2]
 
 
-_PARTS = {
-    "embeddings": ("*_embedding", "output", "*.positions"),
-    "encoder": ("front_end", "encoder"),
-}
-
-
 def freeze(model: nn.Module, names: Sequence[str]) -> None:
-    """A name is `none`, one of the parts above, or a module's path, in which `*` stands for any text."""
+    """A name is `none`, one of `_PARTS`, or a module's path, in which `*` stands for any text."""
     paths = dict(model.named_parameters(remove_duplicate=False))
     for name in (name for name in names if name != "none"):
         patterns = _PARTS.get(name, (name,))

@@ -1,11 +1,10 @@
-"""The run's number format, and single modules that are exempt from it."""
+"""How a run computes: its number format, the modules that stay in fp32, and compiling."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,12 +25,14 @@ def run_in_fp32(model: nn.Module, paths: Collection[str], device: torch.device) 
             vars(module)["forward"] = partial(_call_in_fp32, module.forward, device.type)
 
 
-def _call_in_fp32(forward: Callable[..., Any], device_type: str, *arguments: Any, **named: Any) -> Any:
+def _call_in_fp32(
+    forward: Callable[..., object], device_type: str, *arguments: object, **named: object
+) -> object:
     with torch.autocast(device_type, enabled=False):
         return forward(*map(_widen, arguments), **{name: _widen(value) for name, value in named.items()})
 
 
-def _widen(value: Any) -> Any:
+def _widen(value: object) -> object:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 

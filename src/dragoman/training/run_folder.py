@@ -1,25 +1,43 @@
-"""The folder of one run: who may write to it, its frozen recipe, and its best model."""
+"""The folder of one run: who may write to it, its frozen recipe, its best model and its checkpoints."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import logging
+import re
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import ValidationError
 
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
 from dragoman.config.tasks import task_of
 from dragoman.errors import InputError, TrainingError
-from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS
+from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS, read_config
 from dragoman.folder.weights import read_notes
 from dragoman.nn.devices import is_out_of_memory
-from dragoman.storage import remove_drafts, write_file, write_folder
-from dragoman.training.checkpoints import Checkpoints
+from dragoman.storage import (
+    checksum,
+    json_bytes,
+    read_json,
+    remove_drafts,
+    remove_folder,
+    write_file,
+    write_folder,
+)
+from dragoman.training.state import RunState
 
+OPTIMIZER = "optimizer.safetensors"
+_STATE = "state.json"
+_STATE_BYTES = 2**28
+_NAME = re.compile(r"step-(\d+)(?:-rewind-(\d+))?")
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -71,7 +89,7 @@ class RunFolder:
         write_file(self._recipe, _RECIPE_HEADER + b"\n" + text.encode())
 
     def best_notes(self) -> dict[str, Any]:
-        """The best model's step and figures. They share a file with its weights, so the two always agree."""
+        """The best model's step and metrics. They share a file with its weights, so the two always agree."""
         return read_notes(self.model / WEIGHTS)
 
     def write_model(self, files: Mapping[str, bytes]) -> None:
@@ -93,3 +111,63 @@ class RunFolder:
             for name in (self._recipe.name, METRICS, INCIDENTS, SAMPLES, "report.html"):
                 if (self.path / name).exists():
                     raise InputError(f"is not a run, and training would overwrite its {name}", self.path)
+
+
+def checkpoint_name(state: RunState) -> str:
+    rewinds = state.repairs.rewinds
+    return f"step-{state.course.step:07d}" + (f"-rewind-{rewinds}" if rewinds else "")
+
+
+class Checkpoints:
+    """Model folders with the optimiser's and the run's state, and a checksum for every file."""
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+
+    def names(self) -> list[str]:
+        """In the order they were written."""
+        matches = [match for path in self.folder.glob("step-*") if (match := _NAME.fullmatch(path.name))]
+        return [match[0] for match in sorted(matches, key=lambda match: (int(match[2] or 0), int(match[1])))]
+
+    def write(self, state: RunState, files: Mapping[str, bytes]) -> None:
+        checksums = {name: zlib.crc32(content) for name, content in files.items()}
+        record = json_bytes({"state": state.model_dump(mode="json"), "checksums": checksums})
+        write_folder(self.folder / checkpoint_name(state), {**files, _STATE: record})
+
+    def whole_state(self, name: str) -> RunState | None:
+        """The state in a checkpoint whose files are all whole. A damaged one gets a warning."""
+        folder = self.folder / name
+        try:
+            record = read_json(folder / _STATE, _STATE_BYTES)
+            for file, expected in record["checksums"].items():
+                if checksum(folder / Path(file).name) != expected:
+                    raise InputError(f"{file} is cut short or changed")
+        except (InputError, OSError, KeyError, AttributeError) as error:
+            damage = str(error)
+        else:
+            read_config(folder)  # A newer format is refused, and not taken for damage.
+            with suppress(ValidationError):
+                return RunState.model_validate(record.get("state"))
+            damage = f"{_STATE} is not valid"
+        log.warning("%s: this checkpoint is damaged (%s). Going on without it.", folder, damage)
+        return None
+
+    def newest(self) -> tuple[str, RunState] | None:
+        """The newest checkpoint that is whole, or None in a run that has not started."""
+        names = self.names()
+        for name in reversed(names):
+            if state := self.whole_state(name):
+                return name, state
+        if names:
+            raise InputError(
+                "every checkpoint is damaged; start a new run, with --init if its model opens", self.folder
+            )
+        return None
+
+    def rotate(self, newest: str, keep: int, needed: Collection[str]) -> None:
+        """Keep `keep` checkpoints up to `newest`, and those needed. Any after `newest` were damaged."""
+        names = self.names()
+        kept = {*names[: names.index(newest) + 1][-keep:], *needed}
+        for name in names:
+            if name not in kept:
+                remove_folder(self.folder / name)

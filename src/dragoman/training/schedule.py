@@ -17,6 +17,12 @@ _REWARM_SHARE = 0.2
 # A long run must meet its real task before early stopping takes its validations for stale.
 _LONGEST_STREAMING_WARMUP = 2000
 
+_SAFETY_FACTOR = 1.5
+_EXIT_SECONDS = 2.5
+# The first updates build kernels, and any one can stall, so plans go by the median of several.
+_UPDATES_TIMED = 9
+_MOST_RESERVED_SHARE = 0.5
+
 
 def total_steps(budget: BudgetConfig, updates_per_epoch: int) -> int | None:
     return math.ceil(round(budget.epochs * updates_per_epoch, 6)) if budget.epochs else budget.steps
@@ -25,20 +31,16 @@ def total_steps(budget: BudgetConfig, updates_per_epoch: int) -> int | None:
 def share_spent(phase: Phase, updates_per_epoch: int, step: int, seconds: float, reserve: float) -> float:
     """From 0 at the start of the phase to 1 at its end. `reserve` is the time that finishing will take."""
     if phase.budget.minutes:
-        spent, allowed = (
-            seconds - phase.first_second,
-            phase.budget.minutes * 60 - reserve - phase.first_second,
-        )
+        spent = seconds - phase.first_second
+        allowed = phase.budget.minutes * 60 - reserve - phase.first_second
     else:
-        spent, allowed = (
-            step - phase.first_step,
-            (total_steps(phase.budget, updates_per_epoch) or 0) - phase.first_step,
-        )
+        spent = step - phase.first_step
+        allowed = (total_steps(phase.budget, updates_per_epoch) or 0) - phase.first_step
     return min(1.0, spent / allowed) if allowed > 0 else 1.0
 
 
 def lr_factor(config: ScheduleConfig, phase: Phase, step: int, spent: float) -> float:
-    """The rate for the update after `step` updates, as a share of the peak rate."""
+    """The learning rate after `step` updates, over the peak learning rate."""
     warmup = max(1, config.warmup_steps)
     if config.name == "noam":
         return min((step + 1) / warmup, math.sqrt(warmup / (step + 1)))
@@ -57,14 +59,9 @@ def share_seen_whole(config: StreamingConfig, phase: Phase, step: int, spent: fl
     return max(0.0, min(1.0, 2 * (1 - progress)))
 
 
-_SAFETY_FACTOR = 1.5
-_EXIT_SECONDS = 2.5
-# The first updates build kernels, and any one can stall, so plans go by the median of several.
-_UPDATES_TIMED = 9
-_MOST_RESERVED_SHARE = 0.5
-
-
 class Clock:
+    """The run's time, over all its resumptions, and how much of it must be kept for the end."""
+
     def __init__(self, started: float, earlier_seconds: float):
         self._zero = started - earlier_seconds
         self._updates: deque[float] = deque(maxlen=_UPDATES_TIMED)

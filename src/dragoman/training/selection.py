@@ -14,42 +14,43 @@ from dragoman.folder.weights import read_tensors
 from dragoman.training.state import Progress
 
 _LOWER_IS_BETTER = ("loss", "wer", "cer")
-_LEAST_MERIT = -1e30  # JSON cannot hold infinity
+_LOWEST_SCORE = -1e30  # JSON cannot hold infinity
 
 
-def _score(figures: Mapping[str, float], name: str) -> float:
-    value = figures.get(name, math.nan)
+def _score(metrics: Mapping[str, float], name: str) -> float:
+    """Higher is better."""
+    value = metrics.get(name, math.nan)
     return -math.inf if math.isnan(value) else -value if name in _LOWER_IS_BETTER else value
 
 
-def is_better(figures: Mapping[str, float], best: Mapping[str, float], metric: str, wild_loss: float) -> bool:
-    """The loss breaks ties. Weights whose loss is wild rank last, whatever their output happens to score."""
-    ranks = [
+def is_better(metrics: Mapping[str, float], best: Mapping[str, float], metric: str, wild_loss: float) -> bool:
+    """The loss breaks ties. Weights whose loss is wild come last, whatever their output happens to score."""
+    keys = [
         (_score(each, "loss") > -wild_loss, _score(each, metric), _score(each, "loss"))
-        for each in (figures, best)
+        for each in (metrics, best)
     ]
-    return math.isfinite(figures["loss"]) and ranks[0] > ranks[1]
+    return math.isfinite(metrics["loss"]) and keys[0] > keys[1]
 
 
-def count_staleness(course: Progress, figures: Mapping[str, float], metric: str) -> None:
+def count_staleness(progress: Progress, metrics: Mapping[str, float], metric: str) -> None:
     """A validation is stale if neither the metric nor the loss is the best so far."""
     improved = [
-        name for name in (metric, "loss") if _score(figures, name) > _score(course.best_figures, name)
+        name for name in (metric, "loss") if _score(metrics, name) > _score(progress.best_figures, name)
     ]
-    course.best_figures |= {name: figures[name] for name in improved}
-    course.stale_validations = 0 if improved else course.stale_validations + 1
+    progress.best_figures |= {name: metrics[name] for name in improved}
+    progress.stale_validations = 0 if improved else progress.stale_validations + 1
 
 
 def enter_for_averaging(
-    course: Progress, checkpoint: str, figures: Mapping[str, float], recipe: Recipe
+    progress: Progress, checkpoint: str, metrics: Mapping[str, float], recipe: Recipe
 ) -> None:
     """Add a validated checkpoint to those that will be averaged, and let the oldest or the worst go."""
-    names = [*(name for name in course.validated if name != checkpoint), checkpoint]
+    names = [*(name for name in progress.validated if name != checkpoint), checkpoint]
     if recipe.checkpoint.average_of == "best":
-        course.merits[checkpoint] = max(_LEAST_MERIT, _score(figures, recipe.validation.metric))
-        names.sort(key=lambda name: course.merits.get(name, _LEAST_MERIT))
-    course.validated = names[-recipe.checkpoint.average :]
-    course.merits = {name: merit for name, merit in course.merits.items() if name in course.validated}
+        progress.merits[checkpoint] = max(_LOWEST_SCORE, _score(metrics, recipe.validation.metric))
+        names.sort(key=lambda name: progress.merits.get(name, _LOWEST_SCORE))
+    progress.validated = names[-recipe.checkpoint.average :]
+    progress.merits = {name: score for name, score in progress.merits.items() if name in progress.validated}
 
 
 def average_in(weights: Mapping[str, Tensor], checkpoints: Sequence[Path], *, counting_these: bool) -> None:

@@ -1,4 +1,4 @@
-"""What a checkpoint records beside weights and optimiser state. All of it is JSON."""
+"""What a checkpoint records beside weights and optimiser state. The fields' names are stored keys."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ class Progress(Record):
     phase: Phase
     finished: bool = False
     validated: list[str] = []  # the checkpoints to average
-    merits: dict[str, float] = {}  # of those, where the best are averaged
-    best_figures: dict[str, float] = {}
+    merits: dict[str, float] = {}  # their scores, where the best are averaged
+    best_figures: dict[str, float] = {}  # the best value so far of the metric, and of the loss
     stale_validations: int = 0
     history: History = History()
 
@@ -54,7 +54,7 @@ class Repairs(Record):
     fp32_modules: dict[str, int] = {}  # for each, the watches in a row that found room again
     peaks: dict[str, float] = {}  # at the last watch, of modules within sight of fp16's limit
     padded_limit: int | None = None
-    rate_limit: float | None = None
+    rate_limit: float | None = None  # on the peak learning rate
     rewinds: int = 0
     attempts: int = 0  # rewinds since the user last changed what is in `asked`
     asked: dict[str, str] = {}

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from dragoman.batches.batch import Batch
+from dragoman.batches.plan import Ids, group_by_size
+from dragoman.config.schema import Recipe
 from dragoman.models.output import Loss
 from dragoman.training import distributed
 from dragoman.training.precision import uncompiled
@@ -50,9 +52,9 @@ class Step:
     def __init__(self, task: Task, device: torch.device, dtype: torch.dtype):
         self.task, self.device, self.dtype = task, device, dtype
         self._parameters = [parameter for parameter in task.model.parameters() if parameter.requires_grad]
-        # With several processes, the gradients and the two losses lie in one tensor, which is summed at once.
+        # With several ranks, the gradients and the two losses lie in one tensor, which is summed at once.
         self._sizes = [*(parameter.numel() for parameter in self._parameters), 2]
-        self._shared = torch.zeros(sum(self._sizes), device=device) if distributed.world_size() > 1 else None
+        self._bucket = torch.zeros(sum(self._sizes), device=device) if distributed.world_size() > 1 else None
 
     def run(
         self,
@@ -62,7 +64,7 @@ class Step:
         fp32: bool = False,
         meanwhile: Callable[[], object] | None = None,
     ) -> StepMetrics:
-        """Leave the gradient of all processes' micro-batches, unscaled, on the parameters. No weight changes.
+        """Leave the gradient of all ranks' micro-batches, unscaled, on the parameters. No weight changes.
 
         `meanwhile` is work for the CPU while a GPU catches up.
         """
@@ -72,11 +74,11 @@ class Step:
             sum(int(each.source_lengths.sum()) for each in batches),
         )
         tokens, source_size = map(sum, zip(*distributed.all_gather(own), strict=True))
-        sums = self._clear()
+        sums = self._zero_grad()
         # Dividing by the tokens of the whole update makes the gradient independent of how it is split.
         distributed.on_all_ranks(lambda: self._backward(update, loss_scale / tokens, sums, fp32))
-        if self._shared is not None:
-            distributed.all_reduce(self._shared)
+        if self._bucket is not None:
+            distributed.all_reduce(self._bucket)
 
         def read() -> list[float]:
             self._scale_gradients(1 / loss_scale)
@@ -85,13 +87,13 @@ class Step:
                 meanwhile()
             return found.tolist()
 
-        # The leader's, as other hardware may round the norm in another way.
+        # Rank 0's, as other hardware may round the norm in another way.
         mean_loss, mean_nll, grad_norm = distributed.on_all_ranks(read)[0]
         return StepMetrics(mean_loss, mean_nll, grad_norm, tokens, source_size)
 
     def is_finite(self, micro: MicroBatch) -> bool:
-        """In fp32, and on this process alone."""
-        sums = self._clear()
+        """In fp32, and on this rank alone."""
+        sums = self._zero_grad()
         self._backward([micro], 1 / micro.batch.target_tokens, sums, fp32=True)
         return bool((sums[0] + self._norm()).isfinite())
 
@@ -112,17 +114,17 @@ class Step:
         finally:
             self.task.model.train()
 
-    def clip(self, figures: StepMetrics, limit: float) -> None:
-        if 0 < limit < figures.grad_norm:
-            self._scale_gradients(limit / figures.grad_norm)
+    def clip(self, metrics: StepMetrics, limit: float) -> None:
+        if 0 < limit < metrics.grad_norm:
+            self._scale_gradients(limit / metrics.grad_norm)
 
-    def _clear(self) -> torch.Tensor:
+    def _zero_grad(self) -> torch.Tensor:
         """Returns where to sum the losses."""
-        if self._shared is None:
+        if self._bucket is None:
             for parameter in self._parameters:
                 parameter.grad = None
             return torch.zeros(2, device=self.device)
-        *parts, sums = self._shared.zero_().split(self._sizes)
+        *parts, sums = self._bucket.zero_().split(self._sizes)
         for parameter, part in zip(self._parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter)
         return sums
@@ -142,3 +144,45 @@ class Step:
     def _scale_gradients(self, factor: float) -> None:
         if factor != 1:
             torch._foreach_mul_(self._gradients(), factor)
+
+
+class Feeder:
+    """This rank's micro-batches for each update."""
+
+    def __init__(self, task: Task, recipe: Recipe, device: torch.device):
+        self._task, self._recipe, self._pinned = task, recipe, device.type == "cuda"
+        self._ready: tuple[object, list[MicroBatch]] | None = None
+
+    def update(self, position: int, padded_limit: int, set_aside: Sequence[int]) -> list[MicroBatch]:
+        """Empty if the update has fewer examples than the run has ranks, and none falls to this one."""
+        key = (position, padded_limit, tuple(set_aside))
+        if not self._ready or self._ready[0] != key:
+            ids = self._task.plan.share(position, distributed.rank(), distributed.world_size())
+            groups = self._groups(ids[~np.isin(ids, set_aside)], padded_limit)
+            batches = [self._task.batch(group, position) for group in groups]
+            batches = [batch.pinned() for batch in batches] if self._pinned else batches
+            self._ready = key, MicroBatch.of_update(batches, self._recipe.seed, position)
+        return self._ready[1]
+
+    def with_whole_sources(
+        self, update: list[MicroBatch], position: int, whole_share: float
+    ) -> list[MicroBatch]:
+        """With at least this share of the examples seeing all of their source."""
+
+        def widen(batch: Batch) -> Batch:
+            assert batch.latencies is not None
+            least = self._task.plan.latencies(batch.ids, position, [0], whole_share)
+            return replace(batch, latencies=batch.latencies.maximum(torch.from_numpy(least)))
+
+        return [replace(micro, batch=widen(micro.batch)) for micro in update] if whole_share else update
+
+    def largest(self, padded_limit: int) -> list[MicroBatch]:
+        """The longest examples, as many as an update has on average, or as fit in one forward pass."""
+        plan = self._task.plan
+        usual_rows = -(-len(plan.sizes) // plan.updates_per_epoch // distributed.world_size())
+        count = min(len(plan.sizes), usual_rows)
+        longest = np.argpartition(plan.sizes, -count)[-count:]
+        return [MicroBatch(self._task.batch(self._groups(longest, padded_limit)[0]), 0)]
+
+    def _groups(self, ids: Ids, padded_limit: int) -> list[Ids]:
+        return group_by_size(ids, self._task.plan.sizes, padded_limit, self._recipe.batch.micro_examples)

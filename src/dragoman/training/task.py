@@ -1,4 +1,4 @@
-"""All that the trainer knows of a task."""
+"""All that the trainer knows of a task, and what every task's validation shares."""
 
 from __future__ import annotations
 
@@ -18,39 +18,6 @@ from dragoman.training import distributed
 Output = TypeVar("Output")
 
 _SAMPLES = 8
-
-
-@dataclass(frozen=True)
-class Validation:
-    figures: dict[str, float]  # always `loss`, `perplexity` and `accuracy`
-    samples: list[dict[str, str]]  # each an `input`, an `output` and a `reference`
-
-
-def validate_shared(
-    examples: int, tokens: int, work: Callable[[Ids], tuple[Sequence[Loss], list[Output]]]
-) -> tuple[dict[str, float], list[Output]]:
-    """Each process does the `work` for its examples, which gives their losses and an output for each.
-
-    Returns the figures of all the examples, and their outputs in order.
-    """
-
-    def own_part() -> tuple[list[float], list[Output]]:
-        ids = np.arange(distributed.rank(), examples, distributed.world_size())
-        losses, outputs = work(ids) if len(ids) else ([], [])
-        sums = [torch.stack([loss.nll, loss.correct]) for loss in losses] or [torch.zeros(2)]
-        return torch.stack(sums).cpu().double().sum(0).tolist(), outputs
-
-    sums, outputs = zip(*distributed.on_all_ranks(own_part), strict=True)
-    nll, accuracy = (sum(each) / tokens for each in zip(*sums, strict=True))
-    figures = {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
-    return figures, [outputs[index % len(outputs)][index // len(outputs)] for index in range(examples)]
-
-
-def samples_of(
-    inputs: Sequence[str], outputs: Sequence[str], references: Sequence[str]
-) -> list[dict[str, str]]:
-    rows = zip(inputs[:_SAMPLES], outputs, references, strict=False)
-    return [dict(zip(("input", "output", "reference"), row, strict=True)) for row in rows]
 
 
 class Task(Protocol):
@@ -74,7 +41,7 @@ class Task(Protocol):
 
     @property
     def default_lr(self) -> float:
-        """The peak rate that this model and optimiser would get by default."""
+        """The peak learning rate that this model and optimiser would get by default."""
 
     @property
     def validation_updates(self) -> float:
@@ -98,3 +65,36 @@ class Task(Protocol):
         """Everything in the model folder but the weights."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Validation:
+    metrics: dict[str, float]  # always `loss`, `perplexity` and `accuracy`
+    samples: list[dict[str, str]]  # each an `input`, an `output` and a `reference`
+
+
+def validate_shared(
+    examples: int, tokens: int, work: Callable[[Ids], tuple[Sequence[Loss], list[Output]]]
+) -> tuple[dict[str, float], list[Output]]:
+    """Each rank does the `work` for its examples, which gives their losses and an output for each.
+
+    Returns the metrics of all the examples, and their outputs in order.
+    """
+
+    def own_part() -> tuple[list[float], list[Output]]:
+        ids = np.arange(distributed.rank(), examples, distributed.world_size())
+        losses, outputs = work(ids) if len(ids) else ([], [])
+        sums = [torch.stack([loss.nll, loss.correct]) for loss in losses] or [torch.zeros(2)]
+        return torch.stack(sums).cpu().double().sum(0).tolist(), outputs
+
+    sums, outputs = zip(*distributed.on_all_ranks(own_part), strict=True)
+    nll, accuracy = (sum(each) / tokens for each in zip(*sums, strict=True))
+    metrics = {"loss": nll, "perplexity": perplexity(nll), "accuracy": 100 * accuracy}
+    return metrics, [outputs[index % len(outputs)][index // len(outputs)] for index in range(examples)]
+
+
+def samples_of(
+    inputs: Sequence[str], outputs: Sequence[str], references: Sequence[str]
+) -> list[dict[str, str]]:
+    rows = zip(inputs[:_SAMPLES], outputs, references, strict=False)
+    return [dict(zip(("input", "output", "reference"), row, strict=True)) for row in rows]

@@ -63,9 +63,9 @@ def test_a_gradient_overflow_lowers_the_scale_and_loses_no_update(drill, run):
     low, exact = run("fp16", settings), run("fp32", settings, precision="fp32")
     assert kinds(low) == {"gradient_overflow"}
     assert read_log(low)[-1]["loss_scale"] == 2**14 / 2 ** len(incidents(low))
-    for figure in ("loss", "grad_norm"):
-        assert [each[figure] for each in read_log(low)] == pytest.approx(
-            [each[figure] for each in read_log(exact)], rel=0.05
+    for metric in ("loss", "grad_norm"):
+        assert [each[metric] for each in read_log(low)] == pytest.approx(
+            [each[metric] for each in read_log(exact)], rel=0.05
         )
 
 
@@ -119,9 +119,9 @@ def test_a_module_near_the_limit_moves_to_fp32_early_and_back_when_there_is_room
     }
     guarded = run("run", settings | shrinking | {"init": model, "budget.steps": 30, "guard.max_rewinds": 0})
     found = incidents(guarded, "forward_overflow")
-    assert [(each["where"], each["action"].split()[0]) for each in found] == [
-        (LOGITS, "moved"),
-        (LOGITS, "returned"),
+    assert [(each["where"], each["repair"]) for each in found] == [
+        (LOGITS, "fp32_module"),
+        (LOGITS, "low_precision"),
     ]
     assert "before it overflows" in found[0]["action"]
 
@@ -172,6 +172,7 @@ def test_beyond_repair_is_exit_3_with_everything_saved_finite(cli, tmp_path, pai
     done = cli(*flags, "--steps", 200, "--lr", 1e10)
     assert done.status == 3
     assert "intact" in done.err
+    assert incidents(tmp_path)[-1]["repair"] == "stop"
     assert (tmp_path / "model/model.safetensors").read_bytes() == best
     for checkpoint in checkpoints(tmp_path):
         assert all(weight.isfinite().all() for weight in load_file(checkpoint / "model.safetensors").values())

@@ -23,6 +23,7 @@ def make_run(run, metrics=(), incidents=()):
 
 
 def incident(step, kind, action="redid the batch", **more):
+    """As format 1 first had it, with no `repair`."""
     return {"step": step, "kind": kind, "where": "", "action": action, "examples": [], "cause": "why"} | more
 
 
@@ -39,7 +40,7 @@ def test_a_finished_run(tmp_path):
     last = {"step": 1200, "loss": 2.0, "seconds": 3725, "epoch": 2.5, "dev_wer": 12.5, "dev_averaged_wer": 12}
     run = make_run(tmp_path, [first, last | {"max_activation": {"encoder": 20.0, "output": 8.0}}])
     (run / "model").mkdir()
-    notes = {"step": 1200, "averaged": 3, "dev": {"wer": 12.0, "loss": 1.23456}}
+    notes = {"step": 1200, "averaged": 3, "dev": {"wer": 12.0, "loss": 1.23456, "accuracy": 71.25}}
     save_file({"weight": np.zeros(1)}, run / "model/model.safetensors", {"notes": json.dumps(notes)})
     assert "not finished; last logged step 1,200" in summarise(run)
     (run / "checkpoints/step-0001200").mkdir(parents=True)
@@ -47,12 +48,11 @@ def test_a_finished_run(tmp_path):
 
     assert summarise(run).splitlines() == [
         "Outcome:        finished at step 1,200, after 1:02:05 and 2.50 epochs",
-        "Best model:     step 1,200, average of 3 checkpoints; dev WER 12, loss 1.235",
-        "Least headroom: encoder, activation 655: 100× below fp16's limit",
+        "Best model:     step 1,200, average of 3 checkpoints; dev WER 12%, loss 1.235, accuracy 71.25%",
         "Incidents:      none",
     ]
     page = page_of(run)
-    assert titles(page) == ["Loss", "Dev WER", "Learning rate", "Largest activation"]
+    assert titles(page) == ["Loss", "Dev WER, %", "Learning rate", "Largest activation"]
     assert ">8,188× below<" in page
     assert not re.search(r"<script|https?:", page)
     ids = re.findall(r' id="(.*?)"', page)
@@ -63,10 +63,10 @@ def test_a_finished_run(tmp_path):
 def test_an_abandoned_branch_is_faint_and_does_not_count(tmp_path):
     logged = [(10, 5), (20, 4), (30, 9e4), (40, 9e9), (30, 3)]
     metrics = [{"step": step, "loss": value, "max_activation": {"a": value}} for step, value in logged]
-    record = read_run(make_run(tmp_path, metrics))
-    assert [entry["loss"] for entry in record.course] == [5, 4, 3]
-    assert [[entry["loss"] for entry in branch] for branch in record.abandoned] == [[4, 9e4, 9e9]]
-    assert record.peaks == {"max_activation": {"a": 5}}
+    run = read_run(make_run(tmp_path, metrics))
+    assert [entry["loss"] for entry in run.entries] == [5, 4, 3]
+    assert [[entry["loss"] for entry in branch] for branch in run.abandoned] == [[4, 9e4, 9e9]]
+    assert run.peaks == {"activation": {"a": 5}}
     assert page_of(tmp_path).count("stroke-opacity: 0.4") == 2
 
 
@@ -88,6 +88,25 @@ def test_a_common_kind_does_not_hide_the_rest(tmp_path):
     assert page.count('data-name="Step"') == 50
     assert "50 of 2,003 are listed" in page
     assert ">stopped the run<" in page
+
+
+def test_the_repair_is_read_as_data_whatever_the_words_say(tmp_path):
+    incidents = [
+        incident(1, "forward_overflow", "returned this module to low precision", repair="fp32_module"),
+        incident(2, "forward_overflow", "other words", repair="low_precision"),
+        incident(3, "spike", "other words", repair="stop"),
+    ]
+    text = summarise(make_run(tmp_path, [{"step": 2}], incidents))
+    assert "failed at step 3" in text
+    assert "forward overflow (1), spike (1), back to low precision (1)" in text
+
+
+@pytest.mark.parametrize(
+    ("scale", "peak", "told"), [(1, 655.04, None), (1024, 655.04, "100× below"), (1, 32_752, "2× below")]
+)
+def test_headroom_is_summarised_in_fp16_or_near_its_limit(tmp_path, scale, peak, told):
+    text = summarise(make_run(tmp_path, [{"step": 1, "loss_scale": scale, "max_activation": {"a": peak}}]))
+    assert re.findall(r"Least headroom: a, activation \S+ (.*) fp16's limit", text) == [told] * bool(told)
 
 
 def test_a_failure_stands_until_the_run_gets_past_it(tmp_path):
@@ -130,10 +149,10 @@ def test_users_text_stays_text(tmp_path):
     (run / "recipe.yaml").write_text("init: </pre><img>\n")
     page = page_of(run)
     assert "<img" not in page
-    assert r"<bdi>&lt;img src=&quot;x&quot;&gt;$\bad{$\x1b[2J\x9b\n\ud800語</bdi>" in page
-    assert "<pre>init: &lt;/pre&gt;&lt;img&gt;</pre>" in page
+    assert r"<bdi>&lt;img src=&#34;x&#34;&gt;$\bad{$\x1b[2J\x9b\n\ud800語</bdi>" in page
+    assert "<pre>init: &lt;/pre&gt;&lt;img&gt;\n</pre>" in page
     lines = summarise(run).split("\n")
-    assert len(lines) == 5
+    assert len(lines) == 4
     assert all(line.isprintable() for line in lines)
 
 

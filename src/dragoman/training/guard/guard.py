@@ -20,8 +20,7 @@ from dragoman.config.schema import Recipe
 from dragoman.nn.devices import is_out_of_memory
 from dragoman.training import distributed
 from dragoman.training.guard import diagnosis, health
-from dragoman.training.guard.diagnosis import Watch
-from dragoman.training.guard.headroom import Headroom
+from dragoman.training.guard.headroom import Headroom, Watch
 from dragoman.training.guard.incidents import Incidents, Kind
 from dragoman.training.guard.recovery import Recovery
 from dragoman.training.state import History, RunState
@@ -55,12 +54,6 @@ class Divergence(Exception):
         self.cause, self.where = cause, where
 
 
-def _examples_of(update: Sequence[MicroBatch]) -> list[int]:
-    """Of all processes."""
-    own = [example for micro in update for example in micro.batch.ids.tolist()]
-    return sorted(chain.from_iterable(distributed.all_gather(own)))
-
-
 class Guard:
     def __init__(self, step: Step, recipe: Recipe, state: RunState, incidents: Incidents):
         self._step, self._recipe, self._state, self._incidents = step, recipe, state, incidents
@@ -78,22 +71,24 @@ class Guard:
     def watching(self) -> AbstractContextManager[None]:
         return self.watch.measuring() if self._watch_is_due else nullcontext()
 
-    def judge(self, update: Sequence[MicroBatch], figures: StepMetrics) -> Verdict:
+    def judge(self, update: Sequence[MicroBatch], metrics: StepMetrics) -> Verdict:
         """What to do with an update whose gradient is on the parameters. May raise `Divergence`."""
-        if not figures.finite:
+        if not metrics.finite:
             return self._diagnose(update) if self._enabled else self._skip_blindly()
         self._repairs.failures_in_a_row = 0
         self.headroom.count_finite_step()
         if not self._enabled:
             return Verdict.APPLY
         if self._watch_is_due:
-            self.headroom.review(self.watch.peaks, self.watch.low_peaks)
-        spike = health.record(self._history, figures, self._task.chance_loss)
+            self.headroom.review(self.watch)
+        spike = health.record(self._history, metrics, self._task.chance_loss)
         if spike and self._is_lone_spike(spike):
-            self._incidents.add("spike", spike, "skipped the update", examples=_examples_of(update))
+            self._incidents.add("spike", spike, "skip", "skipped the update", examples=_examples_of(update))
             return Verdict.SKIP
         # A high probe is repeated soon, to see whether it lasts.
-        if self._watch_is_due or (self._history.probe_rise > 1 and self._number % _STEPS_TO_NEXT_PROBE == 0):
+        if self._watch_is_due or (
+            self._history.probe_rise > 1 and self._next_step % _STEPS_TO_NEXT_PROBE == 0
+        ):
             self._judge_probe()
         return Verdict.APPLY
 
@@ -104,10 +99,10 @@ class Guard:
         loss = self._probe_loss()
         if cause := health.ended_badly(self._history, loss):
             raise Divergence(cause)
-        suspected = self.recovery.rate_is_unusual
-        # There is no more time to wait, so a warm-up that reached a suspect rate counts as time to learn.
+        suspected = self.recovery.lr_is_unusual
+        # There is no more time to wait, so a warm-up that reached a suspect learning rate is time enough.
         warmup = self._recipe.schedule.warmup_steps
-        steps = self._number if suspected and self._number > warmup else self._number - warmup
+        steps = self._next_step if suspected and self._next_step > warmup else self._next_step - warmup
         if not self._history.reads_source and (stall := self._stall(loss, steps)):
             if suspected:
                 raise Divergence(stall)
@@ -134,14 +129,14 @@ class Guard:
         return self._state.course.history
 
     @property
-    def _number(self) -> int:
-        """The step that the update in hand will be."""
+    def _next_step(self) -> int:
+        """The number that the update in hand will have."""
         return self._state.course.step + 1
 
     @property
     def _watch_is_due(self) -> bool:
         return self._enabled and (
-            self._number == 1 or self._number % self._recipe.guard.watch_every_steps == 0
+            self._next_step == 1 or self._next_step % self._recipe.guard.watch_every_steps == 0
         )
 
     def _diagnose(self, update: Sequence[MicroBatch]) -> Verdict:
@@ -156,7 +151,8 @@ class Guard:
             return Verdict.REDO
         self.headroom.restore_scale()
         kind: Kind = "forward_overflow" if path else "gradient_overflow"
-        self._incidents.add(kind, "the update is finite only in fp32", "redid the batch in fp32", path or "")
+        cause = "the update is finite only in fp32"
+        self._incidents.add(kind, cause, "fp32_update", "redid the batch in fp32", path or "")
         return Verdict.REDO_IN_FP32
 
     def _set_examples_aside(self, update: Sequence[MicroBatch]) -> Verdict:
@@ -170,18 +166,20 @@ class Guard:
             raise Divergence("the loss or gradient of many examples is not finite, even in fp32", where)
         if not found:
             cause = "the gradient is not finite, though no single example is at fault"
-            if health.note_trouble(self._history, self._number):
+            if health.note_trouble(self._history, self._next_step):
                 raise Divergence(cause, where)
-            self._incidents.add("spike", cause, "skipped the update", where)
+            self._incidents.add("spike", cause, "skip", "skipped the update", where)
             return Verdict.SKIP
         self._history.set_aside += found
         cause = "an example's loss or gradient is not finite, even in fp32"
-        self._incidents.add("bad_example", cause, "set it aside and redid the batch", where, found)
+        self._incidents.add(
+            "bad_example", cause, "set_aside", "set it aside and redid the batch", where, found
+        )
         return Verdict.REDO
 
     def _is_lone_spike(self, spike: str) -> bool:
         """Many spikes mean that the weights have gone wrong or else that the data is like that."""
-        if not health.note_trouble(self._history, self._number):
+        if not health.note_trouble(self._history, self._next_step):
             return True
         health.record_probe(self._history, self._probe_loss())
         if self._history.probe_rise > 1:
@@ -195,7 +193,9 @@ class Guard:
             if not self.headroom.lower_scale(then="skipped the batch"):
                 self._incidents.give_up("gradient_overflow", "the loss scale collapsed", _UNGUARDED_ADVICE)
         elif self._repairs.failures_in_a_row < _UNGUARDED_FAILURES:
-            self._incidents.add("gradient_overflow", "the gradient is not finite", "skipped the batch")
+            self._incidents.add(
+                "gradient_overflow", "the gradient is not finite", "skip", "skipped the batch"
+            )
         else:
             self._incidents.give_up("gradient_overflow", "the gradient is never finite", _UNGUARDED_ADVICE)
         return Verdict.SKIP
@@ -204,12 +204,12 @@ class Guard:
         history, loss = self._history, self._probe_loss()
         if rise := health.record_probe(history, loss):
             raise Divergence(rise)
-        # Only a rate above the usual one is suspected of keeping the model from learning.
-        suspected = self.recovery.rate_is_unusual and not history.reads_source
-        if suspected and (stall := self._stall(loss, self._number - self._recipe.schedule.warmup_steps)):
+        # Only a learning rate above the default is suspected of keeping the model from learning.
+        suspected = self.recovery.lr_is_unusual and not history.reads_source
+        if suspected and (stall := self._stall(loss, self._next_step - self._recipe.schedule.warmup_steps)):
             raise Divergence(stall)
-        if health.is_sound(history, self._number) and not suspected:
-            self.recovery.certify(self._number - health.WINDOW)
+        if health.is_sound(history, self._next_step) and not suspected:
+            self.recovery.certify(self._next_step - health.WINDOW)
 
     def _stall(self, probe_loss: float, steps: int) -> str | None:
         wrong = self._probe_loss(mismatched=True)
@@ -225,7 +225,6 @@ class Guard:
         ids = np.setdiff1d(
             np.linspace(0, len(sizes) - 1, int(count), dtype=np.int64), self._history.set_aside
         )
-
         # Neighbours have similar lengths, so a mismatched source differs only in what it says.
         ids = ids[np.argsort(sizes[ids], kind="stable")]
 
@@ -244,8 +243,11 @@ class Guard:
                 "out_of_memory", "memory ran out on a single example", advice, examples=examples
             )
         self._repairs.padded_limit = failed_size // 2
-        self._incidents.add(
-            "out_of_memory",
-            "memory ran out",
-            f"{action}, at most {self._task.plan.describe(failed_size // 2)} at a time",
-        )
+        action += f", at most {self._task.plan.describe(failed_size // 2)} at a time"
+        self._incidents.add("out_of_memory", "memory ran out", "split", action)
+
+
+def _examples_of(update: Sequence[MicroBatch]) -> list[int]:
+    """Of all ranks."""
+    own = [example for micro in update for example in micro.batch.ids.tolist()]
+    return sorted(chain.from_iterable(distributed.all_gather(own)))

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-import torch
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, repeat
 
-from dragoman.training.guard.diagnosis import Peaks
+import torch
+from torch import Tensor, nn
+
+from dragoman.training import distributed
+from dragoman.training.guard.diagnosis import float_tensors, hooked
 from dragoman.training.guard.incidents import Incidents
 from dragoman.training.precision import FP16_LIMIT, run_in_fp32
 from dragoman.training.state import RunState
@@ -18,6 +26,56 @@ _DANGER = FP16_LIMIT / 2
 # Growth is followed from here up, and a module that stays below has room again.
 _IN_SIGHT = FP16_LIMIT / 16
 _WATCHES_WITH_ROOM = 2
+
+
+class Watch:
+    """The peaks of the innermost modules. One with an `inner_peaks(*inputs)` method reports what it hides."""
+
+    def __init__(self, model: nn.Module):
+        self._model = model
+        # For each module's path, the largest magnitude of each kind: `activation`, or what it reports.
+        self.peaks: dict[str, dict[str, float]] = {}
+        self.low_peaks: dict[str, float] = {}  # the same over all kinds, of calls in less than fp32
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        found: list[tuple[str, str, bool, Tensor]] = []
+
+        def measure(path: str, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+            tensors = float_tensors(inputs) + float_tensors(output)
+            if not tensors or next(module.children(), None) is not None:
+                return
+            inner_peaks = getattr(module, "inner_peaks", None)
+            low = bool(inner_peaks) or any(tensor.element_size() < 4 for tensor in tensors)
+            with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
+                peaks = inner_peaks(*inputs).items() if inner_peaks else zip(repeat("activation"), tensors)
+                found.extend((path, kind, low, tensor.abs().amax().float()) for kind, tensor in peaks)
+
+        with hooked(self._model, measure):
+            yield
+        self.peaks, self.low_peaks = {}, {}
+
+        def read() -> list[tuple[str, str, bool, float]]:
+            peaks = torch.stack([each[3] for each in found]) if found else torch.zeros(0)
+            values = peaks.nan_to_num(math.inf, math.inf).tolist()
+            return [(*each[:3], value) for each, value in zip(found, values, strict=True)]
+
+        for path, kind, low, value in chain.from_iterable(distributed.on_all_ranks(read)):
+            kinds = self.peaks.setdefault(path, {})
+            kinds[kind] = max(kinds.get(kind, 0.0), value)
+            if low:
+                self.low_peaks[path] = max(self.low_peaks.get(path, 0.0), value)
+
+    def take_summary(self) -> dict[str, dict[str, float]]:
+        """For the log, once: each kind of peak, for each numbered layer or else each part of the model."""
+        summary: dict[str, dict[str, float]] = {}
+        for path, kinds in self.peaks.items():
+            layer = match[0] if (match := re.match(r".*?\.\d+\b", path)) else path.partition(".")[0]
+            for kind, value in kinds.items():
+                layers = summary.setdefault(f"max_{kind}", {})
+                layers[layer] = max(layers.get(layer, 0.0), value)
+        self.peaks = {}
+        return summary
 
 
 class Headroom:
@@ -40,9 +98,9 @@ class Headroom:
         if not self.fp16 or self.loss_scale <= _LOWEST_SCALE:
             return False
         self._scale_that_worked = self._scale_that_worked or self.loss_scale
-        self._repairs.loss_scale, self._repairs.steps_at_scale = self.loss_scale / 2, 0
+        self._set_scale(self.loss_scale / 2)
         action = f"lowered the loss scale to {self.loss_scale:g} and {then}"
-        self._incidents.add("gradient_overflow", "the gradient overflowed", action)
+        self._incidents.add("gradient_overflow", "the gradient overflowed", "lower_scale", action)
         return True
 
     def restore_scale(self) -> None:
@@ -54,10 +112,7 @@ class Headroom:
         if self.fp16:
             self._repairs.steps_at_scale += 1
             if self._repairs.steps_at_scale >= _STEPS_TO_DOUBLE_SCALE:
-                self._repairs.loss_scale, self._repairs.steps_at_scale = (
-                    min(2 * self.loss_scale, _HIGHEST_SCALE),
-                    0,
-                )
+                self._set_scale(min(2 * self.loss_scale, _HIGHEST_SCALE))
 
     def repair_overflow(self, path: str) -> bool:
         """Move a module to fp32, or its parent if it is there already. Returns False if none is left."""
@@ -68,10 +123,10 @@ class Headroom:
             self._to_fp32(path, cause, "moved this module to fp32 and redid the batch")
         return bool(path)
 
-    def review(self, peaks: Peaks, low_peaks: dict[str, float]) -> None:
+    def review(self, watch: Watch) -> None:
         """Move modules that are heading for fp16's limit to fp32, and back once they have room again."""
         repairs = self._repairs
-        highest = {path: max(kinds.values()) for path, kinds in peaks.items()}
+        highest = {path: max(kinds.values()) for path, kinds in watch.peaks.items()}
         for path in list(repairs.fp32_modules):
             peak = max(
                 (value for name, value in highest.items() if f"{name}.".startswith(f"{path}.")), default=0.0
@@ -80,21 +135,25 @@ class Headroom:
             if repairs.fp32_modules[path] >= _WATCHES_WITH_ROOM:
                 del repairs.fp32_modules[path]
                 cause = f"there is room again: values reach only {peak:,.0f}"
-                self._incidents.add("forward_overflow", cause, "returned this module to low precision", path)
-        for path, peak in low_peaks.items():
+                action = "returned this module to low precision"
+                self._incidents.add("forward_overflow", cause, "low_precision", action, path)
+        for path, peak in watch.low_peaks.items():
             # The next peak if it grows by the same factor again.
             expected = peak * peak / repairs.peaks.get(path, max(peak, 1.0))
             at_risk = peak > _DANGER or expected > FP16_LIMIT
             if self.fp16 and at_risk and path not in repairs.fp32_modules:
                 cause = f"values reach {peak:,.0f} and are heading for fp16's limit of {FP16_LIMIT:,.0f}"
                 self._to_fp32(path, cause, "moved this module to fp32 before it overflows")
-        repairs.peaks = {path: peak for path, peak in low_peaks.items() if _IN_SIGHT < peak < torch.inf}
+        repairs.peaks = {path: peak for path, peak in watch.low_peaks.items() if _IN_SIGHT < peak < math.inf}
         self._apply()
+
+    def _set_scale(self, scale: float) -> None:
+        self._repairs.loss_scale, self._repairs.steps_at_scale = scale, 0
 
     def _to_fp32(self, path: str, cause: str, action: str) -> None:
         self._repairs.fp32_modules[path] = 0
         self._apply()
-        self._incidents.add("forward_overflow", cause, action, path)
+        self._incidents.add("forward_overflow", cause, "fp32_module", action, path)
 
     def _apply(self) -> None:
         run_in_fp32(self._step.task.model, self._repairs.fp32_modules, self._step.device)

@@ -43,7 +43,7 @@ def _without_outliers(losses: list[float]) -> list[float]:
     return [min(loss, max(_LOSS_SPIKE_RATIO * median, median + _DEVIATIONS * deviation)) for loss in losses]
 
 
-def record(history: History, figures: StepMetrics, chance_loss: float) -> str | None:
+def record(history: History, metrics: StepMetrics, chance_loss: float) -> str | None:
     """Add an update to the history, and describe it if it is a spike."""
     losses, log_norms = history.losses, history.log_norms
     if len(losses) == WINDOW:
@@ -52,28 +52,25 @@ def record(history: History, figures: StepMetrics, chance_loss: float) -> str | 
         highest_loss = _ceiling(losses, max(_LOSS_SPIKE_RATIO * statistics.fmean(losses), _RISE_NATS))
         highest_log_norm = _ceiling(log_norms, statistics.fmean(log_norms) + math.log(_NORM_SPIKE_RATIO))
     else:
-        highest_loss = _EARLY_SPIKE_RATIO * max(chance_loss, losses[0] if losses else figures.loss)
+        highest_loss = _EARLY_SPIKE_RATIO * max(chance_loss, losses[0] if losses else metrics.loss)
         highest_log_norm = math.inf
-    log_norm = math.log(figures.grad_norm + 1e-12)
+    log_norm = math.log(metrics.grad_norm + 1e-12)
 
     spike = None
-    if figures.loss > highest_loss:
-        spike = f"the loss jumped to {figures.loss:.4g} from about {statistics.median(losses[-WINDOW:]):.3g}"
+    if metrics.loss > highest_loss:
+        spike = f"the loss jumped to {metrics.loss:.4g} from about {statistics.median(losses[-WINDOW:]):.3g}"
     elif log_norm > highest_log_norm:
         usual = math.exp(statistics.median(log_norms[-WINDOW:]))
-        spike = f"the gradient norm jumped to {figures.grad_norm:.4g} from about {usual:.3g}"
+        spike = f"the gradient norm jumped to {metrics.grad_norm:.4g} from about {usual:.3g}"
     # Spikes enter capped: one cannot hide the next, yet a kind that keeps coming comes to count as usual.
-    history.losses = [*losses[1 - _MEMORY :], min(figures.loss, highest_loss)]
+    history.losses = [*losses[1 - _MEMORY :], min(metrics.loss, highest_loss)]
     history.log_norms = [*log_norms[1 - _MEMORY :], min(log_norm, highest_log_norm)]
     return spike
 
 
 def note_trouble(history: History, step: int) -> bool:
     """Count a skipped update. Returns whether there have been too many of late."""
-    history.troubled_steps = [
-        *(earlier for earlier in history.troubled_steps if earlier > step - WINDOW),
-        step,
-    ]
+    history.troubled_steps = [each for each in history.troubled_steps if each > step - WINDOW] + [step]
     return len(history.troubled_steps) >= _TROUBLES_IN_WINDOW
 
 

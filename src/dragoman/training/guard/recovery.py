@@ -1,4 +1,4 @@
-"""Which checkpoints are known to be healthy, and the rate to go on with after a rewind."""
+"""Which checkpoints are known to be healthy, and the learning rate to go on with after a rewind."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from dragoman.training.guard.health import WINDOW
 from dragoman.training.guard.incidents import Incidents
 from dragoman.training.state import Progress, RunState
 
-_RATE_DIVISOR = 2
-# Muon learns well over a wide range of rates; AdamW can stall at twice its best.
+_LR_DIVISOR = 2
+# Muon learns well over a wide range of learning rates; AdamW can stall at twice its best.
 _UNUSUAL_RATIO = {"muon": 4.0, "adamw": 1.5}
 _HEALTHY_KEPT = 2
 _ON_TRIAL_KEPT = 3
@@ -19,7 +19,7 @@ _ON_TRIAL_KEPT = 3
 
 class Recovery:
     def __init__(self, recipe: Recipe, state: RunState, default_lr: float, incidents: Incidents):
-        self._recipe, self._state, self._usual_rate, self._incidents = recipe, state, default_lr, incidents
+        self._recipe, self._state, self._default_lr, self._incidents = recipe, state, default_lr, incidents
         self._repairs = repairs = state.repairs
         # A user who changes these is trying something new, and gets a fresh set of attempts.
         asked = {
@@ -33,12 +33,12 @@ class Recovery:
             repairs.asked, repairs.attempts = asked, 0
 
     @property
-    def peak_rate(self) -> float:
+    def peak_lr(self) -> float:
         return min(self._recipe.optimizer.lr, self._repairs.rate_limit or math.inf)
 
     @property
-    def rate_is_unusual(self) -> bool:
-        return self.peak_rate > _UNUSUAL_RATIO[self._recipe.optimizer.name] * self._usual_rate
+    def lr_is_unusual(self) -> bool:
+        return self.peak_lr > _UNUSUAL_RATIO[self._recipe.optimizer.name] * self._default_lr
 
     def needed_checkpoints(self) -> list[str]:
         return [*self._repairs.healthy, *self._repairs.on_trial]
@@ -62,28 +62,28 @@ class Recovery:
             repairs.healthy = [first, *later[-_HEALTHY_KEPT:]]
 
     def rewind(self, cause: str, where: str, restore: Callable[[str], Progress | None]) -> None:
-        """Go back to a healthy checkpoint with a lower rate. `restore` returns None for a damaged one."""
+        """Restore a healthy checkpoint, at a lower learning rate. `restore` gives None if it is damaged."""
         repairs = self._repairs
         if repairs.attempts >= self._recipe.guard.max_rewinds:
-            tried = f"{repairs.attempts} rewinds, down to a peak rate of {self.peak_rate:.3g}, did not help."
+            tried = f"{repairs.attempts} rewinds, to a learning rate of {self.peak_lr:.3g}, did not help."
             advice = "Look at report.html, run `dragoman check` on the data, or try --precision fp32."
             self._incidents.give_up("divergence", cause, f"{tried} {advice}", where)
         # Failing twice from one checkpoint shows that the trouble is older than it.
         if len(repairs.healthy) > 1 and repairs.healthy[-1] == repairs.last_rewound_to:
             repairs.healthy.pop()
-        while not (course := restore(repairs.healthy[-1])):
+        while not (progress := restore(repairs.healthy[-1])):
             if len(repairs.healthy) == 1:
                 self._incidents.give_up(
                     "divergence", cause, "No healthy checkpoint is left to rewind to.", where
                 )
             repairs.healthy.pop()
 
-        # Small steps down would never tame a wild rate, so one above the usual drops at least to that.
-        repairs.rate_limit = min(self.peak_rate / _RATE_DIVISOR, self._usual_rate)
-        lowered = f"lowered the peak rate to {self.peak_rate:.3g}"
-        action = f"rewound to step {course.step}, {lowered} and moved past that data"
-        self._incidents.add("divergence", cause, action, where)
-        self._state.course = course
+        # Small steps down would never tame a wild learning rate, so it drops at least to the default.
+        repairs.rate_limit = min(self.peak_lr / _LR_DIVISOR, self._default_lr)
+        lowered = f"lowered the peak learning rate to {self.peak_lr:.3g}"
+        action = f"rewound to step {progress.step}, {lowered} and moved past that data"
+        self._incidents.add("divergence", cause, "rewind", action, where)
+        self._state.course = progress
         repairs.rewinds += 1
         repairs.attempts += 1
         repairs.last_rewound_to, repairs.on_trial = repairs.healthy[-1], {}

@@ -5,30 +5,41 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from dragoman.storage import write_file
-from dragoman.training.report.reading import read_run
-from dragoman.training.report.summary import summary
+import jinja2
+from markupsafe import Markup
 
-__all__ = ["summarise", "write_report"]
+from dragoman.storage import write_file
+from dragoman.training.report import reading, summary
 
 
 def summarise(run: Path) -> str:
-    return summary(read_run(run))
+    return summary.summary(reading.read_run(run))
 
 
 def write_report(run: Path) -> Path:
     """Write `report.html`. An `OSError` is left to the caller, since training has its own advice for it."""
-    record = read_run(run)
+    run_log = reading.read_run(run)
     # On import, matplotlib warns about its font cache and a read-only home folder.
     logger = logging.getLogger("matplotlib")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        from dragoman.training.report.page import page
+        from dragoman.training.report import charts
 
-        content = page(record)
+        page = _template().render(run=run_log, summary=summary, charts=charts)
     finally:
         logger.setLevel(level)
     path = run / "report.html"
-    write_file(path, content.encode())
+    write_file(path, page.encode())
     return path
+
+
+def _template() -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else summary.printable(str(value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("report.html.jinja")

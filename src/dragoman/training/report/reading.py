@@ -5,119 +5,116 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from dragoman.errors import InputError
-from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES
+from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS
+from dragoman.training.guard.incidents import Incident, Kind
 
-FP16_LIMIT = 65_504
-PEAKS = {
-    "max_activation": "activation",
-    "max_content_logit": "content logit",
-    "max_position_logit": "position logit",
-}
+Entry = dict[str, float]
+
+KINDS = get_args(Kind)
+# A module's return from fp32 is good news, so the report counts it apart from overflows.
 RETURNED = "back_to_low_precision"
-# The gravest first.
-KINDS = ("divergence", "forward_overflow", "bad_example", "out_of_memory", "spike", "gradient_overflow")
-
-Entry = dict[str, Any]
+# Incidents that were logged with no `repair` all have one of a fixed set of actions.
+_REPAIR_OF_ACTION = {"stopped the run": "stop", "returned this module to low precision": "low_precision"}
 
 
-@dataclass
-class Incident:
+class BestModel(BaseModel):
     step: int
-    kind: str
-    where: str
-    cause: str
-    action: str
-    examples: list[str]
-
-    @property
-    def fatal(self) -> bool:
-        return self.action == "stopped the run"
-
-    @property
-    def rank(self) -> int:
-        return -1 if self.fatal else KINDS.index(self.kind) if self.kind in KINDS else len(KINDS)
+    averaged: int = 0
+    dev: dict[str, float] = {}
+    dev_before: dict[str, float] = {}
 
 
 @dataclass
-class Record:
+class RunLog:
     name: str
-    course: list[Entry]  # the entries that count, by rising step
+    entries: list[Entry]  # those that count, by rising step
     abandoned: list[list[Entry]]  # what each rewind or resume undid, from the entry it branched off
     incidents: list[Incident]
     finished: bool
-    best: Entry
-    samples: list[Entry]
+    best: BestModel | None
+    samples: list[dict[str, object]]
     recipe: str
+
+    @cached_property
+    def tags(self) -> list[str]:
+        return list({tag: None for entry in self.entries for tag in entry})
+
+    @cached_property
+    def peaks(self) -> dict[str, dict[str, float]]:
+        """For each kind of peak, each layer's largest. One that overflowed is infinite."""
+        peaks: dict[str, dict[str, float]] = {}
+        for tag in (tag for tag in self.tags if tag.startswith("max_")):
+            kind, _, layer = tag.removeprefix("max_").partition("/")
+            values = [entry[tag] for entry in self.entries if tag in entry]
+            peaks.setdefault(kind, {})[layer] = math.inf if any(map(math.isnan, values)) else max(values)
+        return peaks
+
+    @property
+    def layer_peaks(self) -> dict[str, float]:
+        """Each layer's largest value of any kind."""
+        kinds = self.peaks.values()
+        return {layer: max(each.get(layer, 0.0) for each in kinds) for layers in kinds for layer in layers}
+
+    @property
+    def scales_loss(self) -> bool:
+        """Which only fp16 does."""
+        return any(entry.get("loss_scale", 1) != 1 for entry in self.entries)
 
     @property
     def counts(self) -> dict[str, int]:
         found = Counter(incident.kind for incident in self.incidents)
         return {kind: found[kind] for kind in (*KINDS, *found) if found[kind]}
 
-    @cached_property
-    def holding(self) -> dict[str, list[Entry]]:
-        """For each logged name, the entries of the course that hold it."""
-        holding = defaultdict(list)
-        for entry in self.course:
-            for name in entry:
-                holding[name].append(entry)
-        return dict(holding)
-
-    @cached_property
-    def peaks(self) -> dict[str, dict[str, float]]:
-        """For each kind of peak, each layer's largest. One that overflowed is infinite."""
-        peaks: dict[str, dict[str, float]] = {}
-        for name in PEAKS:
-            watched = [mapping(entry[name]) for entry in self.holding.get(name, [])]
-            for layer in {layer: None for layers in watched for layer in layers}:
-                values = [layers[layer] for layers in watched if layer in layers]
-                numeric = set(map(type, values)) <= {int, float}
-                peaks.setdefault(name, {})[layer] = max(values) if numeric else math.inf
-        return peaks
-
     def gravest(self, count: int) -> list[Incident]:
         """At most `count` incidents, in order of time. A common kind does not crowd out the rest."""
+        gravities = {kind: index for index, kind in enumerate(self.counts)}
         seen: Counter[int] = Counter()
         turns = []
         for index, incident in enumerate(self.incidents):
-            turns.append((seen[incident.rank], incident.rank, index))
-            seen[incident.rank] += 1
+            gravity = -1 if incident.repair == "stop" else gravities[incident.kind]
+            turns.append((seen[gravity], gravity, index))
+            seen[gravity] += 1
         return [self.incidents[index] for index in sorted(turn[2] for turn in sorted(turns)[:count])]
 
 
-def read_run(run: Path) -> Record:
+def read_run(run: Path) -> RunLog:
     if not os.path.isfile(run / METRICS):  # noqa: PTH113 (Path.is_file raises on some unusable paths)
         raise InputError(f"is not a run folder: there is no {METRICS} in it", run)
-    course, abandoned = _branches(_entries(run / METRICS))
+    entries, abandoned = _branches(list(map(flattened, _lines(run / METRICS))))
     samples = _object(_text(run / SAMPLES)).get("samples")
-    return Record(
+    return RunLog(
         name=run.resolve().name,
-        course=course,
+        entries=entries,
         abandoned=abandoned,
-        incidents=[_incident(entry) for entry in _entries(run / INCIDENTS)],
-        finished=bool(course) and _finished_at(run, course[-1]["step"]),
-        best=_best_notes(run / "model" / "model.safetensors"),
-        samples=[mapping(sample) for sample in samples] if isinstance(samples, list) else [],
+        incidents=list(map(_incident, _lines(run / INCIDENTS))),
+        finished=bool(entries) and _finished_at(run, entries[-1]["step"]),
+        best=_best_model(run / "model" / WEIGHTS),
+        samples=[each for each in samples if isinstance(each, dict)] if isinstance(samples, list) else [],
         recipe=_text(run / "recipe.yaml"),
     )
 
 
-def number(value: Any) -> float:
-    """The logs write a value that is not finite as null."""
-    return value if type(value) in (float, int) and abs(value) < 1e308 else math.nan
-
-
-def mapping(value: Any) -> Entry:
-    return value if isinstance(value, dict) else {}
+def flattened(logged: Mapping[str, object]) -> Entry:
+    """With tags such as `max_activation/encoder` for nested values, and NaN for what is no number."""
+    values: dict[str, object] = {}
+    for name, value in logged.items():
+        values |= {f"{name}/{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
+    return {
+        tag: value if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
+        for tag, value in values.items()
+    }
 
 
 def _text(path: Path) -> str:
@@ -127,52 +124,50 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _object(text: str) -> Entry:
+def _object(text: str) -> dict[str, Any]:
     try:
-        return mapping(json.loads(text))
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return {}
+    return value if isinstance(value, dict) else {}
 
 
-def _entries(path: Path) -> list[Entry]:
-    *whole, last = _text(path).split("\n")
-    try:
-        # As one array, this takes half the time.
-        entries = [*json.loads(f"[{','.join(whole)}]"), _object(last)]
-    except (ValueError, RecursionError):
-        entries = [_object(line) for line in (*whole, last)]
-    return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("step"), int)]
+def _lines(path: Path) -> list[dict[str, Any]]:
+    return [each for each in map(_object, _text(path).split("\n")) if isinstance(each.get("step"), int)]
 
 
-def _branches(entries: list[Entry]) -> tuple[list[Entry], list[list[Entry]]]:
-    course: list[Entry] = []
+def _branches(logged: list[Entry]) -> tuple[list[Entry], list[list[Entry]]]:
+    entries: list[Entry] = []
     abandoned = []
-    for entry in entries:
+    for entry in logged:
         undone = []
-        while course and course[-1]["step"] >= entry["step"]:
-            undone.append(course.pop())
+        while entries and entries[-1]["step"] >= entry["step"]:
+            undone.append(entries.pop())
         if undone:
-            abandoned.append(course[-1:] + undone[::-1])
-        course.append(entry)
-    return course, abandoned
+            abandoned.append(entries[-1:] + undone[::-1])
+        entries.append(entry)
+    return entries, abandoned
 
 
-def _incident(entry: Entry) -> Incident:
-    kind, where, cause, action = (str(entry.get(key) or "") for key in ("kind", "where", "cause", "action"))
-    if kind == "forward_overflow" and action.startswith("returned"):
-        kind = RETURNED
-    examples = entry["examples"] if isinstance(entry.get("examples"), list) else []
-    return Incident(entry["step"], kind, where, cause, action, [str(example) for example in examples])
+def _incident(line: dict[str, Any]) -> Incident:
+    kind, where, action, cause = (str(line.get(key) or "") for key in ("kind", "where", "action", "cause"))
+    repair = str(line.get("repair") or _REPAIR_OF_ACTION.get(action, ""))
+    examples = list(map(str, line["examples"])) if isinstance(line.get("examples"), list) else []
+    kind = RETURNED if repair == "low_precision" else kind
+    return Incident(line["step"], kind, repair, where, action, examples, cause)
 
 
-def _finished_at(run: Path, step: int) -> bool:
-    states = (_object(_text(path)) for path in run.glob(f"checkpoints/step-{step:07d}*/state.json"))
-    return any(mapping(mapping(state.get("state")).get("course")).get("finished") for state in states)
+def _finished_at(run: Path, step: float) -> bool:
+    for path in run.glob(f"checkpoints/step-{step:07.0f}*/state.json"):
+        with suppress(KeyError, TypeError):
+            if _object(_text(path))["state"]["course"]["finished"]:
+                return True
+    return False
 
 
-def _best_notes(weights: Path) -> Entry:
+def _best_model(weights: Path) -> BestModel | None:
     try:
         with safe_open(weights, "numpy") as file:
-            return _object((file.metadata() or {}).get("notes", ""))
+            return BestModel.model_validate_json((file.metadata() or {}).get("notes", ""))
     except (SafetensorError, OSError, ValueError):
-        return {}
+        return None
