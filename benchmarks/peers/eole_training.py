@@ -8,7 +8,7 @@ import sentencepiece
 
 PACKAGES = ("eole==0.6.4", "aiohttp")
 
-# The quickest to learn, by Multi30k's development set. `docs/benchmarks.md` lists the trials.
+# The quickest to learn, by Multi30k's development set.
 TUNED = {
     "width": 128, "feed_forward": 384, "layers": (2, 2), "pieces": 4000, "rotary": True, "qk_norm": True,
     "deviation": 0.04, "rate": 0.002, "warmup": 300, "tokens": 512, "dropout": 0.0, "bucket": 2048,
