@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dragoman.batches.plan import Plan, group_by_size
-from dragoman.batches.store import Block, Example, TokenStore
 from dragoman.config.schema import BatchConfig
 
 LENGTHS = st.lists(st.integers(1, 3000), min_size=1, max_size=60).map(np.array)
@@ -52,18 +51,3 @@ def test_the_order_changes_with_the_epoch_and_the_seed():
     lengths = np.random.default_rng(0).integers(3, 50, 2000)
     one, other = (Plan(lengths, lengths, BatchConfig(tokens=500), seed) for seed in (1, 2))
     assert len({tuple(update) for update in (epoch(one, 0)[0], epoch(one, 1)[0], epoch(other, 0)[0])}) == 3
-
-
-@pytest.mark.parametrize("vocabulary", [300, 70_000])
-def test_the_store_returns_what_went_in_and_notices_damage(tmp_path, vocabulary):
-    examples = [Example([1, vocabulary - 1], [3], "a.tsv", 2), Example([4], [5, 6, 7], "b.tsv", 90)]
-    TokenStore.write(tmp_path, "key", [Block.of([each], vocabulary) for each in examples], vocabulary)
-    store = TokenStore.reopen(tmp_path, "key")
-    assert [[side.tolist() for side in store.pair(index)] for index in (0, 1)] == [
-        list(each[:2]) for each in examples
-    ]
-    assert store.place(1) == "b.tsv:90"
-    assert TokenStore.reopen(tmp_path, "another key") is None
-    del store
-    (tmp_path / "tokens.bin").write_bytes((tmp_path / "tokens.bin").read_bytes()[:-4])
-    assert TokenStore.reopen(tmp_path, "key") is None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dragoman.errors import InputError, place
-from dragoman.storage import json_bytes, read_json, remove_drafts, replacing, write_file
+from dragoman.storage import checksum, json_bytes, read_json, remove_drafts, replacing, write_file
+
+_TOKENS, _INDEX, _DESCRIPTION = "tokens.bin", "index.bin", "store.json"
+_DESCRIPTION_BYTES = 2**28
+
+log = logging.getLogger(__name__)
 
 
 class Example(NamedTuple):
@@ -37,44 +45,43 @@ class Block(NamedTuple):
         return cls(tokens.tobytes(), np.array(index, np.uint32).reshape(-1, 4), list(files))
 
 
-def _token_type(vocabulary: int) -> str:
-    return "H" if vocabulary <= 2**16 else "I"
-
-
 class TokenStore:
     """`tokens.bin` holds each source and then its target; `index.bin` their lengths, file and line."""
 
     def __init__(self, folder: Path):
-        description = read_json(folder / "store.json", limit=2**28)
-        self.key: str = description["key"]
+        description = read_json(folder / _DESCRIPTION, _DESCRIPTION_BYTES)
         self.files: list[str] = description["files"]
-        self._index = np.memmap(folder / "index.bin", np.uint32, "r").reshape(-1, 4)
-        self._tokens = np.asarray(np.memmap(folder / "tokens.bin", description["type"], "r"))
+        self._index = np.memmap(folder / _INDEX, np.uint32, "r").reshape(-1, 4)
+        self._tokens = np.asarray(np.memmap(folder / _TOKENS, description["type"], "r"))
         self.source_lengths = np.array(self._index[:, 0], np.int32)
         self.target_lengths = np.array(self._index[:, 1], np.int32)
         self.file_numbers = self._index[:, 2]
         self._ends = np.cumsum(self.source_lengths + self.target_lengths, dtype=np.int64)
-        if len(self._index) != description["examples"] or self._ends[-1] != len(self._tokens):
-            raise InputError("cut short", folder)
 
     @classmethod
     def reopen(cls, folder: Path, key: str) -> TokenStore | None:
-        """The store in this folder, if it is whole and was made from the same input."""
-        try:
-            store = cls(folder)
-        except (OSError, ValueError, KeyError):
+        """The store in this folder, if it was made from the same input and one reading finds it whole."""
+        if not (folder / _DESCRIPTION).exists():
             return None
-        return store if store.key == key else None
+        with suppress(OSError, InputError):
+            description = read_json(folder / _DESCRIPTION, _DESCRIPTION_BYTES)
+            # A store that has no checksums cannot be known to be whole.
+            if description.get("key") != key or "checksums" not in description:
+                return None
+            if description.pop("checksums") == _checksums(folder, description):
+                return cls(folder)
+        log.warning("%s: the token store is damaged. Building it again from the data.", folder)
+        return None
 
     @classmethod
     def write(cls, folder: Path, key: str, blocks: Iterable[Block], vocabulary: int) -> TokenStore | None:
         """Returns None if there are no examples."""
         folder.mkdir(exist_ok=True)
         remove_drafts(folder)
-        (folder / "store.json").unlink(missing_ok=True)
+        (folder / _DESCRIPTION).unlink(missing_ok=True)
         files: dict[str, int] = {}
         count = 0
-        with replacing(folder / "tokens.bin") as tokens, replacing(folder / "index.bin") as index:
+        with replacing(folder / _TOKENS) as tokens, replacing(folder / _INDEX) as index:
             for block in blocks:
                 numbers = np.array([files.setdefault(file, len(files)) for file in block.files], np.uint32)
                 block.rows[:, 2] = numbers[block.rows[:, 2]]
@@ -84,7 +91,9 @@ class TokenStore:
         if not count:
             return None
         description = {"key": key, "type": _token_type(vocabulary), "examples": count, "files": list(files)}
-        write_file(folder / "store.json", json_bytes(description))
+        write_file(
+            folder / _DESCRIPTION, json_bytes(description | {"checksums": _checksums(folder, description)})
+        )
         return cls(folder)
 
     def __len__(self) -> int:
@@ -97,3 +106,11 @@ class TokenStore:
 
     def place(self, index: int) -> str:
         return place(self.files[self.file_numbers[index]], int(self._index[index, 3]))
+
+
+def _token_type(vocabulary: int) -> str:
+    return "H" if vocabulary <= 2**16 else "I"
+
+
+def _checksums(folder: Path, description: Mapping[str, object]) -> list[int]:
+    return [zlib.crc32(json_bytes(description)), checksum(folder / _INDEX), checksum(folder / _TOKENS)]
