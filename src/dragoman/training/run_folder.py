@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from dragoman import limits
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
 from dragoman.config.tasks import task_of
@@ -23,6 +25,7 @@ from dragoman.nn.devices import is_out_of_memory
 from dragoman.storage import (
     checksum,
     json_bytes,
+    read_bytes,
     read_json,
     remove_drafts,
     remove_folder,
@@ -36,6 +39,8 @@ _STATE = "state.json"
 _STATE_BYTES = 2**28
 _NAME = re.compile(r"step-(\d+)(?:-rewind-(\d+))?")
 _RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
+_SEAL_NOTICE = b"# The last line holds a checksum of the others."
+_SEAL = b"# Checksum: "
 
 log = logging.getLogger(__name__)
 
@@ -82,11 +87,25 @@ class RunFolder:
             raise TrainingError(f"The model and its optimiser do not fit in memory. {advice}") from error
 
     def frozen_settings(self) -> Settings:
-        return settings_of(to_recipe(read_recipe(self._recipe)))
+        """A recipe that has lost its end is still valid, and would go on with defaults in its place."""
+        try:
+            content = read_bytes(self._recipe, limits.SETTINGS_FILE_BYTES)
+            settings = read_recipe(self._recipe)
+            if not _is_complete(content, settings):
+                raise InputError("it is cut short" if content else "it is empty")
+        except InputError as error:
+            advice = f"Restore it from a copy, or start a new run with --init {self.path}"
+            cause = f"this run's recipe is damaged ({error.cause}). {advice}"
+            raise InputError(cause, self._recipe, error.line) from None
+        *lines, last = content.removeprefix(BOM_UTF8).strip().splitlines()
+        if _SEAL_NOTICE in content and last != _seal(lines):
+            log.warning("%s has been edited or damaged. Going on with what it says.", self._recipe)
+        return settings_of(to_recipe(settings))
 
     def freeze(self, recipe: Recipe) -> None:
         text = to_yaml(recipe, task_of(settings_of(recipe)))
-        write_file(self._recipe, _RECIPE_HEADER + b"\n" + text.encode())
+        lines = [_RECIPE_HEADER, _SEAL_NOTICE, *text.encode().splitlines()]
+        write_file(self._recipe, b"\n".join([*lines, _seal(lines), b""]))
 
     def best_notes(self) -> dict[str, Any]:
         """The best model's step and metrics. They share a file with its weights, so the two always agree."""
@@ -111,6 +130,18 @@ class RunFolder:
             for name in (self._recipe.name, METRICS, INCIDENTS, SAMPLES, "report.html"):
                 if (self.path / name).exists():
                     raise InputError(f"is not a run, and training would overwrite its {name}", self.path)
+
+
+def _seal(lines: list[bytes]) -> bytes:
+    return b"%s%08x" % (_SEAL, zlib.crc32(b"\n".join(lines)))
+
+
+def _is_complete(content: bytes, settings: Settings) -> bool:
+    if _SEAL_NOTICE in content:
+        return _SEAL in content
+    # Release 0.1.0 wrote no checksum, and these keys last.
+    last_key = "guard.watch_every_steps" if settings.get("data.text") else "search.temperature"
+    return settings.get(last_key) is not None
 
 
 def checkpoint_name(state: RunState) -> str:
