@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import multiprocessing
+import signal
+import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Generic, TypeVar
 
 import torch
@@ -25,8 +30,10 @@ class Prefetcher(Generic[Item]):
     """
 
     def __init__(self, load: Callable[[int], Item], workers: int):
-        self._load, self._count = load, workers
-        self._workers: deque[tuple[multiprocessing.Process, Connection]] = deque()
+        self._load = load
+        # Python forbids children to a daemon, such as a worker of the caller's own pool.
+        self._count = 0 if multiprocessing.current_process().daemon else workers
+        self._workers: deque[tuple[BaseProcess, Connection]] = deque()
         self._current: tuple[int, Item] | None = None
 
     def get(self, position: int) -> Item:
@@ -45,11 +52,13 @@ class Prefetcher(Generic[Item]):
     def _receive(self, position: int) -> Item:
         if not (self._workers and self._current and self._current[0] + 1 == position):
             self._start(position)
+        process, pipe = self._workers[0]
         try:
-            item = self._workers[0][1].recv()
+            item = pipe.recv()
         except (EOFError, OSError):
+            process.join()
             raise TrainingError(
-                "A process that loads data has died, perhaps for lack of memory. The checkpoints are intact: "
+                f"A process that loads data {_cause_of_death(process.exitcode)}. The checkpoints are intact: "
                 "the same command resumes the run, and a lower data.workers may help."
             ) from None
         self._workers.rotate(-1)
@@ -59,13 +68,34 @@ class Prefetcher(Generic[Item]):
 
     def _start(self, position: int) -> None:
         self.close()
+        # Unless the caller has chosen otherwise, Linux forks: that is quickest, and shares memory.
+        method = multiprocessing.get_start_method(allow_none=True)
+        context = multiprocessing.get_context(method or ("fork" if sys.platform == "linux" else "spawn"))
         for first in range(position, position + self._count):
-            receiving, sending = multiprocessing.Pipe(duplex=False)
+            receiving, sending = context.Pipe(duplex=False)
             arguments = (self._load, first, self._count, sending)
-            process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
-            process.start()
+            process = context.Process(target=_work, args=arguments, daemon=True)  # type: ignore[attr-defined]
+            with _main_module_hidden():
+                process.start()
             sending.close()
             self._workers.append((process, receiving))
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A worker that is not forked would run the caller's script again, and needs nothing from it."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _cause_of_death(status: int | None) -> str:
+    if status and status < 0:
+        hint = ", perhaps for lack of memory" if -status == signal.SIGKILL else ""
+        return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
+    return f"has ended with status {status}, and printed any error above"
 
 
 def _work(load: Callable[[int], object], first: int, stride: int, pipe: Connection) -> None:
