@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -86,9 +87,10 @@ def test_dropped_pairs_are_counted_and_the_rest_stay_aligned(cli, tmp_path, toy)
     checked = cli("check", *data)
     for done, text in ((trained, trained.err), (checked, checked.out)):
         assert done.status == 0
-        assert f"Dropped 2 examples: empty source or target ({data[1]}:2, {data[3]}:3)" in text
-        assert f"Dropped 1 example: longer than 256 tokens (data.max_length) ({data[1]}:4)" in text
-        assert "Kept 3 examples: a development pair that is also in the training data" in text
+        assert f"Dropped 2 examples: empty source or target\n  {data[1]}:2  " in text
+        assert f"\n  {Path(data[3]).name}:3  " in text
+        assert f"Dropped 1 example: longer than 256 tokens (data.max_length)\n  {data[1]}:4  " in text
+        assert "Found 3 doubtful examples, still used: a development pair that is also in" in text
     assert "Training:     50 pairs" in checked.out
     store, tokenizer = (
         TokenStore(tmp_path / "run/token-store"),
@@ -120,11 +122,12 @@ def test_check_names_suspicious_pairs(cli, tmp_path, toy):
         "--dev-pairs",
         write_pairs(tmp_path / "dev.tsv", toy[50:55]),
     ]
-    lines = cli("check", *data).out.splitlines()
+    listed = cli("check", *data).out
     for line, words in enumerate(
         ["copy of the source", "far longer", "garbled", "control character", "repeat"], 41
     ):
-        assert any(words in text and f"train.en:{line})" in text for text in lines), words
+        shown = re.escape(repr(odd[line - 41][0][:20])[:-1])
+        assert re.search(rf"doubtful.*{words}.*\n  .*train.en:{line}  {shown}", listed), words
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,47 @@ def test_one_table_can_hold_both_sides(match):
     assert match(table, table) == Matched(["a"], ["write"], ["right"], [])
 
 
+@pytest.mark.parametrize(
+    "codes", ["A320 B747 A380 MP3 CO2", "A320 A321 A330 A350 A380", "a320 mp3 co2 b12 h2o", "A320 A321"]
+)
+@pytest.mark.parametrize("wrong", ["A999", None])
+def test_codes_that_open_sentences_are_words(match, codes, wrong):
+    references = [f"{code} is here" for code in codes.split()]
+    hypotheses = [f"{wrong} is here" if wrong else references[0], *references[1:]]
+    matched = match("\n".join(hypotheses), "\n".join(references))
+    assert (matched.hypotheses, matched.references) == (hypotheses, references)
+
+
+def test_short_codes_are_ids_in_another_order_and_get_a_warning_in_the_same(match, caplog):
+    assert match("S17 x\nS23 y\n", "S23 b\nS17 a\n") == Matched(["S23", "S17"], ["y", "x"], ["b", "a"], [])
+    assert match("S17 x\nS23 y\n", "S17 a\nS23 b\n").references == ["S17 a", "S23 b"]
+    assert "S17 are scored as words" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("clip\tguess\nutt3\tz\nutt1\tx\nutt2\ty\n", {"id": "Clip", "text": "guess"}),
+        ("ann\tutt1\tx\nbob\tutt2\ty\nann\tutt3\tz\n", {"id": "2", "text": "3"}),
+        ("id\ttext\traw\nutt1\t\tx\nutt2\t\ty\nutt3\t\tz\nTotal\t3\t\n", {"text": "raw"}),
+    ],
+)
+def test_columns_can_be_given(match, text, columns):
+    references = "".join(f"utt{number} a\n" for number in (3, 1, 2))
+    assert match(text, references, columns=columns).hypotheses == ["z", "x", "y"]
+    with pytest.raises(InputError, match=r"column.* 'other'. Its columns are"):
+        match(text, references, columns=columns | {"text": "other"})
+
+
+def test_parquet_holds_references(tmp_path):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    rows = [{"audio": {"bytes": b"", "path": f"utt{n}.wav"}, "sentence": "a" * n} for n in (1, 2, 3)]
+    parquet.write_table(arrow.Table.from_pylist(rows), tmp_path / "ref.parquet")
+    (tmp_path / "hyp").write_text(SHUFFLED)
+    matched = matched_transcripts(str(tmp_path / "hyp"), str(tmp_path / "ref.parquet"), None)
+    assert (matched.hypotheses, matched.references) == (["one", "two", "three"], ["a", "aa", "aaa"])
+
+
 def test_standard_input(tmp_path, monkeypatch):
     (tmp_path / "ref").write_text(SHUFFLED)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(KEYED["out.jsonl"].encode())))
@@ -142,12 +183,12 @@ def test_matching_by_id_can_be_forbidden(match):
         ("hyp", "utt1\ta\nutt9\tb\n", "hyp:2: the id 'utt9' is not in .*ref$"),
         ("hyp", "x1\ta\nx2\tb\n", "hyp:1: .*'x1'.*'utt3'.*no id in common"),
         ("hyp", "utt1\ta\nutt2\tb\tc\nutt3\td\n", "hyp:2: an extra tab"),
-        ("hyp", "utt1\tspk\ta\nutt2\tspk\tb\n", "hyp:1: name the columns"),
-        ("hyp", "id\tguess\nutt1\ta\nutt2\tb\n", "hyp:1: name the columns"),
+        ("hyp", "utt1\tspk\ta\nutt2\tspk\tb\n", "hyp:1: cannot tell the id.*--column id=NAME"),
+        ("hyp", "id\tguess\nutt1\ta\nutt2\tb\n", "hyp:1: cannot tell the id.*--column id=NAME"),
         ("hyp", "id\ttext\nutt1\ta\n\tb\n", "hyp:3: there is no id"),
         ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "ut', "jsonl:2: invalid JSON"),
         ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "utt2", "txet": "b"}', "jsonl:2: .* no 'text'"),
-        ("hyp.jsonl", '{"id": "utt1", "guess": "a"}\n', "no column named text.*id, guess"),
+        ("hyp.jsonl", '{"id": "utt1", "guess": "a"}\n', "no column 'text'.*id, guess"),
         ("hyp.json", '[{"id": "utt1", "text": "a"}]\n', "JSON Lines is needed"),
     ],
 )

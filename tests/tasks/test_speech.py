@@ -97,7 +97,7 @@ def test_check_and_train_name_every_bad_recording(cli, tmp_path):
     write_audio(tmp_path / "nan.wav", np.full(RATE, np.nan), subtype="FLOAT")
     faults = {
         "short.wav": "Dropped 1 example: more labels than the audio has frames for",
-        "tight.wav": "Kept 1 example: too many labels to be sped up",
+        "tight.wav": "Found 1 doubtful example, still used: too many labels to be sped up",
         "silent.wav": "silent",
         "long.wav": "data.max_seconds",
         "nan.wav": "NaN",

@@ -223,6 +223,17 @@ def test_clean_only_trims_and_composes():
     assert clean(kept) == kept
 
 
+def test_text_that_resembles_an_archive_is_text():
+    line = "a" * 255 + " gustar mañana"
+    assert line.index("ustar") == 257
+    assert read(line.encode()) == [line]
+
+
+def test_compression_goes_by_content(tmp_path):
+    (tmp_path / "a.gz").write_text(TEXT, "utf-8")
+    assert list(read_lines(tmp_path / "a.gz")) == LINES
+
+
 def test_expand(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from dragoman.errors import InputError, place
+from dragoman.text.lines import excerpt
 
 _HOPELESS_ROWS = 1000
 _Example = TypeVar("_Example")
@@ -20,6 +21,7 @@ class Unusable(NamedTuple):
     kind: str
     file: str
     line: int | None
+    text: str = ""
 
 
 class Problems:
@@ -28,13 +30,21 @@ class Problems:
     def __init__(self, places_kept: int = 5):
         self._places_kept = places_kept
         self._counts: Counter[tuple[str, bool]] = Counter()
-        self._places: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
+        self._places: defaultdict[tuple[str, bool], list[Unusable]] = defaultdict(list)
 
-    def add(self, kind: str, file: str | os.PathLike[str], line: int | None, *, dropped: bool = True) -> None:
-        """Count one example. `kind` is a short fixed phrase, such as "empty source or target"."""
+    def add(
+        self,
+        kind: str,
+        file: str | os.PathLike[str],
+        line: int | None,
+        *,
+        dropped: bool = True,
+        text: str = "",
+    ) -> None:
+        """Count one example. `kind` is a short fixed phrase, and `text` the text at fault."""
         self._counts[kind, dropped] += 1
         if self._counts[kind, dropped] <= self._places_kept:
-            self._places[kind, dropped].append(place(file, line))
+            self._places[kind, dropped].append(Unusable(kind, os.fspath(file), line, text))
 
     def merge(self, later: Problems) -> None:
         self._counts += later._counts
@@ -55,7 +65,7 @@ class Problems:
                 good += 1
                 yield row
                 continue
-            self.add(*row)
+            self.add(row.kind, row.file, row.line, text=row.text)
             is_odd = row.kind not in gaps
             if first_bad is None or (is_odd and not odd):
                 first_bad = row
@@ -77,12 +87,27 @@ class Problems:
             logging.getLogger(__name__).warning("%s", message)
 
     def messages(self) -> list[str]:
-        """One sentence for each kind, in the order they were first met."""
+        """For each kind, in the order they were first met: its count, then a line for each place."""
         messages = []
         for (kind, dropped), count in self._counts.items():
             places = self._places[kind, dropped]
-            more = f" and {count - len(places):,} more" if count > len(places) else ""
-            where = f" ({', '.join(places)}{more})" if places else ""
             examples = "example" if count == 1 else "examples"
-            messages.append(f"{'Dropped' if dropped else 'Kept'} {count:,} {examples}: {kind}{where}.")
+            title = f"Found {count:,} doubtful {examples}, still used: {kind}"
+            if dropped:
+                title = f"Dropped {count:,} {examples}: {kind}"
+            lines = list(_listed(places))
+            if 0 < len(places) < count:
+                lines.append(f"and {count - len(places):,} more")
+            is_brief = len(lines) == 1 and not places[0].text
+            messages.append(f"{title} ({lines[0]})." if is_brief else "\n  ".join([title, *lines]))
         return messages
+
+
+def _listed(places: list[Unusable]) -> Iterator[str]:
+    """A folder is named once for the files in it that follow."""
+    last_folder = None
+    for _, file, line, text in places:
+        folder, name = os.path.split(file)
+        where = place(name if folder == last_folder else file, line)
+        last_folder = folder
+        yield f"{where}  {excerpt(text, 70)}" if text.strip() else where

@@ -17,6 +17,7 @@ from dragoman.errors import InputError
 from dragoman.text.lines import clean, excerpt, uncompressed_name
 
 SAMPLE_ROWS = 200
+TOTALS = "a row of totals"
 _SAMPLE_CHARACTERS = 2**20
 _TITLE_ROWS = 10
 _LINES_IN_A_CELL = 1000
@@ -24,6 +25,10 @@ _LINES_IN_A_CELL = 1000
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
 _EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count|итого|всего|合計|合计|总计):?",
+    re.IGNORECASE,
+)
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -35,7 +40,7 @@ IsHeader = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):
-    """Cells by column name. A row that cannot be read has no cells, and a `fault` to say why.
+    """Cells by column name. A row that cannot be read has only its `text`, and a `fault` to say why.
 
     A row that may have been misread has its cells, and a `doubt`. A row of JSON or Parquet also has
     its `fields`, the object itself with numbers as text, for the lists and nulls that cells cannot show.
@@ -46,6 +51,7 @@ class Row(NamedTuple):
     fault: str | None = None
     doubt: str | None = None
     fields: dict[str, Any] | None = None
+    text: str = ""
 
 
 class Table:
@@ -70,15 +76,18 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         return self._rows
 
-    def column(self, role: str, name: str) -> str:
-        """The column that `--column ROLE=NAME` means: by name, by a nested key's end, or by number from 1."""
+    def find(self, name: str) -> str | None:
+        """The column that --column means: by its name, the end of a nested key, or its number from 1."""
         name = column_name(name)
         nested = [column for column in self.columns if column.endswith(f".{name}")]
         if name in self.columns or len(nested) == 1:
             return name if name in self.columns else nested[0]
-        if name in map(str, range(1, len(self.columns) + 1)):
-            return self.columns[int(name) - 1]
-        raise self.unclear(f"has no column {name!r}", role)
+        return {str(number): column for number, column in enumerate(self.columns, 1)}.get(name)
+
+    def column(self, role: str, name: str) -> str:
+        if (column := self.find(name)) is None:
+            raise self.unclear(f"has no column {name!r}", role)
+        return column
 
     def unclear(self, cause: str, *roles: str) -> InputError:
         """A refusal that shows the columns, and the flags that would settle it."""
@@ -132,20 +141,30 @@ def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimi
     columns = [name or str(index + 1) for index, name in enumerate((names or [""] * width)[:width])]
     too_many = _EXTRA.get(delimiter, f"an extra {delimiter.strip()!r} outside quotes")
 
+    known = set(names) - {""}
+
     def rows() -> Iterator[Row]:
+        order = columns
         for number, cells in chain(sample, records):
             filled = _width(cells)
             if number <= header_line:
                 if number < header_line and _count_filled(cells) > 1:
-                    yield Row(number, {}, "a row above the header")
+                    yield Row(number, {}, "a row above the header", text=" ".join(cells))
+            # Files joined with `cat` repeat their header, perhaps with its columns in another order.
+            elif known and _repeats(known, cells):
+                order = [column_name(cell) or str(index + 1) for index, cell in enumerate(cells)]
+                order = order[: max(filled, width)]
             # An extra delimiter can push text into an optional column, and only an empty cell off the end.
-            elif filled > width or (delimiter and filled > 2 and len(cells) > max(width, usual_length)):
-                yield Row(number, {}, too_many)
-            # Files joined with `cat` repeat their header.
-            elif not names or [cell.strip().lower() for cell in cells] != names:
+            elif filled > len(order) or (
+                delimiter and filled > 2 and len(cells) > max(len(order), usual_length)
+            ):
+                yield Row(number, {}, too_many, text=delimiter.join(cells))
+            elif _is_total(cells):
+                yield Row(number, {}, TOTALS, text=" ".join(cells))
+            else:
                 # A sheet stores no empty cells at the end of a row.
-                cells += [""] * (0 if delimiter else width - len(cells))
-                yield Row(number, dict(zip(columns, cells, strict=False)), doubt=_doubt(cells, delimiter))
+                cells += [""] * (0 if delimiter else len(order) - len(cells))
+                yield Row(number, dict(zip(order, cells, strict=False)), doubt=_doubt(cells, delimiter))
 
     return Table(file, rows(), columns, has_header=bool(names))
 
@@ -187,11 +206,10 @@ def _find_header(sample: list[Record], is_header: IsHeader) -> Record | None:
     for index, (number, cells) in enumerate(sample[:_TITLE_ROWS]):
         names = [column_name(cell) for cell in cells]
         if is_header(names):
-            # Straight after rows like itself, "it, es" is two short words rather than two languages.
-            follows_data = number == index + 1 > 1 and all(
-                _count_filled(above) >= _count_filled(names) for _, above in sample[:index]
-            )
-            if not (follows_data and max(map(len, names)) <= 3):
+            # Straight after rows like itself, "it, es" or "from, de" is a pair of short words.
+            above = [_count_filled(row) >= _count_filled(names) for _, row in sample[:index]]
+            follows_data = index and above[-1] and sample[index - 1][0] == number - 1
+            if not (follows_data or sum(above) > 3) or is_header([name for name in names if len(name) > 3]):
                 return number, names
     return None
 
@@ -209,7 +227,7 @@ def _records(lines: Iterator[Line], delimiter: str, start: list[Line]) -> Iterat
     def from_here(first: Line) -> Iterator[str]:
         for line in chain([first], islice(iter(next_line, None), _LINES_IN_A_CELL)):
             taken.append(line)
-            yield closing_space.sub(r"\1", line[1]) + "\n"
+            yield (closing_space.sub(r"\1", line[1]) if '" ' in line[1] else line[1]) + "\n"
 
     for number, text in iter(next_line, None):
         cells = None
@@ -230,13 +248,17 @@ def _tsv_quoting(start: list[Line]) -> Callable[[str], bool]:
     """Tells whether a record was quoted as spreadsheets and pandas do. In most TSV, quotes are text."""
     rows = [text.split("\t") for _, text in start if text.strip()]
     width = _most_common(len(row) for row in rows if len(row) > 1)
-    cells = [cell for row in rows for cell in row if any(map(str.isalpha, cell))]
+    cells = re.findall(rf"{_QUOTED.pattern}(?![^\t\n])|[^\t\n]+", "\n".join(text for _, text in start))
+    # The sample may end inside a cell.
+    cells = [
+        cell for cell in (cells[:-1] if len(start) == SAMPLE_ROWS else cells) if any(map(str.isalpha, cell))
+    ]
     quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
     always = not any('"' in cell.strip('"') and not _QUOTED.fullmatch(cell) for cell in cells) and (
         any('""' in cell for cell in quoted)
         or (len(rows) > 1 and len(quoted) == len(cells) > 0)
         # Excel quotes every cell with a comma and no other. Speech does not keep to that for long.
-        or (len(quoted) > 2 and quoted == [cell for cell in cells if "," in cell])
+        or (len(quoted) > 2 and quoted == [cell for cell in cells if "," in cell or "\n" in cell])
     )
 
     def is_csv(text: str) -> bool:
@@ -271,6 +293,19 @@ def _share_of_even_rows(sample: list[Record]) -> float:
     return sum(len(cells) == length for _, cells in sample) / max(1, len(sample))
 
 
+def _repeats(header: set[str], cells: list[str]) -> bool:
+    """Whether most of a row's cells are the header's names."""
+    names = {cell.strip().lower().lstrip("# ") for cell in cells}
+    shared = len(header & names)
+    return shared >= min(2, len(header)) and 2 * shared > _count_filled(cells)
+
+
+def _is_total(cells: list[str]) -> bool:
+    """Whether a row is a label such as Total, and numbers."""
+    label, *rest = filter(None, map(str.strip, cells))
+    return bool(rest and _TOTAL.fullmatch(label)) and all(re.fullmatch(r"[\d\s.,:%]+", cell) for cell in rest)
+
+
 def _doubt(cells: list[str], delimiter: str) -> str | None:
     """Two stray quotes make one valid cell of the rows between them. Only the shape of its lines tells."""
     text = delimiter.join(cells)
@@ -296,12 +331,12 @@ def json_row(text: str, file: str, number: int) -> Row:
     try:
         value = _JSON.decode(text.strip())
     except ValueError:
-        return Row(number, {}, "invalid JSON")
+        return Row(number, {}, "invalid JSON", text=text)
     if not isinstance(value, dict):
-        return Row(number, {}, "JSON that is not an object")
+        return Row(number, {}, "JSON that is not an object", text=text)
     cells = dict(flatten(value))
     if "\\u" in text and any(_SURROGATE.search(name + cell) for name, cell in cells.items()):
-        return Row(number, {}, "half of a surrogate pair in a \\u escape")
+        return Row(number, {}, "half of a surrogate pair in a \\u escape", text=text)
     return Row(number, cells, fields=value)
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from dragoman.corpora.tables import Row, text_table
+from dragoman.corpora.binary_tables import binary_table
+from dragoman.corpora.tables import TOTALS, Row, Table, column_name, text_table
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, read_lines, uncompressed_name
 
@@ -28,6 +30,9 @@ _KALDI = re.compile(r"(?P<id>\S+)(?P<text>.*)", re.DOTALL)
 # Sphinx writes a score after the id.
 _TRN = re.compile(r"(?P<text>.*)\((?P<id>[^\s()]+)(?: -?\d+)?\)", re.DOTALL)
 _CODE = re.compile(r"(?=\D*\d)\w[\w.+-]*\w", re.ASCII)
+_LONG_CODE = re.compile(r".{8}|.._.|[a-z\d]{2}-")
+# One of a series, as u1, S001 or utt17 are.
+_NUMBERED = re.compile(r"^([a-z]|[a-zA-Z]{3,})[01]$|\D0\d|^[a-z]{3}")
 # Sentences may open or close with these: 12, 3rd, 2.4.1, 2024-01-05, 1914-1918.
 _NUMBER = re.compile(r"\d+((\.\d+|-\d\d?)*|-\d{1,4})[a-zA-Z-]*")
 
@@ -52,19 +57,33 @@ class _Entry(NamedTuple):
 
 
 def matched_transcripts(
-    hypotheses: str, references: str, encoding: str | None, *, by_line: bool = False
+    hypotheses: str,
+    references: str,
+    encoding: str | None,
+    *,
+    by_line: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> Matched:
     """Read two files, of which one may be "-" for standard input.
 
     With `by_line`, texts pair in order, and a file that does not name its columns is plain text.
+    `columns` names the `text` or `id` column of whichever file has it.
     """
     if hypotheses == references == "-":
         raise InputError("the hypotheses and the references cannot both come from standard input")
-    output = _File(hypotheses, encoding, _HYPOTHESIS_NAMES)
-    wanted = _File(references, encoding, _REFERENCE_NAMES)
+    given = columns or {}
+    output = _File(hypotheses, encoding, _HYPOTHESIS_NAMES, given)
+    wanted = _File(references, encoding, _REFERENCE_NAMES, given)
+    if lacking := [role for role in given if role not in output.given | wanted.given]:
+        cause = f"neither file has the columns {', '.join(repr(given[role]) for role in lacking)}"
+        table = next(
+            (file.table for file in (output, wanted) if file.table and len(file.table.columns) > 1), None
+        )
+        raise table.unclear(cause, *lacking) if table else InputError(cause)
     if not by_line:
         output.find_evident_ids()
         wanted.find_evident_ids()
+        output.find_shuffled_ids(wanted)
         output.find_ids_like(wanted)
         wanted.find_ids_like(output)
     for file in (output, wanted):
@@ -109,15 +128,29 @@ def _by_id(output: _File, wanted: _File) -> Matched:
 class _File:
     """One side's texts. Unless it names its columns, a file is plain lines until ids are found in it."""
 
-    def __init__(self, file: str, encoding: str | None, text_names: tuple[str, ...]):
+    def __init__(
+        self, file: str, encoding: str | None, text_names: tuple[str, ...], given: Mapping[str, str]
+    ):
         self.name = "standard input" if file == "-" else file
         self._suffix = uncompressed_name(self.name).suffix.lower()
-        self._lines = list(read_lines(sys.stdin.buffer if file == "-" else file, encoding, self.name))
+        is_header = partial(
+            _is_header, {column_name(name) for name in given.values() if not name.isdecimal()}
+        )
+        self.table = binary_table(file, is_header)
+        source = sys.stdin.buffer if file == "-" else file
+        self._lines = [] if self.table else list(read_lines(source, encoding, self.name))
         self.entries = [_Entry(number, "", clean(line)) for number, line in enumerate(self._lines, 1)]
         self._has_tabs = _mostly("\t" in line for line in self._lines if line.strip())
         self.keyed = False
-        self._plain = True
-        self._read_named_columns(text_names)
+        self._plain = not self.table and self._suffix not in (".jsonl", ".ndjson", ".json")
+        self.given: dict[str, str] = {}
+        try:
+            self.table = self.table or text_table(self._lines, self.name, is_header)
+        except InputError:
+            if not self._plain:  # A sentence may open with a bracket.
+                raise
+        else:
+            self._read_columns(self.table, text_names, given)
 
     def by_id(self) -> dict[str, _Entry]:
         found: dict[str, _Entry] = {}
@@ -138,6 +171,22 @@ class _File:
         elif entries := self._two_columns() or next(filter(_are_codes, (trn, kaldi)), []):
             self._use(entries)
 
+    def find_shuffled_ids(self, other: _File) -> None:
+        """Short codes such as S17 or A320 are ids if the files' lines do not pair in order, or else words."""
+        for form in (_TRN, _KALDI) if self._plain and other._plain else ():
+            mine, theirs = ([entry.id for entry in file._split(form)] for file in (self, other))
+            if (
+                len(mine) > 1
+                and all(map(_is_code, mine + theirs))
+                and 2 * len({*mine} & {*theirs}) > len(mine)
+            ):
+                if len(mine) != len(theirs) or _mostly(map(str.__ne__, mine, theirs)):
+                    other._use(other._split(form))
+                else:
+                    log.warning(
+                        "Codes such as %s are scored as words; put a tab after any that are ids.", mine[0]
+                    )
+
     def find_ids_like(self, other: _File) -> None:
         """Take ids of any shape, if most of them are the other file's too."""
         if self._plain and other.keyed:
@@ -150,33 +199,25 @@ class _File:
     def _use(self, entries: list[_Entry], keyed: bool = True) -> None:
         self.entries, self.keyed, self._plain = entries, keyed, False
 
-    def _read_named_columns(self, text_names: tuple[str, ...]) -> None:
-        is_json = self._suffix in (".jsonl", ".ndjson", ".json")
-        try:
-            table = text_table(self._lines, self.name, _is_header)
-        except InputError:
-            if is_json:
-                raise
-            return  # A sentence may open with a bracket.
-        if not (table.has_header and table.sample):
-            return
+    def _read_columns(self, table: Table, text_names: tuple[str, ...], given: Mapping[str, str]) -> None:
+        if table.has_header or self._has_tabs or self._suffix in (".csv", ".xlsx"):
+            self.given = {role: column for role, name in given.items() if (column := table.find(name))}
         text, key, audio = (
-            next((name for name in names if name in table.columns), "")
-            for names in (text_names, _ID_NAMES, _AUDIO_NAMES)
+            self.given.get(role) or next((name for name in names if name in table.columns), "")
+            for role, names in (("text", text_names), ("id", _ID_NAMES), ("audio", _AUDIO_NAMES))
         )
-        if not text:
-            if is_json or key or audio:
-                columns = ", ".join(table.columns[:20]) or "none"
-                raise InputError(f"has no column named text; its columns are: {columns}", self.name)
+        if not (text and table.sample):
+            if table.sample and (key or audio or not self._plain):
+                raise table.unclear(f"has no column {given.get('text', 'text')!r}", "text")
             return
-        is_json = is_json or self._lines[table.sample[0].line - 1].startswith("{")
         entries = []
         for row in table:
             name = row.cells.get(key) or PureWindowsPath(clean(row.cells.get(audio, ""))).stem
             # A TSV row may lose its last tab, but an object that lacks the key is more likely mistyped.
-            if is_json and not (row.fault or text in row.cells or "error" in row.cells):
+            if row.fields is not None and text not in row.cells and "error" not in row.cells:
                 row = row._replace(fault=f"there is no {text!r} here")
-            entries.append(_entry(row, name, row.cells.get(text, "")))
+            if row.fault != TOTALS:
+                entries.append(_entry(row, name, row.cells.get(text, "")))
         # Files in different folders, and segments of one recording, share a name.
         self._use(entries, keyed=bool(key or (audio and len({each.id for each in entries}) == len(entries))))
 
@@ -184,25 +225,30 @@ class _File:
         """The rows of `id TAB text`, or of such a CSV. No rows if the first cells are not ids."""
         if not self._has_tabs and self._suffix not in (".csv", ".tsv"):
             return []
-        entries, width = self._cells()
+        entries, table = self._cells()
         ids = [entry.id for entry in entries if entry.id]
         numbered = _mostly(any(map(str.isdigit, key)) for key in ids)
         # Speakers' names repeat, list marks end in punctuation, and sentences open with "Yes," too.
         are_names = self._has_tabs and 2 * len(set(ids)) > len(ids) > 1
         if not (_mostly(re.fullmatch(r"\S*\w", key) for key in ids) and (numbered or are_names)):
             return []
-        if width > 2 or entries[0].id.lower() in _ID_NAMES + _AUDIO_NAMES:
-            raise InputError("name the columns id and text in a header", self.name, entries[0].line)
+        if len(table.columns) > 2 or entries[0].id.lower() in _ID_NAMES + _AUDIO_NAMES:
+            raise table.unclear("cannot tell the id and the text", "id", "text")
         is_header = entries[0].text.lower() in _HYPOTHESIS_NAMES + _REFERENCE_NAMES
         return entries[1:] if is_header and numbered and not re.search(r"\d", entries[0].id) else entries
 
-    def _cells(self) -> tuple[list[_Entry], int]:
-        """The lines as a table of id and text, in either order, and how many columns it has."""
+    def _cells(self) -> tuple[list[_Entry], Table]:
+        """The lines as a table of id and text, in either order."""
         # The content chooses the delimiter, whatever the file's own suffix says.
         table = text_table(self._lines, "cells.tsv" if self._has_tabs else "cells.csv", lambda names: False)
-        entries = [_entry(row, row.cells.get("1", ""), row.cells.get("2", "")) for row in table]
+        table.file = self.name
+        entries = [
+            _entry(row, row.cells.get("1", ""), row.cells.get("2", ""))
+            for row in table
+            if row.fault != TOTALS
+        ]
         swapped = [entry._replace(id=entry.text, text=entry.id) for entry in entries]
-        return swapped if _are_codes(swapped) and not _are_codes(entries) else entries, len(table.columns)
+        return swapped if _are_codes(swapped) and not _are_codes(entries) else entries, table
 
     def _split(self, form: re.Pattern[str]) -> list[_Entry]:
         """A line that does not have the form gets no id."""
@@ -213,7 +259,9 @@ class _File:
         ]
 
 
-def _is_header(names: list[str]) -> bool:
+def _is_header(given: set[str], names: list[str]) -> bool:
+    if given and given <= set(names):
+        return True
     has_text = not {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}.isdisjoint(names)
     return has_text and not {*_ID_NAMES, *_AUDIO_NAMES}.isdisjoint(names)
 
@@ -222,14 +270,21 @@ def _entry(row: Row, name: str, text: str) -> _Entry:
     return _Entry(row.line, clean(name), clean(text), row.fault or row.doubt)
 
 
+def _is_code(word: str) -> bool:
+    return bool(_CODE.fullmatch(word) and not _NUMBER.fullmatch(word))
+
+
 def _are_codes(entries: list[_Entry]) -> bool:
-    """A few sentences can open with words such as MP3, so a short file needs ids that begin alike."""
+    """A few sentences can open with words such as MP3 or A320, so a short file needs ids that look it."""
     ids = [entry.id for entry in entries]
     if not 2 * len(set(ids)) > len(ids) > 1 or not all(map(_CODE.fullmatch, ids)):
         return False
     if any(map(_NUMBER.fullmatch, ids)):
         return all(map(str.isdigit, ids)) and min(ids).startswith("00")
-    return len(ids) >= 5 or len({key[:3] for key in ids}) == 1
+    if len(ids) >= 20 or (len(ids) < 5 and len({key[:3] for key in ids}) > 1):
+        return len(ids) >= 20
+    is_series = len({re.sub(r"\d+", "0", key) for key in ids}) == 1
+    return all(map(_LONG_CODE.search, ids)) or (is_series and any(map(_NUMBERED.search, ids)))
 
 
 def _mostly(findings: Iterable[object]) -> bool:

@@ -29,7 +29,7 @@ from dragoman.training.schedule import total_steps
 from dragoman.training.state import Phase, Progress, RunState
 from dragoman.training.task import Task
 
-_PLACES_CHECK_NAMES = 20
+_PLACES_CHECK_NAMES = 10
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import math
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,6 +24,11 @@ from dragoman import limits
 from dragoman.errors import InputError
 
 BOM = "\ufeff"
+_RUN_RECIPE = b"# Every setting of this Dragoman run."
+_RUN_FILES = {
+    *("recipe.yaml", "metrics.jsonl", "incidents.jsonl", "samples.json", "report.html"),
+    *("model", "checkpoints", "tensorboard"),
+}
 _BLOCK_BYTES = 2**18
 # What a decompressor may have read but not yet used.
 _READ_AHEAD_BYTES = 2**19
@@ -235,6 +240,7 @@ def expand(patterns: Sequence[str], *, folders: bool = False) -> list[Path]:
     """The files that names and globs stand for: patterns in the order given, the matches of each sorted.
 
     With `folders` those count too, except under `**`, which also matches what is in them.
+    A glob never matches what a run has written, which may lie beside the run's data.
     """
     files: list[Path] = []
     for pattern in patterns:
@@ -247,12 +253,23 @@ def expand(patterns: Sequence[str], *, folders: bool = False) -> list[Path]:
             files.append(Path(name))
             continue
         matches = [Path(match) for match in glob.glob(name, recursive=True)]
+        matches = [path for path in matches if not _belongs_to_a_run(path)]
         if not folders or "**" in name:
             matches = [path for path in matches if not path.is_dir()]
         if not matches:
             raise InputError("no such file" if glob.escape(name) == name else "no file matches", pattern)
         files += sorted(matches, key=_stem_first)
     return files
+
+
+def _belongs_to_a_run(path: Path) -> bool:
+    for part in (path, *path.parents):
+        if part.name in _RUN_FILES:
+            with suppress(OSError), part.with_name("recipe.yaml").open("rb") as recipe:
+                if recipe.read(len(_RUN_RECIPE)) == _RUN_RECIPE:
+                    return True
+    # The token store is written before the recipe.
+    return "token-store" in path.parts
 
 
 def uncompressed_name(path: str | Path) -> Path:

@@ -49,7 +49,9 @@ def test_empty_pairs_are_dropped_on_both_sides_and_counted():
     files = write("a.en", "a\n\nx\nb\n"), write("a.de", "A\nY\n \nB\n")
     corpus = ParallelText(*files)
     assert texts(corpus) == [("a", "A"), ("b", "B")]
-    assert corpus.problems.messages() == ["Dropped 2 examples: empty source or target (a.en:2, a.de:3)."]
+    assert corpus.problems.messages() == [
+        "Dropped 2 examples: empty source or target\n  a.en:2  'Y'\n  a.de:3  'x'"
+    ]
     assert len(list(ParallelText(*files, keep_empty=True))) == 4
 
 
@@ -99,8 +101,8 @@ def test_odd_rows_are_named_by_line():
     corpus = ParallelText(pairs=write("a.tsv", f'"Open\tAuf\na\tb\tc\n{TSV}alone\n'))
     assert texts(corpus) == [('"Open', "Auf"), *PAIRS]
     assert corpus.problems.messages() == [
-        "Dropped 1 example: an extra tab (a.tsv:2).",
-        "Dropped 1 example: a missing field (a.tsv:5).",
+        "Dropped 1 example: an extra tab\n  a.tsv:2  'a\\tb\\tc'",
+        "Dropped 1 example: a missing field\n  a.tsv:5  'alone'",
     ]
 
 
@@ -168,7 +170,7 @@ def test_a_key_missing_from_the_first_row_does_not_turn_the_direction():
     text = '{"translation": {"de": "Kuh"}}\n' + '{"translation": {"en": "dog", "de": "Hund", "note": ""}}\n'
     corpus = ParallelText(pairs=write("a.jsonl", text))
     assert texts(corpus) == [("dog", "Hund")]
-    assert corpus.problems.messages() == ["Dropped 1 example: a missing field (a.jsonl:1)."]
+    assert corpus.problems.messages() == ["Dropped 1 example: a missing field\n  a.jsonl:1  'Kuh'"]
 
 
 def test_id_is_indonesian_when_it_holds_text():
@@ -247,13 +249,13 @@ def test_the_exact_region_counts_first():
 
 def test_a_suffix_of_another_language_gets_a_warning():
     en, de, fr = (write(f"t.{code}", "a\n") for code in ("en", "de", "fr"))
-    warning = "Kept 1 example: a whole file whose name says fr where de is expected (t.fr)."
+    warning = "a whole file whose name says fr where de is expected (t.fr)."
     for corpus in (
         ParallelText(en + en, de + fr),
         ParallelText(en, fr, source_lang="en-US", target_lang="de"),
     ):
         assert list(corpus)
-        assert corpus.problems.messages() == [warning]
+        assert corpus.problems.messages() == [f"Found 1 doubtful example, still used: {warning}"]
 
 
 @pytest.mark.parametrize("language", ["de.", ".de", "en,de", "data/de", "12"])
@@ -302,6 +304,136 @@ def test_given_columns_name_their_languages():
 def test_given_columns_that_settle_nothing_are_refused(text, columns, cause):
     with pytest.raises(InputError, match=cause):
         list(ParallelText(pairs=write("a.tsv", text), columns=columns))
+
+
+WORDS = [("dog", "perro"), ("cat", "gato"), ("house", "casa"), ("water", "agua"), ("bread", "pan")]
+
+
+def table_of(rows):
+    return "".join("\t".join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "German (Germany)\tEnglish (United Kingdom)",
+        "Deutsch (Deutschland)\tEnglish [final]",
+        "German words/sentences\tEnglish words/sentences",
+        "Text in German\tEnglish version",
+        "de_DE\ten_GB",
+    ],
+)
+def test_a_header_may_say_more_than_its_languages(header):
+    files = write("a.tsv", f"{header}\n{table_of(REVERSED)}")
+    corpus = ParallelText(pairs=files)
+    assert (texts(corpus), corpus.source_lang[:2], corpus.problems.messages()) == (REVERSED, "de", [])
+    assert texts(ParallelText(pairs=files, source_lang="en", target_lang="de")) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "col1\tcol2",
+        "Sentence A\tSentence B",
+        "0\t1",
+        "English words\tWixarika words",
+        "English (US)\tWixarika",
+    ],
+)
+def test_a_row_that_is_half_a_header_is_refused_until_it_is_named(header):
+    files = write("a.tsv", f"{header}\n{TSV}")
+    with pytest.raises(InputError, match=r"a.tsv:1: cannot tell whether .*--column source=NAME"):
+        list(ParallelText(pairs=files))
+    source, target = header.split("\t")
+    assert texts(ParallelText(pairs=files, columns={"source": source, "target": target})) == PAIRS
+
+
+def test_a_few_unknown_words_above_sentences_get_a_warning():
+    corpus = ParallelText(pairs=write("a.tsv", "Texto de partida\tTexto meta\n" + table_of([PAIRS[0]] * 5)))
+    assert len(list(corpus)) == 6
+    assert "may be a header" in corpus.problems.messages()[0]
+
+
+@pytest.mark.parametrize("first", [("I speak English", "Ich spreche Englisch"), ("French fries", "Pommes")])
+def test_a_first_row_that_mentions_a_language_is_a_pair(first):
+    assert texts(ParallelText(pairs=write("a.tsv", table_of([first, *PAIRS])))) == [first, *PAIRS]
+
+
+@pytest.mark.parametrize("pair", [("from", "de"), ("it", "es"), ("to", "an"), ("text", "de"), ("is", "es")])
+@pytest.mark.parametrize("place", [1, 3, 5])
+@pytest.mark.parametrize("header", [[], [("en", "es")]])
+def test_short_words_in_a_word_list_are_a_pair(pair, place, header):
+    words = [*WORDS[:place], pair, *WORDS[place:]]
+    corpus = ParallelText(pairs=write("a.tsv", table_of(header + words)))
+    assert (texts(corpus), corpus.problems.messages()) == (words, [])
+    assert corpus.target_lang == ("es" if header else None)
+
+
+@pytest.mark.parametrize("first", [("from", "de"), ("to", "zu")])
+def test_a_word_list_may_open_with_from_or_to(first):
+    assert texts(ParallelText(pairs=write("a.tsv", table_of([first, *WORDS])))) == [first, *WORDS]
+
+
+def test_a_row_with_two_of_many_names_is_no_header():
+    files = write("a.csv", "en,es,it,de\ndog,perro,cane,Hund\nit,lo,esso,es\n")
+    assert texts(ParallelText(pairs=files, source_lang="en", target_lang="es")) == [WORDS[0], ("it", "lo")]
+
+
+@pytest.mark.parametrize(("first", "second"), [("en\tde", "\ufeffDE\ten"), ("src\ttgt", "tgt\tsrc")])
+@pytest.mark.parametrize("times", [1, 150])
+def test_a_second_header_in_another_order_is_followed(first, second, times):
+    rows = [(f"{source} {n}", f"{target} {n}") for n in range(times) for source, target in PAIRS]
+    corpus = ParallelText(pairs=write("a.tsv", f"{first}\n{table_of(rows)}{second}\n{table_of(REVERSED)}"))
+    assert (texts(corpus), corpus.problems.messages()) == (rows + PAIRS, [])
+
+
+@pytest.mark.parametrize("second", ["German\tEnglish", "en\tfr", "target\tsource", "de-DE\ten-US"])
+@pytest.mark.parametrize("first", ["en\tde", "A bird\tEin Vogel"])
+def test_a_second_header_of_other_names_is_refused(first, second):
+    rows = [(f"{source} {n}", f"{target} {n}") for n in range(6) for source, target in PAIRS]
+    with pytest.raises(InputError, match=r"a.tsv:14: .* looks like another header"):
+        list(ParallelText(pairs=write("a.tsv", f"{first}\n{table_of(rows)}{second}\n{TSV}")))
+
+
+@pytest.mark.parametrize("key", ["{}", "utt{}", "clips/{}.wav", "2024-01-0{}", "menu.open_{}"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_keys_are_not_a_side_unless_the_user_says_so(key, order):
+    rows = [(key.format(number), source)[::order] for number, (source, _) in enumerate(PAIRS)]
+    files = write("a.tsv", table_of(rows))
+    with pytest.raises(InputError, match=r"holds numbers or keys.*--column source=NAME"):
+        list(ParallelText(pairs=files))
+    assert texts(ParallelText(pairs=files, columns={"source": "1", "target": "2"})) == rows
+
+
+@pytest.mark.parametrize("text", ["id,text\n1,A dog\n2,A cat\n", "id,en\nmenu.open,Open\nmenu.quit,Quit\n"])
+def test_a_column_of_ids_is_not_indonesian(text):
+    with pytest.raises(InputError, match=r"Its columns are id, .*--column"):
+        list(ParallelText(pairs=write("a.csv", text)))
+
+
+def test_tatoebas_export_needs_no_flag():
+    rows = [(str(1276 + n), source, str(1115 + n), target) for n, (source, target) in enumerate(PAIRS)]
+    for title in ("\ufeff", "Sentence pairs\n"):
+        assert texts(ParallelText(pairs=write("a.tsv", title + table_of(rows)))) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "error", ["#N/A", "#NAME?", "#DIV/0!", "#WERT!", "#¡VALOR!", "Err:502", "Loading..."]
+)
+def test_a_spreadsheets_errors_are_dropped_and_counted(error):
+    rows = [*PAIRS, ("Loading...", "Wird geladen …"), ("#1", "#1"), ("Hello", error), (error, "Hallo")]
+    aligned = (
+        write(name, table_of([row[side]] for row in rows)) for side, name in enumerate(["a.en", "a.de"])
+    )
+    for corpus in (ParallelText(pairs=write("a.tsv", table_of(rows))), ParallelText(*aligned)):
+        assert (texts(corpus), corpus.problems.dropped) == (rows[:4], 2)
+        assert f"Hello | {error}" in corpus.problems.messages()[0]
+
+
+def test_a_row_of_totals_is_dropped_and_counted():
+    corpus = ParallelText(pairs=write("a.tsv", f"en\tde\n{TSV}Total\tGesamt\nTotal:\t1,203\n"))
+    assert texts(corpus) == [*PAIRS, ("Total", "Gesamt")]
+    assert "a row of totals\n  a.tsv:5" in corpus.problems.messages()[0]
 
 
 FRAGMENTS = [*'\t\n\r,;"{}[]:<> a1', "en", "de", "id", "source", "sep=", '{"en":', "<tmx>", "<tu>", "<seg>"]

@@ -42,6 +42,36 @@ def test_native_code_and_notes_are_dropped_and_highlights_kept():
     assert (row.line, row.cells) == (3, {"en-US": "A big dog."})
 
 
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ('line<ph type="lb">&lt;br/&gt;</ph>second', "line second"),
+        ('line <ph type="x-tab"/> second', "line second"),
+        ("line<ut>\\par </ut>second", "line second"),
+        ("line<ept>&lt;/p></ept><bpt>&lt;p></bpt>second", "line second"),
+        ('line.<ph x="1"/>Second', "line. Second"),
+        ('犬<ph x="1"/>です', "犬です"),
+        ("un<bpt>&lt;b></bpt>tie<ept>&lt;/b></ept>d<ph>&lt;img/></ph>.", "untied."),
+        ("tie<ph>&lt;wbr></ph>break", "tiebreak"),
+        ("Hallo, <ph>{name}</ph>!", "Hallo, {name}!"),
+        ('<ph x="1">%1$d</ph> of <ph>${total}</ph>', "%1$d of ${total}"),
+        ("R<ph>&amp;amp;</ph>D &#228;&#x1F600;<!-- no --><![CDATA[ &nbsp;]]>", "R&D ä😀 &nbsp;"),
+    ],
+)
+def test_breaks_are_spaces_and_placeholders_stay(read, segment, text):
+    assert read(memory(unit(en=segment, de="x"))) == [(text, "x")]
+
+
+@pytest.mark.parametrize("illegal", ["&#x1E;", "&#31;", "&#0;", "\x0b", "&#xD83D;", "&#xFFFF;", "&nbsp;"])
+@pytest.mark.parametrize("step", [3, 1000])
+def test_what_xml_forbids_costs_only_its_unit(illegal, step):
+    good = f"<note>{illegal}</note>" + unit(en="dog")
+    text = memory(good, unit(en=f"Non{illegal}stop"), good, prolog="").encode()
+    units = list(Tmx((text[start : start + step] for start in range(0, len(text), step)), "a.tmx"))
+    assert [(row.line, row.cells) for row in units] == [(3, {"en": "dog"}), (4, {}), (5, {"en": "dog"})]
+    assert units[1].text == "Non\ufffdstop"
+
+
 def test_entities_are_never_resolved(tmp_path):
     dtd = tmp_path / "own.dtd"
     dtd.write_text('<!ENTITY word "resolved">')
@@ -60,11 +90,10 @@ def test_entities_are_never_resolved(tmp_path):
         (memory(unit(en="a" * 201)), ":3: a segment.* is longer"),
         (memory(f"<!-- {'a' * 400} -->"), ":3: .*tag or comment is longer"),
         ("\n\n" + memory(unit(en="a & b")), ":5: not well-formed"),
-        (memory(unit(en="a&nbsp;b"), prolog=""), ":3: not well-formed.*nbsp"),
         (memory(unit(en="a"))[:-10], "cut short"),
         ("<xliff/>", "not TMX"),
     ],
-    ids=["deep", "long segment", "long comment", "ampersand", "entity", "truncated", "other XML"],
+    ids=["deep", "long segment", "long comment", "ampersand", "truncated", "other XML"],
 )
 def test_refusals(text, cause, monkeypatch):
     monkeypatch.setattr(limits, "LINE_CHARACTERS", 200)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from dragoman.corpora.problems import Problems
@@ -26,13 +27,18 @@ _NAME_PAIRS = (
     ("from", "to"),
 )
 _ROLES = _SOURCE_NAMES + _TARGET_NAMES
+_PREPOSITIONS = {"from", "to"}
 _SIDE_OF_ROLE = {"text": "source", "translation": "target"}
 _NESTED = re.compile(r"translation\.([a-z]{2,3}(?:[-_]\w+)*)")
 _WORD = re.compile(r"[^\W_]+")
+# A number, a date, or one token such as utt1, menu.open or a file's name.
+_KEY = r"^\s*(\d[\d.,:/-]*( [\d:]{5,})?|(?=[!-~]*(\d|[a-zA-Z][._/][a-zA-Z]))[!-~]{1,200})\s*$"
+_STOPS = (".", "!", "?", "。")
 _FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase"}
 # These are language codes, but more often head keys, row numbers or times. The rarest language is first.
 _ALSO_NUMBERING = ("nr", "ts", "id", "no")
 _CHOOSE = "choose with --source-lang and --target-lang"
+_language_of = lru_cache(maxsize=2**16)(languages.recognize)
 
 
 class Direction:
@@ -135,7 +141,28 @@ class Columns:
     def is_header(self, names: list[str]) -> bool:
         """Whether a row has the given names, or names two sides, so that it cannot be a pair."""
         given = {name for name in self._given.values() if not re.fullmatch(r"[1-9]\d*", name)}
-        return bool(given and given <= set(names)) or len(set(map(self._meaning, names)) - {_NOTHING}) > 1
+        if given and given <= set(names):
+            return True
+        meanings = set(self._meanings(names).values()) - {_NOTHING}
+        # Beside a language's code, as in "from, de", these are words.
+        if any(meaning.language for meaning in meanings):
+            meanings = {meaning for meaning in meanings if meaning.role not in _PREPOSITIONS}
+        return len(meanings) > 1
+
+    def is_another_header(self, source: str, target: str, in_word_list: bool) -> bool:
+        """Whether a later pair is the header of a file that was joined on."""
+        if len(source) > 40 or len(target) > 40 or source.endswith(_STOPS):
+            return False
+        names = [column_name(source), column_name(target)]
+        if not all(name in self._wanted_names() or _may_be_a_name(name) for name in names):
+            return False
+        one, other = map(self._meanings(names).__getitem__, names)
+        if not (any(one) and any(other)) or one.side == other.side or _PREPOSITIONS & set(names):
+            return False
+        known = self._direction if self._direction.source or self._direction.target else Direction("en", None)
+        ours = sum(bool(each.role) or known.wants(each.language) for each in (one, other))
+        # Short words such as "is" and "an" are codes too.
+        return ours == 2 or (ours == 1 and (not in_word_list or min(map(len, names)) > 3))
 
     def choose(self, table: Table) -> tuple[str, str]:
         """The source and target columns."""
@@ -153,31 +180,45 @@ class Columns:
             raise table.unclear(error.cause, "source", "target") from None
         return source, target
 
+    def _wanted_names(self) -> list[str]:
+        return [tag.lower() for tag in (self._direction.source, self._direction.target) if tag]
+
+    def _meanings(self, columns: list[str]) -> dict[str, _Meaning]:
+        """A language among other words, as in "French words/sentences", counts if it completes the sides."""
+        plain = {name: self._meaning(name) for name in columns}
+        if len({each for name, each in plain.items() if any(each) and name not in _ALSO_NUMBERING}) > 1:
+            return plain
+        return {
+            name: each if any(each) else _Meaning(None, _language_in(name)) for name, each in plain.items()
+        }
+
     def _meaning(self, column: str) -> _Meaning:
         """What a name such as `src`, `German`, `text_en`, `Source (en-US)` or `translation.de` says."""
-        if column in (
-            wanted.lower() for wanted in (self._direction.source, self._direction.target) if wanted
-        ):
+        if column in self._wanted_names():
             return _Meaning(None, languages.standard(column))
         # In this form every code is a language, also a rare one.
         if nested := _NESTED.fullmatch(column):
             return _Meaning(None, languages.standard(nested[1]))
         words = _WORD.findall(column)
-        if len(words) > 5 or column.endswith((".", "!", "?")):
+        if len(words) > 5 or column.endswith(_STOPS):
             return _NOTHING
         if "".join(words) in _ROLES:
             return _Meaning("".join(words), None)
         words = [word for word in words if word not in _FILLER_WORDS]
         # "to" and "from" would turn ordinary phrases, such as "to be", into column names.
-        role = next((word for word in words if word in _ROLES and word not in ("to", "from")), None)
+        role = next((word for word in words if word in _ROLES and word not in _PREPOSITIONS), None)
         rest = [word for word in words if word != role]
         is_phrase = len(rest) > 1 and " ".join(rest) in column and len(rest[0]) <= 3
         language = languages.recognize("-".join(rest)) if rest and not is_phrase else None
-        return _Meaning(role, language) if language or not rest else _NOTHING
+        if language or not rest:
+            return _Meaning(role, language)
+        # A remark, or a country spelt out: "German (Germany)".
+        remark = re.fullmatch(r"(.{4,}?) ?[(\[].*[)\]]", column)
+        return self._meaning(remark[1]) if remark else _NOTHING
 
     def _as_given(self, table: Table, given: dict[str, str]) -> tuple[str, str]:
         """A side that is not given is the one other column that can be it."""
-        meanings = {name: self._meaning(name) for name in table.columns}
+        meanings = self._meanings(table.columns)
         free = [name for name in table.columns if name not in given.values() and _has_words(table, name)]
         for side in ("source", "target"):
             if side not in given:
@@ -191,7 +232,7 @@ class Columns:
 
     def _named(self, table: Table, columns: list[str]) -> tuple[str, str]:
         nested = list(filter(_NESTED.fullmatch, columns))
-        meanings = {name: self._meaning(name) for name in nested or columns}
+        meanings = self._meanings(nested or columns)
         if not nested:
             meanings = self._without_strays(meanings, table)
         source, target = _by_role(meanings)
@@ -233,9 +274,9 @@ class Columns:
                     del kept[key]
 
         # `from` and `to` are as often the times of a subtitle.
-        roles = {meaning.side for meaning in kept.values() if meaning.role not in (None, "from", "to")}
+        roles = {meaning.side for meaning in kept.values() if meaning.role not in (None, *_PREPOSITIONS)}
         present = {languages.primary(meaning.language) for meaning in kept.values() if meaning.language}
-        wanted = {languages.primary(tag) for tag in (self._direction.source, self._direction.target) if tag}
+        wanted = set(map(languages.primary, self._wanted_names()))
         if len(roles) == 2 and not (wanted and wanted <= present):
             return {name: meaning for name, meaning in kept.items() if meaning.role}
         return kept
@@ -246,36 +287,77 @@ class Columns:
                 "has only one column, but a pair needs two, split by a tab (or in a .csv by a comma or "
                 "semicolon); for a file in one language use --source and --target"
             )
-        first = [cell.strip() for cell in next(row for row in table.sample if row.cells).cells.values()]
-        all_codes = all(re.fullmatch(r"[a-z]{2,3}|[A-Z]{2,3}", cell) for cell in first)
-        for name in map(column_name, first):
+        first = next(row for row in table.sample if row.cells).cells
+        all_codes = all(re.fullmatch(r"[a-z]{2,3}|[A-Z]{2,3}", cell.strip()) for cell in first.values())
+        for name in map(column_name, first.values()):
             # A short code alone means little: "no" and "it" open many a word list.
-            telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and _has_sentences(table))
-            if telling and any(self._meaning(name)):
+            telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and has_sentences(table))
+            if telling and name not in _PREPOSITIONS and any(self._meaning(name)):
                 raise InputError(f"cannot tell whether the row with {name!r} is a header")
         texts = [name for name in columns if len(columns) == 2 or _has_words(table, name)]
         if len(texts) != 2:
             raise InputError(f"cannot tell the source and target among {len(table.columns)} columns")
+        if _are_twins(*(column_name(first.get(name, "")) for name in texts)):
+            raise InputError("cannot tell whether this row is a header")
         return texts[0], texts[1]
 
     def check(self, table: Table, sides: tuple[str, str], problems: Problems) -> None:
-        """Cells never choose a column, but they can show that the choice is wrong."""
+        """Refuse or warn where the cells show that the choice may be wrong."""
         first = next(row for row in table.sample if row.cells)
-        bare_names = all(re.fullmatch(r"[\w-]+", first.cells.get(name, "").strip()) for name in sides)
-        if not table.has_header and bare_names and _has_sentences(table):
+        cells = [first.cells.get(name, "").strip() for name in sides]
+        if not table.has_header and _stands_out(cells, table, sides):
             kind = "a first row that may be a header; if it is, give its names with --column"
-            problems.add(kind, table.file, first.line, dropped=False)
-        labels = [name for name in sides if _is_label(table, name)]
-        if not labels or self._given.keys() & {"source", "target"}:
+            problems.add(kind, table.file, first.line, dropped=False, text=" | ".join(cells))
+        if self._given.keys() & {"source", "target"}:
             return
-        if any(
-            name not in sides and any(self._meaning(name)) and name not in _ALSO_NUMBERING
-            for name in table.columns
-        ):
-            raise table.unclear(f"the column {labels[0]} hardly varies, as labels do", "source", "target")
+        keys = [name for name in sides if _share(table, name, _KEY) > 0.8]
+        if len(keys) == 1 and (not table.has_header or keys[0] in _ALSO_NUMBERING):
+            raise table.unclear(f"column {keys[0]} holds numbers or keys, not text", "source", "target")
+        labels = [name for name in sides if _is_label(table, name)]
+        others = [name for name in table.columns if name not in (*sides, *_ALSO_NUMBERING)]
+        is_unclear = (
+            any(any(self._meaning(name)) for name in others) if table.has_header else len(labels) == 1
+        )
+        if labels and is_unclear:
+            raise table.unclear(f"column {labels[0]} hardly varies, as labels do", "source", "target")
         if len(labels) == 1:
             kind = f"a whole file whose column {labels[0]!r} is read as text but hardly varies"
             problems.add(kind, table.file, None, dropped=False)
+
+
+def _stands_out(first: list[str], table: Table, sides: tuple[str, str]) -> bool:
+    """Whether a first row is single words above sentences, or a few words above punctuated sentences."""
+    if not all(re.fullmatch(r"[\w/-]+( [\w/()-]+){0,2}", cell) for cell in first):
+        return False
+    if any(" " in cell for cell in first):
+        return all(_share(table, name, r"[.!?。।؟]\W*$") > 0.75 for name in sides)
+    return has_sentences(table)
+
+
+def _may_be_a_name(cell: str) -> bool:
+    """A quick test that nearly every pair fails."""
+    return any(
+        word in _ROLES or _language_of(word)
+        for word in _WORD.findall(cell)
+        if len(word) > 3 or " " not in cell
+    )
+
+
+def _language_in(column: str) -> str | None:
+    """The one language that a few words name in full."""
+    words = _WORD.findall(column)
+    if len(words) > 5 or re.search(r'[.!?。,;|"]', column):
+        return None
+    found = {_language_of(word) for word in words if len(word) > 3} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def _are_twins(one: str, other: str) -> bool:
+    """Whether two cells are alike but for a number, a letter or a language, as "col1" and "col2" are."""
+    if one != other and (_language_in(one) or _language_in(other)):
+        words, other_words = set(_WORD.findall(one)), set(_WORD.findall(other))
+        return bool(words & other_words) and len(words ^ other_words) == 2
+    return one[:-1] == other[:-1] and bool(re.search(r"(0\t.*1|1\t.*2|[ _]a\t.*b)$", f"{one}\t{other}"))
 
 
 def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
@@ -296,10 +378,10 @@ def _share(table: Table, column: str, pattern: str) -> float:
 
 
 def _has_words(table: Table, column: str) -> bool:
-    return _share(table, column, r"[^\W\d_]") > 0
+    return _share(table, column, r"[^\W\d_]") > _share(table, column, r"^\W*\d[\W\d]*$")
 
 
-def _has_sentences(table: Table) -> bool:
+def has_sentences(table: Table) -> bool:
     return any(_share(table, column, r"\S \S") > 0.5 for column in table.columns)
 
 

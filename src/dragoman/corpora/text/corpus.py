@@ -117,9 +117,14 @@ class Corpus:
         if self._spool:
             asked, found = ((each.source_lang, each.target_lang) for each in (self._config, self))
             Notes(
-                stamp=self._stamp, asked=asked, languages=found, identity=self.identity, places=self.places,
-                dev=self.dev, dev_count=self.dev_count,
-            ).write(folder)  # fmt: skip
+                stamp=self._stamp,
+                asked=asked,
+                languages=found,
+                identity=self.identity,
+                places=self.places,
+                dev=self.dev,
+                dev_count=self.dev_count,
+            ).write(folder)
 
     def close(self) -> None:
         if self._spool:
@@ -186,7 +191,7 @@ class Corpus:
                 kind = (
                     f"a development {self.unit} that is also in the training data, which flatters the score"
                 )
-                self.problems.add(kind, pair.file, pair.line, dropped=False)
+                self.problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
 
 
 STORE = "token-store"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import SAMPLE_ROWS, Row, Table, text_table
-from dragoman.corpora.text.columns import Columns, Direction, matching
+from dragoman.corpora.text.columns import Columns, Direction, has_sentences, matching
 from dragoman.corpora.text.tmx import Tmx, is_xml
 from dragoman.errors import InputError
 from dragoman.text import languages
@@ -28,8 +29,11 @@ from dragoman.text.lines import (
 
 _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
+_ERROR = "a spreadsheet's error in place of text"
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
-_GAPS = (_EMPTY, _UNTRANSLATED)
+_GAPS = (_EMPTY, _UNTRANSLATED, _ERROR)
+# #N/A, #NAME? and their like in any language, LibreOffice's errors, and a formula that was not worked out.
+_SHEET_ERROR = re.compile(r"#(N/[AD]|NV|Н/Д|¡?¿?[A-ZА-Я/0]{3,}[!?])|Err:\d{3}|=[A-Z]+\(.*\)")
 
 
 class Pair(NamedTuple):
@@ -37,6 +41,11 @@ class Pair(NamedTuple):
     target: str
     file: str
     line: int
+
+    @property
+    def text(self) -> str:
+        """Both sides, as a message shows them."""
+        return _shown(*filter(None, self[:2]))
 
 
 class ParallelText:
@@ -112,9 +121,11 @@ class ParallelText:
 
     def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | Unusable:
         source, target = clean(source), clean(target)
-        if (source and target) or self._keep_empty:
-            return Pair(source, target, file, line)
-        return Unusable(_EMPTY, target_file if source else file, line)
+        if _is_error(source, target) or _is_error(target, source):
+            return Unusable(_ERROR, file, line, _shown(source, target))
+        if not ((source and target) or self._keep_empty):
+            return Unusable(_EMPTY, target_file if source else file, line, source or target)
+        return Pair(source, target, file, line)
 
     def _aligned(self, source_file: str, target_file: str) -> Iterator[Pair | Unusable]:
         lines = zip_longest(read_lines(source_file, self._encoding), read_lines(target_file, self._encoding))
@@ -145,7 +156,9 @@ class ParallelText:
 
     def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
         if source not in row.cells or target not in row.cells:
-            return Unusable(row.fault or "a missing field", file, row.line)
+            return Unusable(
+                row.fault or "a missing field", file, row.line, row.text or _shown(*row.cells.values())
+            )
         return self._pair(one_line(row.cells[source]), one_line(row.cells[target]), file, row.line, file)
 
     def _table(self, table: Table) -> Iterator[Pair | Unusable]:
@@ -153,10 +166,24 @@ class ParallelText:
         if any(row.cells for row in table.sample):
             columns = self._columns.choose(table)
             self._columns.check(table, columns, self.problems)
+        in_word_list = not has_sentences(table)
         for row in table:
             if row.doubt:
                 self.problems.add(row.doubt, table.file, row.line, dropped=False)
-            yield self._from_row(row, *columns, table.file)
+            pair = self._from_row(row, *columns, table.file)
+            may_be_header = row.fields is None and (table.has_header or row is not table.sample[0])
+            if (
+                may_be_header
+                and isinstance(pair, Pair)
+                and self._columns.is_another_header(*pair[:2], in_word_list)
+            ):
+                raise InputError(
+                    f"{pair.text!r} looks like another header; give each part as a file of its own, "
+                    "or remove this line if it is a pair",
+                    table.file,
+                    row.line,
+                )
+            yield pair
 
     def _memory(self, memory: Tmx) -> Iterator[Pair | Unusable]:
         units = iter(memory)
@@ -180,9 +207,24 @@ class ParallelText:
                 found = True
                 yield self._from_row(unit, *chosen, memory.file)
             else:
-                yield Unusable(unit.fault or _UNTRANSLATED, memory.file, unit.line)
+                yield Unusable(
+                    unit.fault or _UNTRANSLATED,
+                    memory.file,
+                    unit.line,
+                    unit.text or _shown(*unit.cells.values()),
+                )
         if seen and not found:
             self._direction.choose(list(seen), memory.file)
+
+
+def _is_error(text: str, other: str) -> bool:
+    # Google Sheets writes this while a formula runs. Where a program says it, the other side has dots too.
+    is_loading = text in ("Loading...", "Loading…") and not other.endswith(("..", "…"))
+    return is_loading or bool(_SHEET_ERROR.fullmatch(text))
+
+
+def _shown(*cells: str) -> str:
+    return " | ".join(cells)
 
 
 def _languages_of(units: list[Row], source: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,11 +18,23 @@ from dragoman.corpora.tables import Row
 from dragoman.errors import InputError
 from dragoman.text import languages
 from dragoman.text.lines import BOM, decode
+from dragoman.text.scripts import has_unspaced_script
 
 # These hold the markup of the original document, not its words.
 _NATIVE_CODE = {"bpt", "ept", "ph", "it", "ut"}
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_UNDEFINED = "\0"  # XML cannot hold this, so it can stand for an entity.
+_BREAK_TYPE = re.compile(r"(x-)?(lb|pb|cb|br|tab|\w*break)", re.IGNORECASE)
+# In HTML, in other XML, and in RTF or a program's string.
+_BREAK_CODE = re.compile(r"</?(br|p|div|li|td|(\w+:)?tab)\b|\\(n|t|line|par|tab)\b", re.IGNORECASE)
+_MARKUP = re.compile(r"[<>\\]")
+_INSIDE_A_WORD = re.compile(r"shy|wbr|hyphen|\\-")
+_SUSPECT = re.compile(
+    r"(?s:<!\[CDATA\[.*?\]\]>)"  # Matched only to be left as it is.
+    r"|&(?!(amp|lt|gt|quot|apos);)(#x?[\da-fA-F]{1,8}|\w+);"
+    r"|[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]"
+)
+# A non-character stands in for what XML does not allow, so that only its unit is lost.
+_ILLEGAL = "\ufdd0"
 _standard_tag = lru_cache(maxsize=256)(languages.standard)
 
 
@@ -69,7 +82,7 @@ class Tmx:
         )
         skipped_lines = since_event = 0
         started = False
-        for piece in self._pieces:
+        for piece in _legal(self._pieces):
             if not started:
                 # XML allows nothing before the declaration; editors do.
                 text = piece.lstrip(BOM).lstrip()
@@ -113,8 +126,9 @@ class Tmx:
                     self._refuse(
                         f"a segment is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
                     )
-                if _UNDEFINED in text:
-                    return Row(self._line, {}, "an entity that XML does not define, such as &nbsp;")
+                if _ILLEGAL in text:
+                    fault = "a control character, or an entity that XML does not define such as &nbsp;"
+                    return Row(self._line, {}, fault, text=text.replace(_ILLEGAL, "\ufffd"))
                 # A unit may offer alternatives in one language. The first is the preferred one.
                 cells.setdefault(_standard_tag(language), text)
         return Row(self._line, cells)
@@ -125,9 +139,42 @@ def _name(element: etree._Element) -> str:
     return element.tag.rpartition("}")[2].lower() if isinstance(element.tag, str) else ""
 
 
+def _legal(pieces: Iterator[str]) -> Iterator[str]:
+    rest = ""
+    for piece in pieces:
+        piece = rest + piece
+        # A reference may be cut in two.
+        cut = re.search(r"&#?\w*$", piece[-40:])
+        rest = cut[0] if cut else ""
+        yield _SUSPECT.sub(_stand_in, piece.removesuffix(rest))
+    yield rest
+
+
+def _stand_in(found: re.Match[str]) -> str:
+    if number := re.fullmatch(r"&#(?:x(\w+)|(\d+));", found[0]):
+        code = int(number[1], 16) if number[1] else int(number[2])
+        if code in (9, 10, 13) or 32 <= code < 0xD800 or 0xE000 <= code < 0xFFFE or 0xFFFF < code < 0x110000:
+            return found[0]
+    return found[0] if found[0].startswith("<") else _ILLEGAL
+
+
 def _words(element: etree._Element) -> str:
-    if not (name := _name(element)):
-        return _UNDEFINED
-    if name in _NATIVE_CODE:
-        return ""
-    return (element.text or "") + "".join(_words(child) + (child.tail or "") for child in element)
+    """The text of a segment. A line feed stands for each tag that parts words."""
+    text = element.text or ""
+    for child in element:
+        name, code, after = _name(child), child.text or "", child.tail or ""
+        if name not in _NATIVE_CODE:
+            text += _words(child) if name else _ILLEGAL
+        elif _BREAK_TYPE.fullmatch(child.get("type", "")) or _BREAK_CODE.search(code):
+            text += "\n"
+        elif name == "ph" and code and not len(child) and not _MARKUP.search(code):
+            text += html.unescape(code)  # A placeholder, such as {name} or %s.
+        elif name == "ph" and _are_words(text[-1:], after[:1]) and not _INSIDE_A_WORD.search(code):
+            text += "\n"
+        text += after
+    return text
+
+
+def _are_words(before: str, after: str) -> bool:
+    """Whether two characters would run two words together."""
+    return bool(re.fullmatch(r"[\w.,;:!?]\w", before + after)) and not has_unspaced_script(before + after)

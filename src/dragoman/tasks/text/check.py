@@ -38,7 +38,7 @@ def findings(
         sources.append(len(example.source))
         targets.append(len(example.target))
         for kind in _oddities(pair, example, tokenizers):
-            problems.add(kind, pair.file, pair.line, dropped=False)
+            problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
     if not sources:
         raise all_too_long("training", next(corpus.training_pairs()), max_length)
     _note_repeats(corpus)
@@ -87,4 +87,6 @@ def _note_repeats(corpus: Corpus) -> None:
     repeated[np.unique(hashes, return_index=True)[1]] = False
     for pair, is_repeat in zip(corpus.spool, repeated, strict=True):
         if is_repeat:
-            corpus.problems.add(f"a repeat of an earlier {corpus.unit}", pair.file, pair.line, dropped=False)
+            corpus.problems.add(
+                f"a repeat of an earlier {corpus.unit}", pair.file, pair.line, dropped=False, text=pair.text
+            )

@@ -47,7 +47,9 @@ def encode(
         targets = tokenizers.target.encode([pair.target for pair in block])
         for pair, source, target in zip(block, sources, targets, strict=True):
             if max(len(source), len(target)) >= max_length:
-                problems.add(f"longer than {max_length} tokens (data.max_length)", pair.file, pair.line)
+                problems.add(
+                    f"longer than {max_length} tokens (data.max_length)", pair.file, pair.line, text=pair.text
+                )
             else:
                 yield pair, Example(source, target, pair.file, pair.line)
 
