@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save_file
 
 from dragoman.corpora.text.pairs import ParallelText
 from dragoman.folder.files import WEIGHTS
-from dragoman.folder.model import TranslationModel
+from dragoman.folder.model import read_description
 from dragoman.folder.weights import read_notes
 
 # Very small, because fp16 products are slow on a CPU.
@@ -141,7 +141,7 @@ class Drill:
 
     def bad_example(self):
         """One line holds a character whose embedding is damaged"""
-        token = TranslationModel.read_description(self.trained)[1].source.encode(["\a"])[0][-1]
+        token = read_description(self.trained)[1].source.encode(["\a"])[0][-1]
         model = self.altered("example", lambda weights: weights["source_embedding.weight"][token].fill_(3e38))
         pairs = self.pairs[: 5 * self.steps]
         clean = self.write("few", pairs)

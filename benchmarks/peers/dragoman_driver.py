@@ -26,14 +26,14 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     from dragoman.decoding.ctc import CtcPrefixScorer
     from dragoman.decoding.scorers import DecoderScorer
     from dragoman.models.decoder import LanguageNetwork
-    from dragoman.models.speech import RecognitionNetwork
+    from dragoman.models.speech import JointNetwork
 
     def recipe(name, sizes):
         given = {f"model.{key}": value for key, value in sizes.items() if key != "vocabulary"}
         return to_recipe(combine(read_recipe(Path(name)), given))
 
     large, vocabulary = recipe("librispeech", shape), shape["vocabulary"]
-    network = RecognitionNetwork(large.model, large.features, vocabulary).eval()
+    network = JointNetwork(large.model, large.features, vocabulary).eval()
     decoder = DecoderScorer(network, 0.6, 1.15)
     ctc = CtcPrefixScorer(eos_id=2, weight=0.4, shortlist=max(16, 3 * beam // 2))
     lms = []
@@ -49,10 +49,10 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     @torch.no_grad()
     def run(steps):
         start = time.perf_counter()
-        heard, posteriors = network.encode_recordings(recordings)
+        encoded, posteriors = network.encode_recordings(recordings)
         encoded = time.perf_counter()
         states = [lm.start(None) for lm in lms]
-        states += [decoder.start(network.source(heard)), ctc.start(posteriors, heard.lengths)]
+        states += [decoder.start(encoded.source_for(network)), ctc.start(posteriors, encoded.lengths)]
         found = search(states, [steps] * clips, [steps] * clips)
         end = time.perf_counter()
         assert {len(each[0].tokens) for each in found} == {steps}

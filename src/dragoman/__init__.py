@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dragoman.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from dragoman.api import Run, load, train
+    from dragoman.evaluation import evaluate
     from dragoman.inference.language_model import LanguageModel
     from dragoman.inference.results import Transcript, Translation, Update, Word
     from dragoman.inference.speech.recognizer import Recognizer
@@ -31,29 +32,29 @@ __all__ = [
     "Translator",
     "Update",
     "Word",
+    "evaluate",
     "load",
     "train",
 ]
 
 _HOMES = {
-    **dict.fromkeys(["Run", "load", "train"], "dragoman.api"),
-    "Translation": "dragoman.inference.translation.texts",
-    "Translator": "dragoman.inference.translation.translator",
-    **dict.fromkeys(["SpeechStream", "TranslatedSpeechStream"], "dragoman.inference.speech.stream"),
-    "TextStream": "dragoman.inference.translation.stream",
-    "Update": "dragoman.inference.results",
-    "Recognizer": "dragoman.inference.speech.recognizer",
-    "Transcript": "dragoman.inference.speech.transcribing",
-    "Word": "dragoman.inference.results",
-    "LanguageModel": "dragoman.inference.language_model",
+    "api": ("Run", "load", "train"),
+    "evaluation": ("evaluate",),
+    "inference.language_model": ("LanguageModel",),
+    "inference.results": ("Transcript", "Translation", "Update", "Word"),
+    "inference.speech.recognizer": ("Recognizer",),
+    "inference.speech.stream": ("SpeechStream", "TranslatedSpeechStream"),
+    "inference.translation.stream": ("TextStream",),
+    "inference.translation.translator": ("Translator",),
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use, so that `dragoman --help` does not wait for torch.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dragoman' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"dragoman.{module}"), name)
+    raise AttributeError(f"module 'dragoman' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

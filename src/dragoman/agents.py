@@ -19,10 +19,6 @@ class _Agent(GenericAgent):
 
     target_type = "text"
 
-    def __init__(self, args: Namespace):
-        self._model = dragoman.load(args.model, device=args.device)
-        super().__init__(args)
-
     @staticmethod
     def add_args(parser: ArgumentParser) -> None:
         parser.add_argument("--model", required=True, help="A model or run folder.")
@@ -52,6 +48,10 @@ class _Agent(GenericAgent):
 class TextAgent(_Agent):
     source_type = "text"
 
+    def __init__(self, args: Namespace):
+        self._model = dragoman.load(args.model, task="translation", device=args.device)
+        super().__init__(args)
+
     def _start(self) -> dragoman.TextStream:
         return self._model.stream(self.args.wait_k, beam=self.args.beam, tentative=False)
 
@@ -64,8 +64,11 @@ class SpeechAgent(_Agent):
     source_type = "speech"
 
     def __init__(self, args: Namespace):
+        self._model = dragoman.load(args.model, task="speech", device=args.device)
+        self._translator = args.translator and dragoman.load(
+            args.translator, task="translation", device=args.device
+        )
         super().__init__(args)
-        self._translator = args.translator and dragoman.load(args.translator, device=args.device)
 
     @staticmethod
     def add_args(parser: ArgumentParser) -> None:

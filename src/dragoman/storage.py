@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
+import secrets
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
@@ -60,39 +62,45 @@ def write_folder(path: Path, files: Mapping[str, bytes]) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Fill a folder under another name, then rename it, so that it is never seen in part."""
-    path = Path(os.path.abspath(path))  # noqa: PTH100
-    draft = _draft_of(path)
-    shutil.rmtree(draft, ignore_errors=True)
+    """Fill a folder under another name, then rename it, so that it is never seen in part.
+
+    An empty folder that is there already stays, as a shell or a mount may be on it. It gets the files.
+    """
+    path = path.resolve()
+    stays = path.is_dir() and _is_empty(path)
+    draft = _draft_of(path / path.name if stays else path)
     try:
         draft.mkdir(parents=True)
         yield draft
-        remove_folder(path)
-        draft.rename(path)
+        if stays:
+            refuse_taken(path)
+            # A model's config.json comes last, as it is what makes a folder count as one.
+            for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
+                file.rename(path / file.name)
+        else:
+            remove_folder(path)
+            draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    _sync_folder(path.parent)
+    _sync_folder(path if stays else path.parent)
 
 
 def refuse_taken(folder: Path) -> None:
     """For a folder that is about to be written whole."""
-    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+    if os.path.exists(folder) and not (folder.is_dir() and _is_empty(folder)):  # noqa: PTH110
         raise InputError("exists already; choose another --out, or remove it", folder)
 
 
 def remove_folder(path: Path) -> None:
     """Rename first: a crash must not leave half a folder under its real name."""
     if path.exists():
-        shutil.rmtree(path.rename(path.with_name(f".{path.name}.old{_UNFINISHED}")))
+        shutil.rmtree(path.rename(_draft_of(path)))
 
 
 def remove_drafts(folder: Path) -> None:
     """Clear away what a killed process left unfinished."""
     for draft in folder.glob(f".*{_UNFINISHED}"):
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        else:
-            draft.unlink()
+        _remove(draft)
 
 
 def checksum(path: Path) -> int:
@@ -132,7 +140,34 @@ def read_json(path: Path, limit: int = limits.SETTINGS_FILE_BYTES) -> dict[str, 
 
 
 def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}{_UNFINISHED}")
+    """A name of this writer's own. Drafts of the same file by processes that have died are removed."""
+    stem = f".{path.name[:50]}."
+    for draft in path.parent.glob(f"{glob.escape(stem)}*-*{_UNFINISHED}"):
+        owner = draft.name.removeprefix(stem).partition("-")[0]
+        if owner.isdecimal() and not _is_running(int(owner)):
+            _remove(draft)
+    return path.with_name(f"{stem}{os.getpid()}-{secrets.token_hex(4)}{_UNFINISHED}")
+
+
+def _is_running(process: int) -> bool:
+    try:
+        # Elsewhere, any signal would end it.
+        if os.name == "posix":
+            os.kill(process, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _is_empty(folder: Path) -> bool:
+    return all(each.name.endswith(_UNFINISHED) for each in folder.iterdir())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _sync_folder(folder: Path) -> None:

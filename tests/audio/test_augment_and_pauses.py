@@ -10,7 +10,7 @@ from dragoman.audio import augment
 from dragoman.audio.pauses import cut_at_pauses
 from dragoman.config.schema import AugmentConfig
 from dragoman.decoding.hypotheses import Span
-from dragoman.inference.results import timed_words
+from dragoman.inference.speech.backend import timed_words
 
 NOTHING = {"time_warp": 0, "frequency_masks": 0, "time_masks": 0, "gain_db": 0}
 

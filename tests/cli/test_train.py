@@ -2,19 +2,13 @@ import io
 import json
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
-import torch
 from helpers import SMALL_RUN, as_flags, write_pairs
 
 import dragoman
 from dragoman.batches.store import TokenStore
 from dragoman.cli.demo import run_demo
-from dragoman.config.settings import combine, read_recipe, to_recipe
-from dragoman.tasks.text import defaults
-from dragoman.tasks.translation.setup import PRESETS
 
 
 def write_sides(folder, pairs, stem="train"):
@@ -186,27 +180,6 @@ def test_a_position_table_bounds_lengths_without_failing(train, scheme):
 @pytest.mark.parametrize("name", ["wmt-base", "wmt-big", "multi30k", "multi30k-bpe"])
 def test_bundled_recipes_train(name, tmp_path, pairs_file):
     assert dragoman.train(name, pairs=pairs_file, out=tmp_path, steps=2, settings=SMALL_RUN).step == 2
-
-
-def chosen(pairs, given, device="cpu"):
-    lengths = np.broadcast_to(np.int32(24), (pairs,))
-    store = type("Store", (SimpleNamespace,), {"__len__": lambda _: pairs})(
-        source_lengths=lengths, target_lengths=lengths
-    )
-    return to_recipe(combine(defaults.choose(given, PRESETS, store, 8000, torch.device(device), None), given))
-
-
-def test_defaults_follow_the_data_the_budget_and_the_device(monkeypatch):
-    monkeypatch.setattr("dragoman.tasks.defaults.fastest_precision", lambda _: "fp32")
-    assert chosen(20_000, {}).preset == chosen(4_500_000, {"budget.minutes": 10}).preset == "tiny"
-    assert chosen(200_000, {"budget.minutes": 60}, "cuda").preset == "small"
-    base, big = chosen(4_500_000, {}, "cuda"), chosen(4_500_000, {"budget.epochs": 40}, "cuda")
-    assert (base.preset, big.preset, big.optimizer.name) == ("base", "big", "adamw")
-    short, long = (chosen(20_000, {"budget.epochs": epochs}) for epochs in (1, 30))
-    assert short.model.dropout == 0 < long.model.dropout
-    assert short.batch.tokens < long.batch.tokens
-    wmt = chosen(4_500_000, read_recipe("wmt-big")).model
-    assert (wmt.dim, wmt.ffn_dim, wmt.heads, wmt.encoder_layers, wmt.decoder_layers) == (1024, 4096, 16, 6, 6)
 
 
 def test_the_demo_says_it_is_a_toy_and_translates(tmp_path, capsys):

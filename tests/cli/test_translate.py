@@ -8,7 +8,6 @@ import torch
 from helpers import write_pairs
 
 import dragoman
-from dragoman.inference.translation.texts import sources_of
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +65,7 @@ def test_two_short_sentences_are_split_unless_training_had_such_lines(model, tra
     assert model.translate(" ".join(sentences[:2]))[0].text == " ".join(texts(model.translate(sentences[:2])))
     doubled = [(f"{source} {source}", f"{target} {target}") for source, target in toy[:50]]
     other = dragoman.load(train(pairs=write_pairs(tmp_path / "doubled.tsv", doubled), steps=1))
-    config, text = other._model.config, "He buys a car. She sells a hat."
-    assert (
-        len(sources_of(text, other._model.tokenizers, config.max_sentence_tokens, config.max_passage_tokens))
-        == 1
-    )
+    assert len(other._backend.sources_of("He buys a car. She sells a hat.")) == 1
 
 
 @pytest.mark.parametrize(

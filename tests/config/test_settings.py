@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,9 +6,14 @@ from pathlib import Path
 import pytest
 
 from dragoman import InputError
-from dragoman.api import gather_settings
-from dragoman.config.schema import Recipe
-from dragoman.config.settings import parse_assignments, read_recipe, settings_of, to_recipe, to_yaml
+from dragoman.config.schema import KEYS
+from dragoman.config.settings import (
+    gather_settings,
+    parse_assignments,
+    read_recipe,
+    to_recipe,
+    to_yaml,
+)
 from dragoman.text.lines import expand
 
 
@@ -70,7 +76,7 @@ def test_flags_override_the_recipe_and_set_overrides_flags(tmp_path):
     recipe = tmp_path / "recipe.yaml"
     recipe.write_text("seed: 2\nbudget.steps: 5\noptimizer.lr: 1\nmodel.dim: 64\ndata.pairs: a.tsv")
     assignments = parse_assignments(["seed=4", "optimizer.betas=[0.8, 0.9]", "model.dim=null"])
-    given = gather_settings(recipe, assignments, seed=3, minutes=2, source=tmp_path / "a.en")
+    given = gather_settings(recipe, {"seed": 3, "minutes": 2, "source": tmp_path / "a.en"}, assignments)
     assert given == {
         "seed": 4,
         "optimizer.lr": 1,
@@ -102,9 +108,7 @@ def test_odd_folder_and_file_names_are_not_patterns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "data [v2]")
     Path("~notes.tsv").touch()
     for name in ("~notes.tsv", "*.tsv"):
-        assert expand(gather_settings(None, None, pairs=name)["data.pairs"]) == [
-            Path("~notes.tsv").absolute()
-        ]
+        assert expand(gather_settings(None, {"pairs": name})["data.pairs"]) == [Path("~notes.tsv").absolute()]
 
 
 def test_a_missing_recipe_lists_the_bundled_ones():
@@ -112,9 +116,15 @@ def test_a_missing_recipe_lists_the_bundled_ones():
         read_recipe("wmt")
 
 
-def test_every_key_is_documented(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/recipes.md").read_text()
-    assert [key for key in settings_of(Recipe()) if f"`{key}`" not in manual] == []
+def test_the_manual_agrees_with_the_schema(pytestconfig):
+    """On the keys, on which of them are fixed, and on the tasks that they are for."""
+    manual = (pytestconfig.rootpath / "docs/recipes.md").read_text().partition("## Keys")[2]
+    letters, found = {"T": "translation", "S": "speech", "L": "language"}, {}
+    for keys, tasks in re.findall(r"(?m)^\| (`.*?) \| *([TSL ]*?) *\|", manual):
+        for key in re.findall("`(.*?)`", keys):
+            assert key not in found
+            found[key] = ("¹" in keys, {letters[letter] for letter in tasks.split() or letters})
+    assert found == {key: (traits.fixed, traits.tasks) for key, traits in KEYS.items()}
 
 
 @pytest.mark.parametrize(

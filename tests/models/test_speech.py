@@ -11,7 +11,7 @@ from helpers import BOS, EOS, SHAPE
 
 from dragoman.batches.batch import Batch, pad, pad_frames
 from dragoman.config.schema import FeaturesConfig, ModelConfig
-from dragoman.models.speech import RecognitionNetwork, frames_needed
+from dragoman.models.speech import JointNetwork, frames_needed
 from dragoman.nn.attention import SelfAttention
 from dragoman.nn.filterbank import Filterbank
 from dragoman.nn.packing import Packing
@@ -24,7 +24,7 @@ MELS = 20
 def network(**settings):
     torch.manual_seed(0)
     shape = SHAPE | {"encoder_layers": 2, "dropout": 0.0, "conv_kernel": 7, "front_channels": (4, 4)}
-    built = RecognitionNetwork(ModelConfig(**shape | settings), FeaturesConfig(mels=MELS), 9)
+    built = JointNetwork(ModelConfig(**shape | settings), FeaturesConfig(mels=MELS), 9)
     for name, parameter in built.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.3)

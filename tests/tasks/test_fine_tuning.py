@@ -137,7 +137,7 @@ def test_what_whisper_cannot_do_is_refused(cli, tmp_path, caplog):
     train = ["train", "--audio", manifest, "--init", saved, "--steps", 1, "--out"]
     assert "--streaming" in cli(*train, tmp_path / "live", "--streaming").err
     done = cli(*train, tmp_path / "run")
-    assert done.status == 0 and "longer than Whisper's window" in done.err and "seems to be in" in done.err
+    assert done.status == 0 and "longer than the model's window" in done.err and "seems to be in" in done.err
     assert dragoman.load(tmp_path / "run")._model.config.features.fill_window
 
 

@@ -9,8 +9,8 @@ import torch
 from helpers import SHAPE
 
 import dragoman
+from dragoman.tasks import translation
 from dragoman.tasks.priming import neighbours, translations
-from dragoman.tasks.translation import setup
 
 SOURCES, TARGETS = [[3, 4], [4, 5, 5], [], [3]], [[7, 6], [6], [8], [7, 8, 8]]
 
@@ -47,14 +47,14 @@ def test_neighbours_tell_before_from_after():
 @pytest.fixture
 def primed(monkeypatch):
     """Each primed model, with its embeddings as they were before training."""
-    found, prime = [], setup.prime
+    found, prime = [], translation.prime
 
     def noted(model, store):
         prime(model, store)
         tables = (model.network.source_embedding, model.network.target_embedding)
         found.append((model.tokenizers, *(table.weight.detach().clone() for table in tables)))
 
-    monkeypatch.setattr(setup, "prime", noted)
+    monkeypatch.setattr(translation, "prime", noted)
     return found
 
 

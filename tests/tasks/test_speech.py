@@ -13,10 +13,9 @@ from safetensors.torch import load_file
 import dragoman
 from dragoman.config.settings import combine, read_recipe, to_recipe
 from dragoman.models.decoder import LanguageNetwork
-from dragoman.models.speech import RecognitionNetwork
-from dragoman.tasks.language.setup import PRESETS as LANGUAGE_PRESETS
-from dragoman.tasks.speech import defaults
-from dragoman.tasks.speech.task import SpeechTask
+from dragoman.models.speech import JointNetwork
+from dragoman.tasks.defaults import PRESETS
+from dragoman.tasks.speech_task import SpeechTask
 
 
 def test_no_setting_is_needed_and_a_small_corpus_gets_characters(cli, manifest, tmp_path):
@@ -33,22 +32,23 @@ def test_no_setting_is_needed_and_a_small_corpus_gets_characters(cli, manifest, 
     assert weights["filterbank.mean"].max() < -1
 
 
-def test_defaults_follow_the_data_the_budget_and_the_device(monkeypatch):
-    monkeypatch.setattr("dragoman.tasks.defaults.fastest_precision", lambda _: "fp32")
+def test_a_recogniser_can_do_without_a_decoder(train_speech, unseen, cli, tmp_path):
+    settings = {"model.decoder_layers": 0, "model.dropout": 0, "augment.speeds": 1, "optimizer.lr": 0.02}
+    settings |= {"validation.every_steps": 500, "checkpoint.every_steps": 500, "log.every_steps": 100}
+    run = train_speech(settings=settings, steps=250)
+    assert "accuracy" not in run.dev
+    assert not any("decoder" in name for name in load_file(run.model / "model.safetensors"))
+    assert dragoman.evaluate(run, audio=unseen)["cer"] < 10
+    assert dragoman.evaluate(run, audio=unseen, chunk_ms=960)["cer"] < 20
+    assert "has no decoder" in cli("transcribe", run.path, unseen, "--ctc-weight", 0.5).err
+    assert cli("report", run.path).status == 0
+    with pytest.raises(dragoman.InputError, match="no decoder"):
+        train_speech("other", settings | {"validation.metric": "accuracy"})
 
-    def chosen(hours, device):
-        durations = np.full(int(hours * 360), 10.0)
-        return defaults.choose({}, durations, int(hours * 15_000), 1000, torch.device(device), None)
 
-    assert [chosen(hours, "cuda")["preset"] for hours in (1, 10, 100, 960)] == [
-        "tiny",
-        "small",
-        "base",
-        "big",
-    ]
-    assert chosen(100, "cpu")["preset"] == "tiny"
-    assert chosen(1, "cuda")["batch.seconds"] < chosen(960, "cuda")["batch.seconds"]
-    assert defaults.tokenizer(["a few words " * 9] * 500_000, {})["tokenizer.size"] == 5000
+def test_only_a_recogniser_can_do_without_a_decoder(train):
+    with pytest.raises(dragoman.InputError, match="decoder_layers can be 0 only"):
+        train(settings={"model.decoder_layers": 0})
 
 
 @pytest.mark.parametrize(("workers", "number"), [(0, signal.SIGINT), (2, signal.SIGTERM)])
@@ -176,10 +176,10 @@ def test_low_precision_follows_fp32(train_speech, device, precision):
 
 
 def test_the_librispeech_recipes_have_the_published_sizes():
-    speech = to_recipe(combine(defaults.PRESETS["big"].settings, read_recipe("librispeech")))
-    text = to_recipe(combine(LANGUAGE_PRESETS["big"].settings, read_recipe("librispeech-lm")))
+    speech = to_recipe(combine(PRESETS["speech"]["big"].settings, read_recipe("librispeech")))
+    text = to_recipe(combine(PRESETS["language"]["big"].settings, read_recipe("librispeech-lm")))
     with torch.device("meta"):
-        networks = RecognitionNetwork(speech.model, speech.features, 5000), LanguageNetwork(text.model, 5000)
+        networks = JointNetwork(speech.model, speech.features, 5000), LanguageNetwork(text.model, 5000)
     assert [round(sum(each.numel() for each in network.parameters()) / 1e6) for network in networks] == [
         109,
         93,

@@ -7,7 +7,7 @@ from helpers import SMALL_RUN, checkpoints, last_weights, needs_gpu, read_log
 from safetensors.torch import load_file
 
 import dragoman
-from dragoman.tasks.translation.task import TranslationTask
+from dragoman.tasks.translation import TranslationTask
 from dragoman.training.task import Validation
 
 

@@ -31,7 +31,7 @@ from helpers import (
 from safetensors.torch import load_file, save_file
 
 import dragoman
-from dragoman.tasks.translation.task import TranslationTask
+from dragoman.tasks.translation import TranslationTask
 from dragoman.training import distributed
 from dragoman.training.loop import Trainer
 from dragoman.training.optimizer import Optimizer

@@ -13,16 +13,16 @@ import dragoman
 from dragoman.batches.plan import Mix, Plan
 from dragoman.config.schema import BatchConfig, DataConfig
 from dragoman.corpora.text.corpus import Corpus
-from dragoman.tasks.speech.task import SpeechTask
-from dragoman.tasks.translation.task import TranslationTask
+from dragoman.tasks.speech_task import SpeechTask
+from dragoman.tasks.translation import TranslationTask
 from dragoman.training.loop import Trainer
 
 
 def test_encoding_in_workers_gives_the_same_store_and_warnings(train, tmp_path, toy, monkeypatch, caplog):
     files = [write_pairs(tmp_path / f"{name}.tsv", [*toy, ("a " * 300, "b"), *toy]) for name in "ab"]
     train("serial", pairs=files, steps=1)
-    monkeypatch.setattr("dragoman.tasks.text.encoding._PAIRS_A_WORKER", 10)
-    monkeypatch.setattr("dragoman.tasks.text.encoding.cores", lambda: 3)
+    monkeypatch.setattr("dragoman.tasks.text._PAIRS_A_WORKER", 10)
+    monkeypatch.setattr("dragoman.tasks.text.cores", lambda: 3)
     train("parallel", pairs=files, steps=1)
     for name in ("tokens.bin", "index.bin"):
         one, other = ((tmp_path / run / "token-store" / name).read_bytes() for run in ("serial", "parallel"))

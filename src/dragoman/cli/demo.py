@@ -49,10 +49,15 @@ def run_demo(out: Path, minutes: float, device: str | None = None, threads: int 
         raise InputError(f"cannot be written: {error.strerror}", out) from None
 
     run = dragoman.train(
-        pairs=files["train"], dev_pairs=files["dev"], out=out, minutes=minutes, streaming=True, device=device,
+        pairs=files["train"],
+        dev_pairs=files["dev"],
+        out=out,
+        minutes=minutes,
+        streaming=True,
+        device=device,
         threads=threads,
-    )  # fmt: skip
-    model = dragoman.load(run, device=device)
+    )
+    model = dragoman.load(run, task="translation", device=device)
     sources, references = zip(*test, strict=True)
     outputs = [translation.text for translation in model.translate(sources)]
     print("\nSentences that the model has never seen:")

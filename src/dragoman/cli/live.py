@@ -10,17 +10,21 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from dragoman.config.options import SearchOptions
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman import Recognizer, TextStream, Update
+    from dragoman import Recognizer, SpeechStream, TextStream, TranslatedSpeechStream, Update, Word
+    from dragoman.audio.decoding import Clip, Samples
+
+    Stream = SpeechStream | TranslatedSpeechStream
 
 log = logging.getLogger(__name__)
 
 
-def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
+def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Samples]:
     from dragoman.audio.pipe import piped_blocks
 
     if sys.stdin.isatty():
@@ -30,7 +34,7 @@ def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Any]:
     return _until_interrupted(piped_blocks(sys.stdin.buffer, raw_rate, rate))  # type: ignore[arg-type]
 
 
-def _until_interrupted(blocks: Iterator[Any]) -> Iterator[Any]:
+def _until_interrupted(blocks: Iterator[Samples]) -> Iterator[Samples]:
     """Ctrl-C is how a recording ends: it stops the recorder, and we finish what it sent."""
     if threading.current_thread() is not threading.main_thread():
         yield from blocks
@@ -44,16 +48,19 @@ def _until_interrupted(blocks: Iterator[Any]) -> Iterator[Any]:
 
 def starter(
     recognizer: Recognizer,
-    search: dict[str, Any],
+    search: SearchOptions,
     chunk_ms: int | None,
     translating: Callable[[], TextStream] | None,
-) -> Callable[[], Any]:
+) -> Callable[[], Stream]:
     """Makes streams for audio at the model's rate."""
-    settings = {key: value for key, value in search.items() if key not in ("n_best", "batch_size")}
-    settings |= {} if chunk_ms is None else {"chunk_ms": chunk_ms}
+    from dragoman.inference.speech.stream import USUAL_CHUNK_MS
 
-    def start() -> Any:
-        speech = recognizer.stream(sample_rate=recognizer.sample_rate, **settings)
+    search = search.copy()
+    search.pop("batch_size", None)
+    chunk_ms = USUAL_CHUNK_MS if chunk_ms is None else chunk_ms
+
+    def start() -> Stream:
+        speech = recognizer.stream(chunk_ms, recognizer.sample_rate, **search)
         return speech.into(translating()) if translating else speech
 
     # Bad settings should not wait for the first sound.
@@ -61,7 +68,7 @@ def starter(
     return start
 
 
-def updates(stream: Any, blocks: Iterable[Any]) -> Iterator[Update]:
+def updates(stream: Stream, blocks: Iterable[Samples]) -> Iterator[Update]:
     for block in blocks:
         yield from stream.updates(block)
     yield from stream.updates(None)
@@ -71,7 +78,7 @@ def updates(stream: Any, blocks: Iterable[Any]) -> Iterator[Update]:
 
 def running_text(updates: Iterable[Update], output_format: str, *, shown: bool) -> Iterator[str]:
     """A line for each utterance, written as it grows; or a JSON object for each change."""
-    text, transcript, tentative, words, lines = "", "", "", list[Any](), 0
+    text, transcript, tentative, words, lines = "", "", "", list["Word"](), 0
     on_terminal = shown and sys.stdout.isatty()
     for update in updates:
         added = update.committed if text else update.committed.lstrip()
@@ -95,8 +102,8 @@ def running_text(updates: Iterable[Update], output_format: str, *, shown: bool) 
 
 
 def translated_lines(
-    start: Callable[[], Any],
-    clips: Iterable[tuple[str, Any]],
+    start: Callable[[], Stream],
+    clips: Iterable[tuple[str, Clip]],
     rate: int,
     output_format: str,
     unread: list[str],
@@ -114,17 +121,14 @@ def translated_lines(
             failure = {"error": str(error)}
         text, heard = "".join(each.committed for each in found), [each.heard for each in found if each.heard]
         if output_format == "jsonl":
-            transcript, words = (
-                "".join(each.committed for each in heard),
-                [w for each in heard for w in each.words],
-            )
-            words = [word.later(clip.start) for word in words]
+            transcript = "".join(each.committed for each in heard)
+            words = [word.later(clip.start) for each in heard for word in each.words]
             yield _json({"id": name, "text": text, **failure}, transcript, words)
         else:
             yield text + "\n"
 
 
-def _json(fields: dict[str, Any], transcript: str | None, words: list[Any]) -> str:
+def _json(fields: dict[str, object], transcript: str | None, words: list[Word]) -> str:
     fields |= {} if transcript is None else {"transcript": transcript.strip()}
     return json.dumps(fields | {"words": list(map(asdict, words))}, ensure_ascii=False) + "\n"
 

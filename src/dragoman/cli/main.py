@@ -1,6 +1,7 @@
 """The `dragoman` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -9,15 +10,12 @@ import typer
 import dragoman
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
-from dragoman.cli.interop import export, import_
-from dragoman.cli.serve import serve
+from dragoman.cli.options import EXIT_BAD_INPUT, EXIT_TRAINING_FAILED
+from dragoman.cli.shipping import export, import_, serve
 from dragoman.cli.train import check, report, train
 from dragoman.cli.transcribe import transcribe
 from dragoman.cli.translate import translate
 from dragoman.messages import show_messages
-
-EXIT_BAD_INPUT = 2
-EXIT_TRAINING_FAILED = 3
 
 app = typer.Typer(
     add_completion=False,
@@ -51,7 +49,20 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_messages()
     try:
-        app(arguments, prog_name="dragoman")
-    except (dragoman.InputError, dragoman.TrainingError) as error:
+        try:
+            app(arguments, prog_name="dragoman")
+        finally:
+            _flush_output()
+    except (dragoman.InputError, dragoman.TrainingError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(EXIT_BAD_INPUT if isinstance(error, dragoman.InputError) else EXIT_TRAINING_FAILED)
+        sys.exit(EXIT_TRAINING_FAILED if isinstance(error, dragoman.TrainingError) else EXIT_BAD_INPUT)
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would try again as it exits, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise dragoman.InputError(f"cannot be written: {error.strerror}", "standard output") from None

@@ -1,56 +1,83 @@
-"""Options that several commands share, declared once."""
+"""What the commands share: the flags of `config/options.py`, and the forms of their results."""
 
+import inspect
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import dragoman
+from dragoman.config.options import flags_of
 
-def option(text: str, metavar: str | None = None, *names: str) -> Any:
+if TYPE_CHECKING:
+    from dragoman import Transcript, Translation
+
+Command = Callable[..., None]
+# The flags of one of the sets in `config/options.py`, as Typer has parsed them.
+Parsed = dict[str, Any]
+
+EXIT_BAD_INPUT = 2
+EXIT_TRAINING_FAILED = 3
+EXIT_SOME_UNREAD = 4
+
+
+def option(text: str, metavar: str | None = None, *names: str) -> object:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-Recipe = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[RECIPE]", help="A YAML file, or the name of a bundled recipe.", show_default=False
-    ),
-]
-Model = Annotated[
-    Path,
-    typer.Argument(metavar="MODEL", help="A model or run folder, or a Hugging Face id.", show_default=False),
-]
+def argument(text: str, metavar: str) -> object:
+    return typer.Argument(help=text, metavar=metavar, show_default=False)
+
+
+Recipe = Annotated[str | None, argument("A YAML file, or the name of a bundled recipe.", "[RECIPE]")]
+Model = Annotated[str, argument("A model or run folder, or a Hugging Face id.", "MODEL")]
 Output = Annotated[Path | None, option("Default: standard output.", "FILE", "--output", "-o")]
 Assignments = Annotated[
     list[str] | None, option("Set any recipe key. Can be repeated.", "KEY=VALUE", "--set")
 ]
-
-Source = Annotated[list[str] | None, option("Source text, a sentence a line. Can be repeated.", "FILE")]
-Target = Annotated[list[str] | None, option("Its translation, line for line.", "FILE")]
-Pairs = Annotated[list[str] | None, option("Pairs in TSV, CSV, JSON Lines or TMX.", "FILE_OR_GLOB")]
-Audio = Annotated[list[str] | None, option("Recordings with transcripts.", "MANIFEST_OR_FOLDER")]
-Text = Annotated[list[str] | None, option("Text for a language model, a sentence a line.", "FILE")]
-DevSource = Annotated[list[str] | None, option("Development source. Default: hold some pairs out.", "FILE")]
-DevTarget = Annotated[list[str] | None, option("Development target.", "FILE")]
-DevPairs = Annotated[list[str] | None, option("Development pairs.", "FILE_OR_GLOB")]
-DevAudio = Annotated[list[str] | None, option("Development recordings.", "MANIFEST_OR_FOLDER")]
-DevText = Annotated[list[str] | None, option("Development text.", "FILE")]
-SourceLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
-TargetLang = Annotated[str | None, option("Default: from file suffixes or column names.", "CODE")]
-Encoding = Annotated[str | None, option("Of input files that are not UTF-8, such as cp1252.", "NAME")]
-
-Beam = Annotated[int | None, option("Beam width; 1 is greedy. Default: the model's.", "N")]
-NBest = Annotated[int | None, option("Give the N best translations. Implies JSON Lines.", "N")]
-LengthPenalty = Annotated[float | None, option("Divide scores by length to this power.", "X")]
-MaxLength = Annotated[int | None, option("Most tokens a sentence. Default: by its source.", "N")]
-Temperature = Annotated[float | None, option("Divide the logits by this.", "X")]
-Ensemble = Annotated[list[Path] | None, option("Also use this model. Can be repeated.", "MODEL")]
-Lm = Annotated[Path | None, option("Also use this language model.", "MODEL")]
-LmWeight = Annotated[float | None, option("Its weight. Default: the model's.", "X")]
-CtcWeight = Annotated[float | None, option("CTC's share; 1 with --beam 1 is CTC greedy.", "X")]
-BatchSize = Annotated[int | None, option("Most inputs at a time. Default: by length.", "N")]
 WaitK = Annotated[int | None, option("Translate live, K words behind the source.", "K")]
-ChunkMs = Annotated[int | None, option("Transcribe live, in chunks of N milliseconds.", "N")]
-
 Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
 Threads = Annotated[int | None, option("CPU threads. Default: one a core.", "N")]
+
+
+def flags(options: type, *without: str) -> Callable[[Command], Command]:
+    """Give a command these flags, which it receives as `**options`. They are listed before `device`."""
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        added = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=None,
+                annotation=Annotated[
+                    flag.parsed_as or kind, option(flag.help, flag.metavar, "--" + name.replace("_", "-"))
+                ],
+            )
+            for name, kind, flag in flags_of(options, without)
+        ]
+        place = next((index for index, each in enumerate(own) if each.name == "device"), len(own))
+        vars(command)["__signature__"] = inspect.Signature(own[:place] + added + own[place:])
+        return command
+
+    return decorate
+
+
+def with_models(options: Parsed, task: Literal["translation", "speech"], device: str | None) -> Any:
+    """The options, with the models that they name loaded."""
+    ensemble = [dragoman.load(each, task=task, device=device) for each in options["ensemble"] or []]
+    lm = options["lm"] and dragoman.load(options["lm"], task="language", device=device)
+    return options | {"ensemble": ensemble, "lm": lm}
+
+
+def json_line(result: "Translation | Transcript", **more: object) -> str:
+    """With its alternatives."""
+
+    def fields(each: "Translation | Transcript") -> dict[str, object]:
+        return {"text": each.text, "score": each.score, "truncated": each.truncated}
+
+    alternatives = {"alternatives": list(map(fields, result.alternatives))} if result.alternatives else {}
+    delays = {"delays": result.delays} if result.delays else {}
+    return json.dumps(more | fields(result) | delays | alternatives, ensure_ascii=False) + "\n"

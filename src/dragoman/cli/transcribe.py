@@ -1,28 +1,23 @@
 """`dragoman transcribe`."""
 
 import enum
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import dragoman
 from dragoman.cli import live
 from dragoman.cli import options as o
-from dragoman.cli.models import load_for, load_with_search
-from dragoman.cli.output import json_line, refuse_overwriting, write, writing
+from dragoman.config.options import SearchOptions, TranscribeOptions, part_of
 from dragoman.errors import InputError
+from dragoman.output import format_of, refuse_overwriting, writing
 
 if TYPE_CHECKING:
-    from dragoman import Recognizer, Transcript, Word
-    from dragoman.corpora.speech.utterance import Utterance
-
-EXIT_SOME_UNREAD = 4
-
-log = logging.getLogger(__name__)
+    from dragoman import Transcript, Word
+    from dragoman.inference.speech.recognizer import Sound
 
 
 class Format(enum.StrEnum):
@@ -32,124 +27,99 @@ class Format(enum.StrEnum):
     VTT = "vtt"
 
 
+@o.flags(TranscribeOptions)
 def transcribe(
     model: o.Model,
     audio: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="AUDIO_OR_MANIFEST...",
-            help="Files, globs or folders; - for standard input.",
-            show_default=False,
-        ),
+        list[str], o.argument("Files, globs or folders; - for standard input.", "AUDIO_OR_MANIFEST...")
     ],
     output: o.Output = None,
     output_format: Annotated[
         Format | None, o.option("Default: by the suffix of --output, or else text.", None, "--format")
     ] = None,
-    chunk_ms: o.ChunkMs = None,
+    chunk_ms: Annotated[int | None, o.option("Transcribe live, in chunks of N milliseconds.", "N")] = None,
     sample_rate: Annotated[int | None, o.option("Of raw 16-bit input. Default: 16000.", "HZ")] = None,
-    translator: Annotated[Path | None, o.option("Translate the words live with this model.", "MODEL")] = None,
+    translator: Annotated[str | None, o.option("Translate the words live with this model.", "MODEL")] = None,
     wait_k: o.WaitK = None,
-    beam: o.Beam = None,
-    n_best: o.NBest = None,
-    ctc_weight: o.CtcWeight = None,
-    length_penalty: o.LengthPenalty = None,
-    max_length: o.MaxLength = None,
-    temperature: o.Temperature = None,
-    ensemble: o.Ensemble = None,
-    lm: o.Lm = None,
-    lm_weight: o.LmWeight = None,
-    batch_size: o.BatchSize = None,
-    source_lang: o.SourceLang = None,
-    target_lang: o.TargetLang = None,
-    encoding: o.Encoding = None,
     device: o.Device = None,
     threads: o.Threads = None,
+    **options: Any,
 ) -> None:
     """Transcribe recordings of any length: one line for each, or subtitles."""
-    suffix = output.suffix[1:].lower() if output else ""
-    chosen = output_format or (
-        Format.JSONL if n_best else Format.__members__.get(suffix.upper(), Format.TEXT)
-    )
+    n_best, track, piped = options["n_best"], options["track"], audio == ["-"]
+    refuse_overwriting(output, audio)
+    advice = f"choose another name, or give --format; it takes {', '.join(Format)}"
+    chosen = output_format or Format(Format.JSONL if n_best else format_of(output, list(Format), advice))
+    subtitles = chosen in (Format.SRT, Format.VTT)
     if n_best is not None and chosen is not Format.JSONL:
         raise InputError(f"--n-best writes JSON Lines, so it cannot go with --format {chosen}")
-    piped, subtitles = audio == ["-"], chosen in (Format.SRT, Format.VTT)
     if "-" in audio and not piped:
         raise InputError("- stands for standard input, which cannot go with other inputs")
     if sample_rate is not None and not piped:
         raise InputError("--sample-rate is for raw audio on standard input; a file says its own")
+    if track is not None and piped:
+        raise InputError("--track is for files, not for standard input")
     if wait_k is not None and not translator:
         raise InputError("--wait-k needs a translation model; give one with --translator")
     if translator and (subtitles or n_best):
         raise InputError("--translator writes text or JSON Lines, with no subtitles or --n-best")
-    utterances, rows_dropped = ([], 0) if piped else listed_utterances(audio, encoding, need_text=False)
+    from dragoman.config.settings import data_config
+    from dragoman.inference.backend import model_of
+    from dragoman.inference.speech.recognizer import listed_utterances, transcribe_inputs
+
+    utterances, rows_dropped = (
+        ([], 0) if piped else listed_utterances(audio, data_config(options), need_text=False, track=track)
+    )
     if subtitles and len(files := {each.clip.path for each in utterances}) > 1:
         raise InputError(f"subtitles are for one recording, but there are {len(files):,}; give one at a time")
     refuse_overwriting(output, (name for each in utterances for name in (each.clip.path, each.file)))
-    recognizer, search = load_with_search(
-        "speech", model, ensemble, lm, device, threads, beam=beam, n_best=n_best, ctc_weight=ctc_weight,
-        length_penalty=length_penalty, max_length=max_length, temperature=temperature, lm_weight=lm_weight,
-        batch_size=batch_size,
-    )  # fmt: skip
-    search |= {"source_lang": source_lang, "target_lang": None if translator else target_lang}
-    config, unread = recognizer._model.with_languages(source_lang, search["target_lang"]).config, list[str]()
-    spaced = config.spaces_between_words
-    inputs: list[tuple[str, Any]] = [(each.id, each.clip) for each in utterances]
-    if piped:
-        inputs = [("-", live.piped_audio(sample_rate, config.features.sample_rate))]
-    translating = None
+
+    recognizer = dragoman.load(model, task="speech", device=device, threads=threads)
+    search = part_of(o.with_models(options, "speech", device), SearchOptions)
+    search["target_lang"] = None if translator else options["target_lang"]
+    config = model_of(recognizer).with_languages(options["source_lang"], search["target_lang"]).config
+    translating, unread = None, list[str]()
     if translator:
-        languages = {"source_lang": config.target_lang or config.source_lang, "target_lang": target_lang}
-        translating = partial(load_for("translation", translator, device).stream, wait_k, **languages)
-    if translating or (piped and not n_best and (chunk_ms is not None or config.streaming.enabled)):
-        start = live.starter(recognizer, search, chunk_ms, translating)
-        if not piped:
-            texts = live.translated_lines(start, inputs, config.features.sample_rate, chosen, unread)
-        elif subtitles:
-            words = (word for update in live.updates(start(), inputs[0][1]) for word in update.words)
-            texts = _subtitles(words, spaced, chosen)
+        translating = partial(
+            dragoman.load(translator, task="translation", device=device).stream,
+            wait_k,
+            source_lang=config.target_lang or config.source_lang,
+            target_lang=options["target_lang"],
+        )
+    clips = [(each.id, each.clip) for each in utterances]
+    if piped and (translating or (not n_best and (chunk_ms is not None or config.streaming.enabled))):
+        blocks = live.piped_audio(sample_rate, recognizer.sample_rate)
+        updates = live.updates(live.starter(recognizer, search, chunk_ms, translating)(), blocks)
+        if subtitles:
+            texts = _subtitles(
+                (word for each in updates for word in each.words), config.spaces_between_words, chosen
+            )
         else:
-            texts = live.running_text(live.updates(start(), inputs[0][1]), chosen, shown=not output)
+            texts = live.running_text(updates, chosen, shown=not output)
+    elif translating:
+        start = live.starter(recognizer, search, chunk_ms, translating)
+        texts = live.translated_lines(start, clips, recognizer.sample_rate, chosen, unread)
     else:
-        results = transcribe_inputs(recognizer, inputs, search | {"chunk_ms": chunk_ms}, unread)
-        texts = _subtitles(_words(results), spaced, chosen) if subtitles else _lines(results, chosen)
-    with writing(output, live=piped) as sink:
+        inputs: Iterable[tuple[str, Sound]] = (
+            [("-", live.piped_audio(sample_rate, recognizer.sample_rate))] if piped else clips
+        )
+        results = _noting(transcribe_inputs(recognizer, inputs, search, chunk_ms), unread)
+        texts = (
+            _subtitles(_words(results), config.spaces_between_words, chosen)
+            if subtitles
+            else _lines(results, chosen)
+        )
+    with writing(output, live=piped) as write:
         for text in texts:
-            write(sink, text)
+            write(text)
     if unread or rows_dropped:
-        raise typer.Exit(EXIT_SOME_UNREAD)
+        raise typer.Exit(o.EXIT_SOME_UNREAD)
 
 
-def listed_utterances(
-    inputs: list[str], encoding: str | None, *, need_text: bool
-) -> "tuple[list[Utterance], int]":
-    """The utterances, and the number of rows that were named as unusable."""
-    from dragoman.corpora.problems import Problems
-    from dragoman.corpora.speech.manifests import read_utterances
-
-    problems = Problems()
-    utterances = read_utterances(inputs, need_text=need_text, encoding=encoding, problems=problems)
-    problems.warn()
-    return utterances, problems.dropped
-
-
-def transcribe_inputs(
-    recognizer: "Recognizer", inputs: Iterable[tuple[str, Any]], settings: dict[str, Any], unread: list[str]
-) -> "Iterator[Transcript]":
-    """Names each input that cannot be read, and adds its id to `unread`."""
-    from dragoman.inference.search import Search
-    from dragoman.inference.speech.transcribing import transcripts
-
-    settings = {"n_best": None} | settings
-    chunk_ms, several = settings.pop("chunk_ms"), bool(settings["n_best"])
-    search = Search.checked(recognizer._model, **settings)
-    for transcript in transcripts(search, inputs, alternatives=several, keep_going=True, chunk_ms=chunk_ms):
-        if transcript.error:
-            log.warning("%s", transcript.error)
-            unread.append(transcript.id)
-        if transcript.truncated:
-            log.warning("The length limit cut the transcript of %s; see --max-length.", transcript.id)
-        yield transcript
+def _noting(results: "Iterable[Transcript]", unread: list[str]) -> "Iterator[Transcript]":
+    for each in results:
+        unread += [each.id] if each.error else []
+        yield each
 
 
 def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
@@ -158,7 +128,7 @@ def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
             yield each.text + "\n"
         else:
             error = {"error": each.error} if each.error else {}
-            yield json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
+            yield o.json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
 
 
 def _words(results: "Iterable[Transcript]") -> "list[Word]":

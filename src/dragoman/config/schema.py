@@ -1,14 +1,15 @@
-"""Every recipe key, with its type and bounds. `docs/recipes.md` explains them.
+"""Every recipe key, with its type, its bounds and its traits. `docs/recipes.md` explains them.
 
-A default here is the fallback. A task may choose a better one from the data, the budget and the device.
+A default here is the fallback. `tasks/defaults.py` may choose a better one for the run.
 """
 
 from __future__ import annotations
 
+import enum
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -19,20 +20,44 @@ from pydantic import (
     PlainValidator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from dragoman import limits
 
+TaskName = Literal["translation", "speech", "language"]
+TASK_TITLES: dict[TaskName, str] = {
+    "translation": "translation",
+    "speech": "speech recognition",
+    "language": "a language model",
+}
 COLUMN_ROLES = ("source", "target", "audio", "text", "translation", "start", "end", "speaker", "id")
 
 
-def _as_number(value: Any) -> Any:
+class Trait(enum.Flag):
+    """On a key, or on a whole section. A key that names no task is for all of them."""
+
+    TRANSLATION = enum.auto()
+    SPEECH = enum.auto()
+    LANGUAGE = enum.auto()
+    # It gives the weights, the optimiser's state or the position in the data their meaning, so it cannot
+    # change once a run has started.
+    FIXED = enum.auto()
+    FREE = enum.auto()  # though its section is fixed
+    PATH = enum.auto()
+    MODEL = enum.auto()  # a path that may also be a Hugging Face id
+
+
+TRANSLATION, SPEECH, LANGUAGE, FIXED, FREE, PATH, MODEL = Trait
+
+
+def _as_number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("a number is needed, not true or false")
     # A whole number may be written as 1e5.
     return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
 
 
-def _as_path(value: Any) -> str:
+def _as_path(value: object) -> str:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(path, str) or not path or "\0" in path:
         raise ValueError("the name of a file is needed")
@@ -45,7 +70,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | os.PathLike) else value or []
 
 
-def _as_numbers(value: Any) -> Any:
+def _as_numbers(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -83,7 +108,9 @@ Channels = Annotated[Count, Field(le=2048)]
 WaitK = Annotated[Count, Field(le=limits.WAIT_K)]
 ChunkMs = Annotated[Count, Field(le=limits.CHUNK_MS)]
 File = Annotated[str, PlainValidator(_as_path)]
-Files = Annotated[tuple[File, ...], BeforeValidator(_as_list)]
+Files = Annotated[tuple[File, ...], BeforeValidator(_as_list), PATH]
+Item = TypeVar("Item")
+Choices = Annotated[tuple[Item, ...], BeforeValidator(_as_numbers), Field(min_length=1)]
 PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r", "xl"]
 Preset = Literal["tiny", "small", "base", "big"]
 
@@ -93,24 +120,24 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    source: Files = ()
-    target: Files = ()
-    pairs: Files = ()
-    audio: Files = ()
-    text: Files = ()
-    dev_source: Files = ()
-    dev_target: Files = ()
-    dev_pairs: Files = ()
-    dev_audio: Files = ()
-    dev_text: Files = ()
-    weights: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers)] = ()
+    source: Annotated[Files, TRANSLATION] = ()
+    target: Annotated[Files, TRANSLATION] = ()
+    pairs: Annotated[Files, TRANSLATION] = ()
+    audio: Annotated[Files, SPEECH] = ()
+    text: Annotated[Files, LANGUAGE] = ()
+    dev_source: Annotated[Files, TRANSLATION] = ()
+    dev_target: Annotated[Files, TRANSLATION] = ()
+    dev_pairs: Annotated[Files, TRANSLATION] = ()
+    dev_audio: Annotated[Files, SPEECH] = ()
+    dev_text: Annotated[Files, LANGUAGE] = ()
+    weights: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers), FIXED] = ()
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None
     column: Annotated[tuple[str, ...], BeforeValidator(_as_columns)] = ()
-    max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS)] = 256
-    max_seconds: Annotated[Positive, Field(le=600)] = 40.0
-    workers: Annotated[Amount, Field(le=256)] = 0
+    max_length: Annotated[Count, Field(le=limits.OUTPUT_TOKENS), FIXED | TRANSLATION | LANGUAGE] = 256
+    max_seconds: Annotated[Positive, Field(le=600), FIXED | SPEECH] = 40.0
+    workers: Annotated[Amount, Field(le=256), SPEECH] = 0
 
     @property
     def columns(self) -> dict[str, str]:
@@ -122,14 +149,14 @@ class TokenizerConfig(Section):
     # `words` takes text that is already tokenised or split with @@; the others are SentencePiece models.
     type: Literal["bpe", "unigram", "characters", "words"] = "bpe"
     size: Annotated[Count, Field(le=limits.VOCABULARY)] | None = None
-    shared: bool = True
-    from_: File | None = Field(default=None, alias="from")
-    target_from: File | None = None
+    shared: Annotated[bool, TRANSLATION] = True
+    from_: Annotated[File | None, MODEL] = Field(default=None, alias="from")
+    target_from: Annotated[File | None, MODEL | TRANSLATION] = None
     # With `words`: how raw text becomes like the training text, and back.
-    bpe_codes: File | None = None
-    moses: bool = False
-    lowercase: bool = False
-    truecase_model: File | None = None
+    bpe_codes: Annotated[File | None, PATH | TRANSLATION] = None
+    moses: Annotated[bool, TRANSLATION] = False
+    lowercase: Annotated[bool, TRANSLATION] = False
+    truecase_model: Annotated[File | None, PATH | TRANSLATION] = None
 
 
 class FeaturesConfig(Section):
@@ -163,9 +190,7 @@ class FeaturesConfig(Section):
 
 
 class AugmentConfig(Section):
-    speeds: Annotated[
-        tuple[Annotated[Number, Field(ge=0.5, le=2)], ...], BeforeValidator(_as_numbers), Field(min_length=1)
-    ] = (0.9, 1.0, 1.1)
+    speeds: Choices[Annotated[Number, Field(ge=0.5, le=2)]] = (0.9, 1.0, 1.1)
     gain_db: Annotated[Number, Field(ge=0, le=60)] = 6.0
     time_warp: Amount = 5
     frequency_masks: Annotated[Amount, Field(le=100)] = 2
@@ -179,11 +204,11 @@ class ModelConfig(Section):
     heads: Count = 8
     head_dim: Annotated[Count, Field(le=2048)] | None = None
     ffn_dim: Annotated[Count, Field(le=131_072)] = 2048
-    encoder_layers: Annotated[Count, Field(le=256)] = 6
-    decoder_layers: Annotated[Count, Field(le=256)] = 6
+    encoder_layers: Annotated[Count, Field(le=256), TRANSLATION | SPEECH] = 6
+    decoder_layers: Annotated[Amount, Field(le=256)] = 6
     positions: PositionScheme = "rotary"
     decoder_positions: PositionScheme | None = None
-    cross_positions: bool = False
+    cross_positions: Annotated[bool, TRANSLATION | SPEECH] = False
     max_positions: Annotated[Count, Field(ge=2, le=2 * limits.OUTPUT_TOKENS)] = 512
     rotary_base: Annotated[Number, Field(gt=1)] = 1000.0
     norm: Literal["pre", "post"] = "pre"
@@ -194,18 +219,18 @@ class ModelConfig(Section):
     scale_embeddings: bool = True
     scale_attention: bool = True
     scale_output: bool = False
-    attention: Literal["fused", "plain"] = "fused"
+    attention: Annotated[Literal["fused", "plain"], FREE] = "fused"
     activation: Literal["relu", "gelu", "gelu-tanh", "swish"] = "relu"
     gated_ffn: bool = False
     bias: bool = False
     output_bias: bool = False
     tie_embeddings: Literal["all", "output", "none"] = "all"
-    dropout: Share = 0.1
-    attention_dropout: Share = 0.0
-    activation_dropout: Share = 0.0
-    token_dropout: Decay = 0.0
-    conv_kernel: Annotated[Count, Field(le=255), AfterValidator(_odd)] = 31
-    front_channels: tuple[Channels, Channels] = (64, 32)
+    dropout: Annotated[Share, FREE] = 0.1
+    attention_dropout: Annotated[Share, FREE] = 0.0
+    activation_dropout: Annotated[Share, FREE] = 0.0
+    token_dropout: Annotated[Decay, FREE] = 0.0
+    conv_kernel: Annotated[Count, Field(le=255), AfterValidator(_odd), SPEECH] = 31
+    front_channels: Annotated[tuple[Channels, Channels], SPEECH] = (64, 32)
 
     @property
     def head_width(self) -> int:
@@ -213,26 +238,22 @@ class ModelConfig(Section):
 
 
 class StreamingConfig(Section):
-    enabled: bool = False
+    enabled: Annotated[bool, FIXED] = False
     # Each example draws one of these or, with `whole_share`, sees all of its source.
-    wait_k: Annotated[tuple[WaitK, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
-        1, 1, 2, 3, 5, 7, 9,
-    )  # fmt: skip
-    chunk_ms: Annotated[tuple[ChunkMs, ...], BeforeValidator(_as_numbers), Field(min_length=1)] = (
-        80, 160, 240, 320, 480, 640, 960,
-    )  # fmt: skip
+    wait_k: Annotated[Choices[WaitK], TRANSLATION] = (1, 1, 2, 3, 5, 7, 9)
+    chunk_ms: Annotated[Choices[ChunkMs], SPEECH] = (80, 160, 240, 320, 480, 640, 960)
     whole_share: Share = 0.25
     warmup_share: Share = 0.0
-    context_ms: ChunkMs = 2560
+    context_ms: Annotated[ChunkMs, FIXED | SPEECH] = 2560
 
 
 class LossConfig(Section):
     label_smoothing: Decay = 0.1
-    ctc_weight: Annotated[Number, Field(gt=0, lt=1)] = 0.3
+    ctc_weight: Annotated[Number, Field(gt=0, lt=1), SPEECH] = 0.3
 
 
 class OptimizerConfig(Section):
-    name: Literal["muon", "adamw"] = "muon"
+    name: Annotated[Literal["muon", "adamw"], FIXED] = "muon"
     lr: Annotated[Positive, Field(le=1e30)] = 0.01
     betas: tuple[Decay, Decay] = (0.9, 0.98)
     eps: Positive = 1e-9
@@ -249,13 +270,13 @@ class ScheduleConfig(Section):
 
 
 class BatchConfig(Section):
-    tokens: Count = 4096
-    micro_tokens: Count = 8192
-    seconds: Positive = 200.0
-    micro_seconds: Positive = 200.0
+    tokens: Annotated[Count, FIXED | TRANSLATION | LANGUAGE] = 4096
+    micro_tokens: Annotated[Count, TRANSLATION | LANGUAGE] = 8192
+    seconds: Annotated[Positive, FIXED | SPEECH] = 200.0
+    micro_seconds: Annotated[Positive, SPEECH] = 200.0
     micro_examples: Count | None = None
-    sort: Literal["global", "pool", "buckets", "none"] = "pool"
-    pool_size: Count = 200_000
+    sort: Annotated[Literal["global", "pool", "buckets", "none"], FIXED] = "pool"
+    pool_size: Annotated[Count, FIXED] = 200_000
 
 
 class BudgetConfig(Section):
@@ -274,10 +295,10 @@ class ValidationConfig(Section):
     every_steps: Count = 1000
     every_epochs: Positive | None = None
     metric: Literal["bleu", "wer", "cer", "loss", "accuracy"] = "bleu"
-    beam: Annotated[Count, Field(le=limits.BEAM)] | None = None
-    beam_every: Count = 1
+    beam: Annotated[Annotated[Count, Field(le=limits.BEAM)] | None, SPEECH] = None
+    beam_every: Annotated[Count, SPEECH] = 1
     patience: Amount = 10
-    max_examples: Count = 3000
+    max_examples: Annotated[Count, FIXED] = 3000
 
 
 class CheckpointConfig(Section):
@@ -312,7 +333,7 @@ class SearchConfig(Section):
     max_length_ratio: Annotated[Positive, Field(le=limits.OUTPUT_TOKENS)] = 2.0
     min_length_ratio: Annotated[Number, Field(ge=0, le=limits.OUTPUT_TOKENS)] = 0.0
     no_repeat_ngram: Annotated[Amount, Field(le=100)] = 0
-    ctc_weight: Share = 0.4
+    ctc_weight: Annotated[Share, SPEECH] = 0.4
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
 
@@ -321,18 +342,18 @@ class SearchConfig(Section):
 
 
 class Recipe(Section):
-    preset: Preset | None = None
-    seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 1
+    preset: Annotated[Preset | None, FIXED] = None
+    seed: Annotated[Integer, Field(ge=0, lt=2**63), FIXED] = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    init: File | None = None
-    prime: bool = False
-    freeze: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    init: Annotated[File | None, FIXED | MODEL] = None
+    prime: Annotated[bool, FIXED | TRANSLATION] = False
+    freeze: Annotated[tuple[str, ...], BeforeValidator(_as_list), FIXED] = ()
     data: DataConfig = DataConfig()
-    tokenizer: TokenizerConfig = TokenizerConfig()
-    features: FeaturesConfig = FeaturesConfig()
-    augment: AugmentConfig = AugmentConfig()
-    model: ModelConfig = ModelConfig()
-    streaming: StreamingConfig = StreamingConfig()
+    tokenizer: Annotated[TokenizerConfig, FIXED] = TokenizerConfig()
+    features: Annotated[FeaturesConfig, FIXED | SPEECH] = FeaturesConfig()
+    augment: Annotated[AugmentConfig, SPEECH] = AugmentConfig()
+    model: Annotated[ModelConfig, FIXED] = ModelConfig()
+    streaming: Annotated[StreamingConfig, TRANSLATION | SPEECH] = StreamingConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()
@@ -343,4 +364,36 @@ class Recipe(Section):
     log: LogConfig = LogConfig()
     compute: ComputeConfig = ComputeConfig()
     guard: GuardConfig = GuardConfig()
-    search: SearchConfig = SearchConfig()
+    search: Annotated[SearchConfig, TRANSLATION | SPEECH] = SearchConfig()
+
+
+class Key(NamedTuple):
+    """What the schema says of a dotted key."""
+
+    fixed: bool
+    tasks: frozenset[TaskName]
+    is_path: bool
+    is_model: bool
+
+    @classmethod
+    def of(cls, *fields: FieldInfo) -> Key:
+        """From the key's field, and its section's if it has one."""
+        traits, tasks = Trait(0), frozenset(TASK_TITLES)
+        for trait in (each for field in fields for each in field.metadata if isinstance(each, Trait)):
+            traits |= trait
+            tasks &= {task for task in TASK_TITLES if Trait[task.upper()] in trait} or tasks
+        return cls(
+            FIXED in traits and FREE not in traits, tasks, bool(traits & (PATH | MODEL)), MODEL in traits
+        )
+
+
+def _keys() -> Iterator[tuple[str, Key]]:
+    for name, field in Recipe.model_fields.items():
+        if isinstance(field.default, Section):
+            for key, inner in type(field.default).model_fields.items():
+                yield f"{name}.{inner.alias or key}", Key.of(field, inner)
+        else:
+            yield name, Key.of(field)
+
+
+KEYS = dict(_keys())

@@ -15,7 +15,7 @@ _SMOOTHING_FRAMES = 7
 def attended_spans(
     logits: Tensor, probabilities: list[float], is_loud: NDArray[np.bool_]
 ) -> list[Span] | None:
-    """From `[heads, tokens + 1, frames]`; the last row wrote the end mark. None if there are too few frames.
+    """From `[heads, tokens + 1, frames]`; the last row wrote the end token. None if there are too few frames.
 
     The frames are shared out among the rows in order, so that the most attention falls on them. A
     token's span is then cut down to the part that holds sound.

@@ -14,6 +14,8 @@ from torch import Tensor
 from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.scorers import Scorer
 
+_GROUP = 16
+
 
 class Prefix(NamedTuple):
     """Tokens that every hypothesis begins with. The scorers have taken in all but the newest."""
@@ -52,7 +54,7 @@ class BeamSearch:
     ) -> list[list[Hypothesis]]:
         """The best hypotheses for each input, best first, from each scorer's starting state.
 
-        `limits` bound their tokens, end mark included. They have at least `shortest` tokens before that mark.
+        `limits` bound their tokens, end token included. They have at least `shortest` before that one.
         """
         device = self.device
         finished: list[dict[Hashable, Hypothesis]] = [{} for _ in limits]
@@ -122,7 +124,7 @@ class BeamSearch:
         return scores, parents, candidates.view(inputs, -1).gather(1, flat)
 
     def _shortlisted(self, gains: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Each row's best tokens, and always the end mark: a later scorer may rule out all the others."""
+        """Each row's best tokens, and always the end token: a later scorer may rule out all the others."""
         ending = gains[:, self.eos_id].clone()
         gains[:, self.eos_id] = torch.inf
         _, candidates = best_of_rows(gains, size)
@@ -147,9 +149,6 @@ class BeamSearch:
 
     def _ranked(self, found: dict[Hashable, Hypothesis]) -> list[Hypothesis]:
         return sorted(found.values(), key=lambda hypothesis: -hypothesis.score)[: self.n_best]
-
-
-_GROUP = 16
 
 
 def best_of_rows(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -114,7 +114,7 @@ class CtcPrefixScorer:
 def _take_in(state: PrefixState, tokens: Tensor, owners: Tensor, past_end: Tensor) -> Tensor:
     """Returns the log-probability of each row's token at each frame."""
     emitted = state.probabilities[owners, tokens].double().log()
-    # The first token is the start mark, which takes no frame.
+    # The first token is the start token, which takes no frame.
     if state.last is not None:
         _extend(state, tokens == state.last, emitted, state.blanks[owners], past_end)
     state.last = tokens

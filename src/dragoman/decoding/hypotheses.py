@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 @dataclass(frozen=True)
 class Hypothesis:
-    tokens: list[int]  # without marks
-    score: float  # log-probability over length ** penalty; the end mark counts in both
+    tokens: list[int]  # without special tokens
+    score: float  # log-probability over length ** penalty; the end token counts in both
     truncated: bool
 
 

@@ -19,7 +19,7 @@ _COINS = np.random.default_rng(0).random(10_007) < 0.6
 
 
 def visible_units(k: Number, target_unit: Number) -> Number:
-    """How many source units a target unit, counted from 1, may see. The end mark is one of them."""
+    """How many source units a target unit, counted from 1, may see. The end token is one of them."""
     return k + target_unit - 1
 
 

@@ -35,6 +35,13 @@ class Scorer(Protocol):
         """Keep these hypotheses and, if some inputs have finished, these inputs."""
 
 
+class Forcible(Scorer, Protocol):
+    """One with which a search can go on from given tokens."""
+
+    def force(self, state: Any, tokens: Tensor) -> float:
+        """Take in all but the last of these tokens. Returns the log-probability of all but the first."""
+
+
 @dataclass(frozen=True)
 class DecoderScorer:
     """The decoder of a translator or a recogniser, or a language model."""
@@ -57,7 +64,6 @@ class DecoderScorer:
         return scores if candidates is None else scores.gather(1, candidates)
 
     def force(self, state: DecoderState, tokens: Tensor) -> float:
-        """Take in all but the last of these tokens. Returns the log-probability of all but the first."""
         logits = self.model.advance(tokens[None, :-1], state)[0].float()
         return float((logits / self.temperature).log_softmax(-1).gather(1, tokens[1:, None]).sum())
 

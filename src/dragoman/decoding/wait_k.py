@@ -34,7 +34,7 @@ class Sentence:
         return self.ended and view > self.units
 
     def tokens(self, view: int) -> list[int]:
-        """Without the end mark."""
+        """Without the end token."""
         return self.prefixes[min(view, self.units)]
 
 
@@ -120,7 +120,7 @@ class RepeatedView(SourceView):
             return
         self._shown = shown
         tokens, lengths = pad([tokens for tokens, _ in shown], None, sentences[0].eos_id)
-        # An end mark after a prefix would tell the model to round the sentence off.
+        # An end token after a prefix would tell the model to round the sentence off.
         lengths -= torch.tensor([int(not ended) for _, ended in shown])
         self.state = self.scorer.start(self._network.encode(tokens, lengths))
         if self._fed:
@@ -145,44 +145,44 @@ class RepeatedView(SourceView):
 class WaitKState:
     """A batch of sentences that are being translated."""
 
-    readings: list[SourceView]
+    decoders: list[SourceView]
     sentences: list[Sentence]
-    paces: list[WaitKPolicy]
-    # Past this point a sentence is searched like any other, and its pace is no longer kept.
+    policies: list[WaitKPolicy]
+    # Past this point a sentence is searched like any other, and its policy is no longer kept.
     searched: list[bool]
 
     def undo(self) -> None:
-        for reading in self.readings:
-            reading.undo()
+        for decoder in self.decoders:
+            decoder.undo()
 
 
 @dataclass(frozen=True)
 class WaitKScorer:
-    """Leaves the search one choice, the greedy one, until a sentence's end mark is in view."""
+    """Leaves the search one choice, the greedy one, until a sentence's end token is in view."""
 
     eos_id: int
     banned_ids: Sequence[int]
-    length_limit: Callable[[int], int]  # from the tokens in view, end mark included
+    length_limit: Callable[[int], int]  # from the tokens in view, end token included
     weight = 1.0
     shortlist = None
 
     def score(self, state: WaitKState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
         waiting = {index for index, searched in enumerate(state.searched) if not searched}
         chosen: dict[int, int] = {}
-        views = [pace.view for pace in state.paces]
+        views = [policy.view for policy in state.policies]
         while True:
             scores = self.look(state, tokens, views)
             best_scores = scores[:, 0].cpu() if waiting else scores
             for index in sorted(waiting):
-                sentence, pace = state.sentences[index], state.paces[index]
-                state.searched[index] = sentence.shows_end(pace.view)
+                sentence, policy = state.sentences[index], state.policies[index]
+                state.searched[index] = sentence.shows_end(policy.view)
                 if state.searched[index]:
-                    pace.rule_out(scores[index])
-                elif self.choose(sentence, pace, best_scores[index]):
-                    chosen[index] = pace.tokens[-1]
+                    policy.rule_out(scores[index])
+                elif self.choose(sentence, policy, best_scores[index]):
+                    chosen[index] = policy.tokens[-1]
                     waiting.remove(index)
                 else:
-                    views[index] = pace.view
+                    views[index] = policy.view
             if all(state.searched[index] for index in waiting):
                 break
             state.undo()
@@ -195,25 +195,25 @@ class WaitKScorer:
 
     def look(self, state: WaitKState, tokens: Tensor, views: Sequence[int]) -> Tensor:
         """Feed a token to each row. Returns weighted log-probabilities, as `[inputs, beam, vocabulary]`."""
-        for reading in state.readings:
-            reading.show(state.sentences, views)
-        scores = sum(reading.scorer.weight * reading.score(tokens) for reading in state.readings)
+        for decoder in state.decoders:
+            decoder.show(state.sentences, views)
+        scores = sum(decoder.scorer.weight * decoder.score(tokens) for decoder in state.decoders)
         assert isinstance(scores, Tensor)
         scores[:, list(self.banned_ids)] = -torch.inf
         return scores.unflatten(0, (len(views), -1))
 
-    def choose(self, sentence: Sentence, pace: WaitKPolicy, scores: Tensor) -> bool:
-        """Offer the best token to the pace. False if it has asked for more of the source instead."""
-        pace.rule_out(scores)
-        best = pace.best(scores)
-        at_limit = len(pace.tokens) + 1 >= self.length_limit(len(sentence.tokens(pace.view)) + 1)
-        return pace.offer(best, would_end=best == self.eos_id or at_limit)
+    def choose(self, sentence: Sentence, policy: WaitKPolicy, scores: Tensor) -> bool:
+        """Offer the best token to the policy. False if it has asked for more of the source instead."""
+        policy.rule_out(scores)
+        best = policy.best(scores)
+        at_limit = len(policy.tokens) + 1 >= self.length_limit(len(sentence.tokens(policy.view)) + 1)
+        return policy.offer(best, would_end=best == self.eos_id or at_limit)
 
     def select(self, state: WaitKState, rows: Tensor, inputs: Tensor | None) -> None:
-        for reading in state.readings:
-            reading.select(rows, inputs)
+        for decoder in state.decoders:
+            decoder.select(rows, inputs)
         if inputs is not None:
             kept = inputs.tolist()
             state.sentences = [state.sentences[index] for index in kept]
-            state.paces = [state.paces[index] for index in kept]
+            state.policies = [state.policies[index] for index in kept]
             state.searched = [state.searched[index] for index in kept]

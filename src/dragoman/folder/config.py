@@ -1,16 +1,17 @@
-"""What a model folder's `config.json` says, whatever its task. Reading it needs no torch."""
+"""What a model folder's `config.json` says, for each kind of model. Reading it needs no torch."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
 from dragoman import limits
 from dragoman.config.schema import (
+    TASK_TITLES,
     Amount,
     Count,
     FeaturesConfig,
@@ -20,23 +21,33 @@ from dragoman.config.schema import (
     SearchConfig,
     Section,
     StreamingConfig,
+    TaskName,
 )
-from dragoman.config.tasks import TITLES, TaskName, dumped
+from dragoman.config.settings import pruned
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, config_bytes, read_config
-from dragoman.text.languages import primary, written_without_spaces
+from dragoman.text.languages import primary
 from dragoman.text.lines import single_line
-from dragoman.tokenizers import TokenizerPair
+from dragoman.text.scripts import written_without_spaces
+from dragoman.text.units import UnitTable
+from dragoman.tokenizers import TokenizerPair, unit_table
 from dragoman.tokenizers.prompts import Prompts, Side
 
-Tokens = tuple[int, ...]
+# The tokens that come first in the source, and in the target.
+PromptTokens = tuple[tuple[int, ...], tuple[int, ...]]
+
+# Tokens that a translation may have beyond its ratio to the source's length.
+LENGTH_SLACK = 10
+# A piece of a long recording leaves this much of Whisper's window for its margins.
+WINDOW_MARGIN_SECONDS = 0.5
+_USUAL_K = 3
 
 
 class Pretrained(Section):
     """Of an imported model, and of all that are fine-tuned from it."""
 
     family: str
-    rate: Positive  # AdamW's, for fine-tuning
+    rate: Positive  # AdamW's learning rate, for fine-tuning
 
 
 class Export(Section):
@@ -47,7 +58,7 @@ class Export(Section):
 
 
 class Description(Section):
-    """Each task adds to it."""
+    """Each kind of model adds to it."""
 
     task: TaskName
     source_lang: str | None
@@ -59,7 +70,7 @@ class Description(Section):
     export: Export | None = None
 
     @classmethod
-    def of(cls, recipe: Recipe, **facts: Any) -> Self:
+    def of(cls, recipe: Recipe, **facts: object) -> Self:
         """The recipe's part of the description, with what was found in the data."""
         kept = ("model", "features", "streaming", "search")
         sections = {key: getattr(recipe, key) for key in kept if key in cls.model_fields}
@@ -68,32 +79,30 @@ class Description(Section):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if (task := task_of_model(folder)) != (wanted := cls.model_fields["task"].default):
-            raise InputError(f"this model is for {TITLES[task]}, not for {TITLES[wanted]}", folder)
         values = read_config(folder)
         if "export" in values:
-            raise InputError("this model has been exported, which only decodes; give the original", folder)
+            # The file also holds the keys of the format's own runtime.
+            values = {key: value for key, value in values.items() if key in cls.model_fields}
         return cls.checked(values, folder / CONFIG)
 
     @classmethod
-    def read_exported(cls, folder: Path) -> Self:
-        """The file also holds the keys of the format's own runtime."""
-        values = {key: value for key, value in read_config(folder).items() if key in cls.model_fields}
-        return cls.checked(values, folder / CONFIG)
-
-    @classmethod
-    def checked(cls, values: dict[str, Any], file: Path) -> Self:
+    def checked(cls, values: Mapping[str, object], file: Path) -> Self:
         try:
             return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}", file) from None
 
-    def to_bytes(self, **more: Any) -> bytes:
+    def to_bytes(self, **more: object) -> bytes:
         values = self.model_dump(mode="json")
-        optional = {name for name, field in type(self).model_fields.items() if field.default is None}
+        optional = {name for name, each in type(self).model_fields.items() if each.default is None}
         values = {key: value for key, value in values.items() if value is not None or key not in optional}
-        return config_bytes(dumped(values, self.task) | {"tokenizer": self.tokenizer} | more)
+        return config_bytes(pruned(values, self.task) | {"tokenizer": self.tokenizer} | more)
+
+    @property
+    def suppressed_ids(self) -> tuple[int, ...]:
+        """Ordinary tokens that the model is not to write."""
+        return ()
 
     def languages(self, side: Side) -> list[str | None]:
         """Those that a request may name."""
@@ -103,22 +112,21 @@ class Description(Section):
 
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, tokenizers: TokenizerPair
-    ) -> tuple[Self, Tokens, Tokens]:
-        """With the languages settled; and the source's and the target's prompt for them."""
+    ) -> tuple[Self, PromptTokens]:
+        """Those left out are the model's own."""
         self.check_direction(source_lang, target_lang)
         if not (prompts := self.prompts):
-            return self, (), ()
+            return self, ((), ())
         source, target = self.source_lang or source_lang, self.target_lang or target_lang
         if prompts.open_ended and not prompts.source_languages:
             if bool(source) != bool(target):
                 raise InputError("give this model both --source-lang and --target-lang, or neither")
             if not source:
-                return self, (), ()
+                return self, ((), ())
             prompts = prompts.add_languages(source, target)
         source = prompts.choose("source", source) if prompts.source_languages else source
         target = prompts.choose("target", target) if prompts.target_languages else target
-        return (
-            self.model_copy(update={"source_lang": source, "target_lang": target}),
+        return self.model_copy(update={"source_lang": source, "target_lang": target}), (
             prompts.tokens("source", source, target, tokenizers.source),
             prompts.tokens("target", source, target, tokenizers.target),
         )
@@ -133,27 +141,13 @@ class Description(Section):
                 verb = "translates" if self.task == "translation" else "goes from"
                 raise InputError(f"the model {verb} {direction}, so the {side} language cannot be {asked}")
 
-
-Config = TypeVar("Config", bound=Description)
-
-
-@dataclass(frozen=True)
-class Described(Generic[Config]):
-    """A model, less its network."""
-
-    config: Config
-    tokenizers: TokenizerPair
-
-    def text_of(self, tokens: Sequence[int]) -> str:
-        """Raw text on one line."""
-        return single_line(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
+    def tidied(self, text: str) -> str:
+        """Output as the user gets it."""
+        return single_line(text)
 
 
-def task_of_model(folder: Path) -> TaskName:
-    task = read_config(folder).get("task")
-    if not isinstance(task, str) or task not in TITLES:
-        raise InputError(f"the task {task!r} is unknown to this release; upgrade Dragoman", folder / CONFIG)
-    return task
+class LanguageConfig(Description):
+    task: TaskName = "language"
 
 
 class TranslationConfig(Description):
@@ -169,17 +163,15 @@ class TranslationConfig(Description):
         """Between translated sentences."""
         return "" if written_without_spaces(self.target_lang) else " "
 
-
-class WhisperConfig(Section):
-    window_frames: Annotated[Count, Field(le=2 * limits.OUTPUT_TOKENS)]  # of the encoder's output
-    alignment_heads: Annotated[tuple[tuple[Amount, Amount], ...], Field(min_length=1)]  # layer and head
-    # Token ids.
-    no_speech_id: Amount
-    suppressed: tuple[Amount, ...] = ()
-    never_first: tuple[Amount, ...] = ()
+    @property
+    def usual_k(self) -> int:
+        """Of those that the model was trained with, the nearest to a good balance of quality and delay."""
+        return min(self.streaming.wait_k, key=lambda k: abs(k - _USUAL_K))
 
 
 class SpeechConfig(Description):
+    has_ctc: ClassVar[bool] = True
+
     task: TaskName = "speech"
     features: FeaturesConfig
     streaming: StreamingConfig = StreamingConfig()
@@ -188,15 +180,115 @@ class SpeechConfig(Description):
     whole_seconds: Positive
     piece_seconds: Positive
     spaces_between_words: bool
-    whisper: WhisperConfig | None = None
+
+    @property
+    def space(self) -> str:
+        return " " if self.spaces_between_words else ""
+
+    @property
+    def language_tags(self) -> dict[str, str]:
+        return self.prompts.source_languages if self.prompts else {}
+
+    def tidied(self, text: str) -> str:
+        """With single spaces, as in training."""
+        return " ".join(single_line(text).split())
+
+    def allowing(self, tokens: Collection[int]) -> Self:
+        """With none of these tokens suppressed."""
+        return self
+
+
+class WhisperSettings(Section):
+    window_frames: Annotated[Count, Field(le=2 * limits.OUTPUT_TOKENS)]  # of the encoder's output
+    alignment_heads: Annotated[tuple[tuple[Amount, Amount], ...], Field(min_length=1)]  # layer and head
+    # Token ids.
+    no_speech_id: Amount
+    suppressed: tuple[Amount, ...] = ()
+    never_first: tuple[Amount, ...] = ()
+
+
+class WhisperConfig(SpeechConfig):
+    has_ctc: ClassVar[bool] = False
+
+    whisper: WhisperSettings
 
     @model_validator(mode="after")
     def _heads_exist(self) -> Self:
-        for layer, head in self.whisper.alignment_heads if self.whisper else ():
+        for layer, head in self.whisper.alignment_heads:
             if layer >= self.model.decoder_layers or head >= self.model.heads:
                 raise ValueError(f"the alignment head {head} of layer {layer} is not in the model")
         return self
 
+    @property
+    def suppressed_ids(self) -> tuple[int, ...]:
+        return self.whisper.suppressed
 
-class LanguageConfig(Description):
-    task: TaskName = "language"
+    def allowing(self, tokens: Collection[int]) -> Self:
+        suppressed = tuple(token for token in self.whisper.suppressed if token not in tokens)
+        return self.model_copy(update={"whisper": self.whisper.model_copy(update={"suppressed": suppressed})})
+
+    def with_languages(
+        self, source_lang: str | None, target_lang: str | None, tokenizers: TokenizerPair
+    ) -> tuple[Self, PromptTokens]:
+        """Whisper writes what is spoken, or translates it into English. With no language, it detects one."""
+        if not (self.prompts and self.language_tags):
+            return super().with_languages(source_lang, target_lang, tokenizers)
+        self.check_direction(source_lang, target_lang)
+        spoken, written = self.source_lang or source_lang, self.target_lang or target_lang
+        if written and primary(written) not in ("en", primary(spoken or "")):
+            advice = "" if spoken else f"; if the speech is in {written}, give it as --source-lang"
+            raise InputError(
+                f"Whisper translates only into English, so the target cannot be {written}{advice}"
+            )
+        spoken = spoken and self.prompts.choose("source", spoken)
+        task = "translate" if written and primary(written) != primary(spoken or "") else "transcribe"
+        prompts = self.prompts.model_copy(update={"target": self.prompts.target.replace("{task}", task)})
+        # Where the language is still to be detected, any tag holds its place.
+        prompt = prompts.tokens("target", spoken or next(iter(self.language_tags)), None, tokenizers.target)
+        spaced = self.spaces_between_words and not written_without_spaces(written or spoken)
+        update = {"source_lang": spoken, "target_lang": written, "spaces_between_words": spaced}
+        return self.model_copy(update=update), ((), prompt)
+
+
+Config = TypeVar("Config", bound=Description, covariant=True)
+
+
+@dataclass(frozen=True)
+class Described(Generic[Config]):
+    """A model, less its network."""
+
+    config: Config
+    tokenizers: TokenizerPair
+    prompts: PromptTokens = field(default=((), ()), kw_only=True)
+
+    @property
+    def banned_ids(self) -> tuple[int, ...]:
+        return self.tokenizers.target.banned_ids + self.config.suppressed_ids
+
+    @property
+    def source_units(self) -> UnitTable:
+        return unit_table(self.tokenizers.source)
+
+    @property
+    def target_units(self) -> UnitTable:
+        return unit_table(self.tokenizers.target)
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """Raw text on one line."""
+        return self.config.tidied(self.tokenizers.postprocess(self.tokenizers.target.decode(tokens)))
+
+    def with_languages(self, source_lang: str | None, target_lang: str | None) -> Self:
+        """The same model, set to these languages. Those left out are its own."""
+        config, prompts = self.config.with_languages(source_lang, target_lang, self.tokenizers)
+        return replace(self, config=config, prompts=prompts)
+
+    def files(self) -> dict[str, bytes]:
+        """The folder's files, but for the weights."""
+        return {**self.tokenizers.files(), CONFIG: self.config.to_bytes()}
+
+
+def task_of_model(folder: Path) -> TaskName:
+    task = read_config(folder).get("task")
+    if not isinstance(task, str) or task not in TASK_TITLES:
+        raise InputError(f"the task {task!r} is unknown to this release; upgrade Dragoman", folder / CONFIG)
+    return task

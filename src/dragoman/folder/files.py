@@ -1,4 +1,4 @@
-"""The model folder: `config.json`, `model.safetensors` and the tokenizer's files."""
+"""The names of the files in a model folder and a run, and the format's version."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from dragoman.storage import json_bytes, read_json, user_path
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+METRICS = "metrics.jsonl"
+INCIDENTS = "incidents.jsonl"
+SAMPLES = "samples.json"
+_MODEL_SUFFIXES = (".bin", ".json", ".model", ".onnx", ".safetensors", ".spm")
 
 
 def find_model(path: str | Path) -> Path:
@@ -25,6 +29,19 @@ def find_model(path: str | Path) -> Path:
     raise InputError(
         f"not a model folder: it has no {CONFIG}" if folder.exists() else "no such folder", folder
     )
+
+
+def is_stored_file(path: Path) -> bool:
+    """Whether this file is part of a model, of ours or not, or of a run."""
+    if (path.parent / "checkpoints").is_dir() and (path.parent / "recipe.yaml").is_file():
+        return path.name in ("recipe.yaml", METRICS, INCIDENTS, SAMPLES)
+    try:
+        config = read_json(path.parent / CONFIG)
+    except InputError:
+        return False
+    # Our config names the tokenizer's files.
+    is_part = path.suffix in _MODEL_SUFFIXES or path.name == "merges.txt" or repr(path.name) in repr(config)
+    return is_part and bool(config.keys() & {"format_version", "model_type"})
 
 
 def config_bytes(config: Mapping[str, Any]) -> bytes:
@@ -42,8 +59,3 @@ def read_config(folder: Path) -> dict[str, Any]:
             folder / CONFIG,
         )
     return config
-
-
-METRICS = "metrics.jsonl"
-INCIDENTS = "incidents.jsonl"
-SAMPLES = "samples.json"

@@ -1,8 +1,9 @@
-"""A language model: its folder, and what users do with it."""
+"""What users do with a language model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,24 +13,22 @@ from dragoman.batches.batch import Batch, no_source, pad
 from dragoman.batches.plan import group_by_size
 from dragoman.errors import InputError
 from dragoman.folder.model import StoredLanguageModel
-from dragoman.inference.options import checked_texts
+from dragoman.inference.backend import LoadedModel, checked_texts
 from dragoman.iteration import blocks
 from dragoman.models.output import perplexity
+from dragoman.nn.devices import usual_torch
 
 _PADDED_TOKENS = 4096
 
 
-class LanguageModel:
+class LanguageModel(LoadedModel[StoredLanguageModel]):
     """A loaded language model, from `dragoman.load`. Pass it as `lm` to `translate` or `transcribe`."""
 
-    task = "language"
+    task: Literal["language"] = "language"
 
-    def __init__(self, model: StoredLanguageModel):
-        self._model = model
-
-    @torch.no_grad()
+    @usual_torch()
     def perplexity(self, texts: str | Iterable[str]) -> float:
-        """For each token, end marks included, over all the texts that are not empty."""
+        """For each token, end tokens included, over all the texts that are not empty."""
         tokenizer, network = self._model.tokenizers.target, self._model.network
         # Longer texts are scored in windows, as attention's memory grows with the square of the length.
         window = min(network.decoder.position_limit or limits.OUTPUT_TOKENS, _PADDED_TOKENS) - 1

@@ -1,4 +1,4 @@
-"""What every network here shares: a decoder that predicts the next token."""
+"""What every network has, the decoder that most of them have, and the language model, which is only that."""
 
 from __future__ import annotations
 
@@ -56,17 +56,55 @@ class DecoderState:
         return DecoderState(source, list(map(copy, self.past)), self.length, self.prompt)
 
 
-class DecoderNetwork(nn.Module):
-    """A subclass builds its encoder, if it has one, and then calls `_add_decoder`."""
-
-    # Tokens that an imported model expects first, such as language tags. Callers never see them.
-    source_prompt: tuple[int, ...] = ()
-    target_prompt: tuple[int, ...] = ()  # after the start mark
+class Network(nn.Module):
+    """A subclass builds its encoder, if it has one, and then calls `_complete`."""
 
     def __init__(self, config: ModelConfig, vocabulary: int):
         super().__init__()
         _check_shape(config)
-        self.config = config
+        self.config, self.vocabulary = config, vocabulary
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def start_as_identity(self) -> None:
+        """Zero each branch's last matrix. Muon learns sooner from there."""
+        for stack in self._stacks():
+            stack.scale_branches(0.0)
+
+    def inherit(self, other: Network) -> None:
+        """Take the weights of a network of the same shape."""
+        for name, weight in self.named_parameters():
+            weight.detach().copy_(other.get_parameter(name).detach())
+
+    def _complete(self) -> None:
+        """Initialise all the matrices."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                nn.init.normal_(module.weight, std=module.in_features**-0.5)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+        # At full size the branches drown the embeddings, and under post-norm all tokens soon look alike.
+        for stack in self._stacks():
+            stack.scale_branches((2 * len(stack.layers)) ** -0.5)
+
+    def _stacks(self) -> list[Stack]:
+        return [module for module in self.children() if isinstance(module, Stack)]
+
+
+class DecoderNetwork(Network):
+    """One that predicts the next token."""
+
+    reads_source = True
+    # Tokens that an imported model expects first, such as language tags. They are fed here, unasked.
+    source_prompt: tuple[int, ...] = ()
+    target_prompt: tuple[int, ...] = ()  # after the start token
+
+    def __init__(self, config: ModelConfig, vocabulary: int):
+        super().__init__(config, vocabulary)
+        if not config.decoder_layers:
+            raise InputError("model.decoder_layers can be 0 only in a recogniser that has a CTC layer")
         self.target_embedding = embedding(vocabulary, config.dim)
 
     @property
@@ -75,7 +113,7 @@ class DecoderNetwork(nn.Module):
 
     @property
     def longest_output(self) -> int | None:
-        """In tokens, end mark included, if the decoder has a table of positions."""
+        """In tokens, end token included, if the decoder has a table of positions."""
         limit = self.decoder.position_limit
         return limit and limit - len(self.target_prompt)
 
@@ -84,16 +122,6 @@ class DecoderNetwork(nn.Module):
         view = copy(self)
         view.source_prompt, view.target_prompt = source, target
         return view
-
-    def start_as_identity(self) -> None:
-        """Zero each branch's last matrix. Muon learns sooner from there."""
-        for stack in self._stacks():
-            stack.scale_branches(0.0)
-
-    def inherit(self, other: DecoderNetwork) -> None:
-        """Take the weights of a network of the same shape."""
-        for name, weight in self.named_parameters():
-            weight.detach().copy_(other.get_parameter(name).detach())
 
     def start(self, source: Source | None) -> DecoderState:
         prompt = torch.tensor([self.target_prompt], device=self.device) if self.target_prompt else None
@@ -113,25 +141,16 @@ class DecoderNetwork(nn.Module):
         state.length += width
         return packing.unpack(self.decoder(embedded, packing, state.source, state.past))[:, width - given :]
 
-    def _add_decoder(self, reads_source: bool) -> None:
-        """Complete the network, and draw all its matrices."""
+    def _complete(self) -> None:
         config = self.config
         scheme = config.decoder_positions or config.positions
-        self.decoder = Stack(config, config.decoder_layers, scheme, causal=True, reads_source=reads_source)
-        tied_to = None if config.tie_embeddings == "none" else self.target_embedding
-        vocabulary, scale = (
-            self.target_embedding.num_embeddings,
-            config.dim**-0.5 if config.scale_output else 1,
+        self.decoder = Stack(
+            config, config.decoder_layers, scheme, causal=True, reads_source=self.reads_source
         )
-        self.output = OutputLayer(config.dim, vocabulary, tied_to, scale, config.output_bias)
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.normal_(module.weight, std=module.in_features**-0.5)
-                if module.bias is not None:
-                    nn.init.zeros_(module.bias)
-        # At full size the branches drown the embeddings, and under post-norm all tokens soon look alike.
-        for stack in self._stacks():
-            stack.scale_branches((2 * len(stack.layers)) ** -0.5)
+        tied_to = None if config.tie_embeddings == "none" else self.target_embedding
+        scale = config.dim**-0.5 if config.scale_output else 1
+        self.output = OutputLayer(config.dim, self.vocabulary, tied_to, scale, config.output_bias)
+        super()._complete()
 
     def _decoder_loss(self, batch: Batch, source: Source | None, smoothing: float) -> Loss:
         target = sent(batch.target, self.device)
@@ -152,12 +171,20 @@ class DecoderNetwork(nn.Module):
             return embedded * (torch.rand(len(tokens), 1, device=tokens.device) >= self.config.token_dropout)
         return embedded
 
-    def _stacks(self) -> list[Stack]:
-        return [module for module in self.children() if isinstance(module, Stack)]
+
+class LanguageNetwork(DecoderNetwork):
+    reads_source = False
+
+    def __init__(self, config: ModelConfig, vocabulary: int):
+        super().__init__(config, vocabulary)
+        self._complete()
+
+    def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
+        return self._decoder_loss(batch, None, smoothing)
 
 
 def _with_prompt(tokens: Tensor, prompt: Tensor) -> Tensor:
-    """Put it after the start mark."""
+    """Put it after the start token."""
     rows = prompt.repeat_interleave(len(tokens) // len(prompt), 0)
     return torch.cat([tokens[:, :1], rows, tokens[:, 1:]], 1)
 
@@ -173,17 +200,3 @@ def _check_shape(config: ModelConfig) -> None:
         raise InputError(f"model.dim ({config.dim}) must be a multiple of model.heads ({config.heads})")
     if "rotary" in (config.positions, config.decoder_positions) and config.head_width % 2:
         raise InputError("rotary positions need an even head width, but model.dim / model.heads is odd")
-
-
-class LanguageNetwork(DecoderNetwork):
-    def __init__(self, config: ModelConfig, vocabulary: int):
-        super().__init__(config, vocabulary)
-        self._add_decoder(reads_source=False)
-
-    def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
-        return self._decoder_loss(batch, None, smoothing)
-
-    @staticmethod
-    def layer_parameters(config: ModelConfig) -> int:
-        """The weights in the layers' matrices, without building them."""
-        return config.decoder_layers * (4 * config.dim**2 + 2 * config.dim * config.ffn_dim)

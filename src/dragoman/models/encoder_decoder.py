@@ -21,11 +21,11 @@ class EncoderDecoder(DecoderNetwork):
         shared = config.tie_embeddings == "all"
         self.source_embedding = self.target_embedding if shared else embedding(source_vocabulary, config.dim)
         self.encoder = Stack(config, config.encoder_layers, config.positions)
-        self._add_decoder(reads_source=True)
+        self._complete()
 
     @property
     def longest_source(self) -> int | None:
-        """In tokens, end mark included, if the encoder has a table of positions."""
+        """In tokens, end token included, if the encoder has a table of positions."""
         limit = self.encoder.position_limit
         return limit and limit - len(self.source_prompt)
 
@@ -58,10 +58,3 @@ class EncoderDecoder(DecoderNetwork):
         packing = Packing.dense(len(tokens), tokens.shape[1], past[0].length, self.device)
         embedded = self._embed(self.source_embedding, packing.pack(tokens.to(self.device)))
         return self.decoder.read(self.encoder(embedded, packing, past=past), packing)
-
-    @staticmethod
-    def layer_parameters(config: ModelConfig) -> int:
-        """The weights in the layers' matrices, without building them."""
-        attention, feed_forward = 4 * config.dim**2, 2 * config.dim * config.ffn_dim
-        encoder = config.encoder_layers * (attention + feed_forward)
-        return encoder + config.decoder_layers * (2 * attention + feed_forward)

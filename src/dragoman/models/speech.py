@@ -1,9 +1,10 @@
-"""The speech network: a Conformer with a CTC layer, and a decoder that attends to it."""
+"""What recognisers share, and ours: a Conformer with a CTC layer and, if wanted, a decoder."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -14,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.batches.batch import Batch, Tokens
 from dragoman.config.schema import FeaturesConfig, ModelConfig
-from dragoman.models.decoder import DecoderNetwork
+from dragoman.models.decoder import DecoderNetwork, Network
 from dragoman.models.output import Loss
 from dragoman.nn.conformer import (
     SUBSAMPLING,
@@ -35,20 +36,31 @@ def frames_needed(labels: Tokens) -> int:
     return len(labels) + sum(one == other for one, other in pairwise(labels))
 
 
+def frames_in(milliseconds: Tensor, frame_seconds: float) -> Tensor:
+    """The nearest whole number of frames, and at least one."""
+    return (milliseconds / (1000 * frame_seconds)).round().long().clamp(min=1)
+
+
 @dataclass(frozen=True)
 class EncoderOutput:
-    """The encoder's output for a batch."""
+    """For a batch."""
 
     frames: Tensor  # packed
     packing: Packing
     lengths: Tensor  # on the CPU
+    # For a search, if there is a CTC layer: its `[rows, frames, vocabulary + 1]` log-probabilities.
+    posteriors: Tensor = field(default_factory=lambda: torch.zeros(0))
 
     @classmethod
-    def alone(cls, frames: Tensor) -> EncoderOutput:
-        return cls(frames, Packing.dense(1, len(frames), 0, frames.device), torch.tensor([len(frames)]))
+    def alone(cls, frames: Tensor, posteriors: Tensor | None = None) -> EncoderOutput:
+        encoded = cls(frames, Packing.dense(1, len(frames), 0, frames.device), torch.tensor([len(frames)]))
+        return encoded if posteriors is None else replace(encoded, posteriors=posteriors[None])
 
     def rows(self) -> Tensor:
         return self.packing.unpack(self.frames)
+
+    def source_for(self, network: DecoderNetwork) -> Source:
+        return network.decoder.read(self.frames, self.packing)
 
 
 @dataclass
@@ -74,33 +86,36 @@ class CtcLayer(nn.Module):
             return F.linear(frames.float(), self.weight, self.bias).log_softmax(-1)
 
 
-class SpeechNetwork(DecoderNetwork):
-    """What all recognisers have."""
-
+class SpeechNetwork(Network, ABC):
     frame_seconds: float  # of the encoder's output
     filterbank: Filterbank | WhisperFilterbank
     encoder: Stack
 
     def forward(self, batch: Batch, smoothing: float = 0.0, ctc_weight: float = 0.0) -> Loss:
-        """`batch.source` holds the filterbank's features. `nll` and `correct` are the decoder's."""
-        heard = self.encode(batch.source, batch.source_lengths, batch.latencies)
-        return self.loss(batch, heard, smoothing, ctc_weight)
+        """`batch.source` holds the filterbank's features."""
+        encoded = self.encode(batch.source, batch.source_lengths, batch.latencies)
+        return self.loss(batch, encoded, smoothing, ctc_weight)
 
-    def loss(self, batch: Batch, heard: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
-        raise NotImplementedError
+    @abstractmethod
+    def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput: ...
 
-    def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput:
-        raise NotImplementedError
+    @abstractmethod
+    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss: ...
 
-    def frames_in(self, milliseconds: Tensor) -> Tensor:
-        """The nearest whole number of the encoder's frames, and at least one."""
-        return (milliseconds / (1000 * self.frame_seconds)).round().long().clamp(min=1)
+    def for_search(self, encoded: EncoderOutput) -> EncoderOutput:
+        """With all that a search reads of it."""
+        return encoded
 
-    def source(self, heard: EncoderOutput) -> Source:
-        return self.decoder.read(heard.frames, heard.packing)
+    def encode_recordings(self, recordings: Sequence[Tensor]) -> EncoderOutput:
+        """From samples, for a search."""
+        features = [self.filterbank(each.to(self.device)) for each in recordings]
+        lengths = torch.tensor(list(map(len, features)))
+        return self.for_search(self.encode(pad_sequence(features, batch_first=True), lengths))
 
 
-class RecognitionNetwork(SpeechNetwork):
+class ConformerNetwork(SpeechNetwork):
+    """The encoder and its CTC layer."""
+
     filterbank: Filterbank
 
     def __init__(
@@ -108,37 +123,34 @@ class RecognitionNetwork(SpeechNetwork):
     ):
         """With `context_ms` it can stream: a chunk sees itself, and so much of what came before it."""
         super().__init__(config, vocabulary)
-        self.blank_id = vocabulary
         self.frame_seconds = SUBSAMPLING * features.frame_seconds
-        self.context_frames = context_ms and int(self.frames_in(torch.tensor(context_ms)))
+        self.context_frames = context_ms and int(frames_in(torch.tensor(context_ms), self.frame_seconds))
         self.filterbank = Filterbank(features)
         self.front_end = FrontEnd(config, features.mels)
         layer = partial(ConformerLayer, causal=context_ms is not None)
         self.encoder = Stack(config, config.encoder_layers, config.positions, layer=layer)
         self.ctc = CtcLayer(config.dim, vocabulary)
-        self._add_decoder(reads_source=True)
+        self._complete()
 
-    def inherit(self, other: DecoderNetwork) -> None:
+    def inherit(self, other: Network) -> None:
         super().inherit(other)
-        if isinstance(other, RecognitionNetwork) and bool(other.context_frames) != bool(self.context_frames):
+        if isinstance(other, ConformerNetwork) and bool(other.context_frames) != bool(self.context_frames):
             for module in self.modules():
                 if isinstance(module, Convolution):
                     module.realign()
 
-    def loss(self, batch: Batch, heard: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
-        loss = self._decoder_loss(batch, self.source(heard), smoothing)
-        if not ctc_weight:
-            return loss
+    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
+        """CTC's. It predicts no next token, so none counts as correct."""
         # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
-        ctc = F.ctc_loss(
-            self.posteriors(heard).transpose(0, 1),
+        total = F.ctc_loss(
+            self.posteriors(encoded).transpose(0, 1),
             sent(batch.target[:, 1:], self.device),
-            heard.lengths,
+            encoded.lengths,
             batch.target_lengths - 1,
-            self.blank_id,
+            blank=self.vocabulary,
             reduction="sum",
         )
-        return replace(loss, total=(1 - ctc_weight) * loss.total + ctc_weight * ctc)
+        return Loss(total, total.detach(), total.new_zeros(()))
 
     def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput:
         """With each row's `chunk_ms`, a frame sees only what it would see in a stream."""
@@ -146,18 +158,15 @@ class RecognitionNetwork(SpeechNetwork):
         visible = None
         if chunk_ms is not None:
             frames = torch.arange(packing.width, device=self.device)
-            chunk = sent(self.frames_in(chunk_ms), self.device)[:, None, None]
+            chunk = sent(frames_in(chunk_ms, self.frame_seconds), self.device)[:, None, None]
             ahead = frames - frames[:, None] // chunk * chunk
             visible = (ahead < chunk) & (ahead >= -(self.context_frames or 0))
         return EncoderOutput(
             self.encoder(shortened.float(), packing, visible=visible), packing, subsampled(lengths)
         )
 
-    def encode_recordings(self, recordings: Sequence[Tensor]) -> tuple[EncoderOutput, Tensor]:
-        """From samples to frames, and their posteriors."""
-        features = [self.filterbank(each.to(self.device)) for each in recordings]
-        heard = self.encode(pad_sequence(features, batch_first=True), torch.tensor(list(map(len, features))))
-        return heard, self.posteriors(heard)
+    def for_search(self, encoded: EncoderOutput) -> EncoderOutput:
+        return replace(encoded, posteriors=self.posteriors(encoded))
 
     def start_stream(self) -> EncoderState:
         config, zeros = self.filterbank.config, self.ctc.weight.new_zeros
@@ -165,7 +174,7 @@ class RecognitionNetwork(SpeechNetwork):
         return EncoderState(past, zeros(config.window - config.hop), zeros(0, config.mels))
 
     def encode_chunk(self, samples: Tensor, state: EncoderState) -> tuple[Tensor, Tensor]:
-        """The same for a stream's next chunk. Only the last one may end part of the way into a frame."""
+        """The frames of a stream's next chunk, and their posteriors. Only the last may end within a frame."""
         samples = samples.to(self.device)
         features = self.filterbank.normalise(self.filterbank.log_mels(samples, state.samples))
         state.samples = torch.cat([state.samples, samples])[len(samples) :]
@@ -177,16 +186,18 @@ class RecognitionNetwork(SpeechNetwork):
             layer.keep(-(self.context_frames or 0))
         return frames, self.ctc(frames)
 
-    def posteriors(self, heard: EncoderOutput) -> Tensor:
+    def posteriors(self, encoded: EncoderOutput) -> Tensor:
         """CTC's `[rows, frames, vocabulary + 1]` log-probabilities."""
-        return heard.packing.unpack(self.ctc(heard.frames))
+        return encoded.packing.unpack(self.ctc(encoded.frames))
 
-    @staticmethod
-    def encoder_parameters(config: ModelConfig) -> int:
-        return config.encoder_layers * (7 * config.dim**2 + 4 * config.dim * config.ffn_dim)
 
-    @staticmethod
-    def layer_parameters(config: ModelConfig) -> int:
-        """The weights in the layers' matrices, without building them."""
-        decoder = config.decoder_layers * (8 * config.dim**2 + 2 * config.dim * config.ffn_dim)
-        return RecognitionNetwork.encoder_parameters(config) + decoder
+class JointNetwork(ConformerNetwork, DecoderNetwork):
+    """With a decoder that attends to the encoder."""
+
+    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
+        """`nll` and `correct` are the decoder's."""
+        loss = self._decoder_loss(batch, encoded.source_for(self), smoothing)
+        if not ctc_weight:
+            return loss
+        ctc = super().loss(batch, encoded, smoothing, ctc_weight).total
+        return replace(loss, total=(1 - ctc_weight) * loss.total + ctc_weight * ctc)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dragoman.batches.batch import Batch
 from dragoman.config.schema import FeaturesConfig, ModelConfig
+from dragoman.models.decoder import DecoderNetwork
 from dragoman.models.output import Loss
 from dragoman.models.speech import EncoderOutput, SpeechNetwork
 from dragoman.nn.attention import Observed
@@ -18,7 +19,7 @@ from dragoman.nn.transformer import Source, Stack
 from dragoman.nn.whisper import SUBSAMPLING, WhisperFilterbank, WhisperFrontEnd
 
 
-class WhisperNetwork(SpeechNetwork):
+class WhisperNetwork(SpeechNetwork, DecoderNetwork):
     filterbank: WhisperFilterbank
 
     def __init__(self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, window_frames: int):
@@ -29,10 +30,10 @@ class WhisperNetwork(SpeechNetwork):
         self.front_end = WhisperFrontEnd(config, features.mels)
         encoder = config.model_copy(update={"max_positions": window_frames})
         self.encoder = Stack(encoder, config.encoder_layers, config.positions)
-        self._add_decoder(reads_source=True)
+        self._complete()
 
-    def loss(self, batch: Batch, heard: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
-        return self._decoder_loss(batch, self.source(heard), smoothing)
+    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
+        return self._decoder_loss(batch, encoded.source_for(self), smoothing)
 
     def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput:
         shortened, packing = self.front_end(sent(features, self.device), lengths)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 import torch.distributed as dist
@@ -55,3 +57,19 @@ def fastest_precision(device: torch.device) -> str:
         return "bf16"
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
     return "fp16" if has_tensor_cores else "fp32"
+
+
+@contextmanager
+def usual_torch(*, gradients: bool = False) -> Iterator[None]:
+    """Whatever the calling program has set: fp32 as the default, no autocast, and gradients only if asked."""
+    dtype = torch.get_default_dtype()
+    with ExitStack() as stack:
+        if dtype != torch.float32:
+            torch.set_default_dtype(torch.float32)
+            stack.callback(torch.set_default_dtype, dtype)
+        if gradients:
+            stack.enter_context(torch.inference_mode(False))
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        stack.enter_context(torch.set_grad_enabled(gradients))
+        yield

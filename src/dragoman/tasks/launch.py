@@ -18,9 +18,9 @@ import torch.distributed as dist
 
 from dragoman.config.settings import Settings
 from dragoman.errors import InputError, TrainingError
-from dragoman.inference.options import check_count
-from dragoman.nn.devices import choose_device
-from dragoman.tasks import run as runs
+from dragoman.inference.backend import check_count
+from dragoman.nn.devices import choose_device, usual_torch
+from dragoman.tasks import run
 from dragoman.training import distributed
 
 _RESTARTS = 3
@@ -30,6 +30,7 @@ _EXIT_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
+@usual_torch(gradients=True)
 def train(
     given: Settings, out: Path, device: str | None, threads: int | None, processes: int | None, started: float
 ) -> None:
@@ -40,13 +41,13 @@ def train(
         chosen = _device_of(int(os.environ.get("LOCAL_RANK", 0)), device, threads)
         store, number, count = next(dist.rendezvous("env://"))
         with distributed.joined(store, number, count, chosen):
-            runs.train(given, out, chosen, started)
+            run.train(given, out, chosen, started)
     elif processes and processes > 1:
         _lead(given, out, device, threads or max(1, torch.get_num_threads() // processes), processes, started)
     else:
         chosen = choose_device(device, threads)
         with torch.cuda.device(chosen) if chosen.type == "cuda" else nullcontext():
-            runs.train(given, out, chosen, started)
+            run.train(given, out, chosen, started)
 
 
 def _device_of(local_rank: int, name: str | None, threads: int | None) -> torch.device:
@@ -70,7 +71,7 @@ def _lead(given: Settings, out: Path, device: str | None, threads: int, count: i
                     _followers(count, out, chosen.type, threads) as store,
                     distributed.joined(store, 0, count, chosen),
                 ):
-                    return runs.train(given, out, chosen, started)
+                    return run.train(given, out, chosen, started)
             except distributed.LostProcessError:
                 if attempt == _RESTARTS:
                     raise
@@ -148,7 +149,7 @@ def _follow(out: str, store: str, device: str, threads: str, count: str, number:
         distributed.joined(shared, int(number), int(count), chosen),
     ):
         try:
-            runs.train({}, Path(out), chosen, time.monotonic())
+            run.train({}, Path(out), chosen, time.monotonic())
         except (InputError, TrainingError) as error:
             # The leader reports it: as a rule it has met the same error, and otherwise it looks here.
             if not isinstance(error, distributed.LostProcessError):

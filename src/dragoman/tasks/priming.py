@@ -24,6 +24,11 @@ _LINKS = 4_000_000
 _COMPANY_SHARE = 0.9
 # Attention starts as a mean over the source, which is far shorter than any one of its vectors.
 _COPY_GAIN = 3.0
+_ROUNDS = 4
+# How strongly a token is expected at the same relative place as its translation (Dyer et al. 2013).
+_TENSION = 4.0
+# Added to each source token's count, or a rare one would claim every word of its sentences (Moore 2004).
+_RARE_COUNT = 5.0
 
 
 @torch.no_grad()
@@ -88,13 +93,6 @@ def _main_directions(matrix: Tensor, dim: int) -> Tensor:
 def _blend(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
     """Rows of length 1."""
     return F.normalize(share * F.normalize(first) + (1 - share**2).sqrt() * F.normalize(second))
-
-
-_ROUNDS = 4
-# How strongly a token is expected at the same relative place as its translation (Dyer et al. 2013).
-_TENSION = 4.0
-# Added to each source token's count, or a rare one would claim every word of its sentences (Moore 2004).
-_RARE_COUNT = 5.0
 
 
 class Table(NamedTuple):

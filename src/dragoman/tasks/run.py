@@ -5,21 +5,39 @@ from __future__ import annotations
 import logging
 import tempfile
 from base64 import b64decode, b64encode
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from dragoman.batches.plan import corpora_of
-from dragoman.config.resuming import changes
-from dragoman.config.schema import Recipe
-from dragoman.config.settings import Settings, combine, settings_of, to_recipe
-from dragoman.config.tasks import TITLES, TRAINING_FILES, task_of
+from dragoman.config.schema import TASK_TITLES, Recipe, TokenizerConfig
+from dragoman.config.settings import (
+    TRAINING_FILES,
+    Settings,
+    changes,
+    combine,
+    flatten,
+    relevant,
+    settings_of,
+    task_of,
+    to_recipe,
+)
 from dragoman.corpora.problems import Problems
 from dragoman.errors import InputError
-from dragoman.tasks.setup import Findings, relevant, setup_of, starting_point
+from dragoman.folder.config import Description
+from dragoman.folder.files import find_model
+from dragoman.folder.model import StoredModel, empty_model, load_model, read_description
+from dragoman.iteration import cores
+from dragoman.nn.devices import fastest_precision, training_flops
+from dragoman.tasks.defaults import Machine, inherited, resolved
+from dragoman.tasks.language import LanguageSetup
+from dragoman.tasks.setup import Findings, Resolve, Setup
+from dragoman.tasks.translation import TranslationSetup
 from dragoman.training import distributed
 from dragoman.training.loop import Trainer
 from dragoman.training.optimizer import freeze
@@ -49,10 +67,8 @@ class _Start:
 
 
 def train(given: Settings, out: Path, device: torch.device, started: float) -> None:
-    """Of several processes, only the leader reads `given`. It prepares the run, and tells the others."""
+    """Of several processes, only rank 0 reads `given`. It prepares the run, and tells the others."""
     run, starts = RunFolder(out), list[_Start]()
-    # `auto` asks for what leaving the key out gives: a choice that is then frozen.
-    given = {key: value for key, value in given.items() if (key, value) != ("precision", "auto")}
 
     def prepare() -> dict[str, Any] | None:
         stack.enter_context(run.held())
@@ -73,30 +89,72 @@ def train(given: Settings, out: Path, device: torch.device, started: float) -> N
 
 
 def check(given: Settings) -> Findings:
-    setup = setup_of(task_of(given))
-    given, initial = starting_point(relevant(given, task_of(given)), setup)
-    with closing(setup.read(to_recipe(given), None, Problems(_PLACES_CHECK_NAMES))) as corpus:
-        return setup.check(given, initial, corpus)
+    recipe, resolve, initial = _starting_point(given, torch.device("cpu"))
+    with _setup(recipe, None, Problems(_PLACES_CHECK_NAMES)) as setup:
+        return setup.check(resolve, initial)
+
+
+@contextmanager
+def _setup(recipe: Recipe, folder: Path | None, problems: Problems) -> Iterator[Setup[Any]]:
+    """The task's, which has read the data."""
+    kind: Callable[[Recipe, Path | None, Problems], Setup[Any]] = (
+        LanguageSetup if recipe.data.text else TranslationSetup
+    )
+    if recipe.data.audio:
+        # Imported here, so that work on text loads no audio library.
+        from dragoman.tasks.speech import SpeechSetup
+
+        kind = SpeechSetup
+    setup = kind(recipe, folder, problems)
+    with closing(setup.corpus):
+        yield setup
+
+
+def _starting_point(given: Settings, device: torch.device) -> tuple[Recipe, Resolve, StoredModel | None]:
+    """The recipe as far as it is known before the data is read, how to get the rest, and the `init` model."""
+    task, initial = task_of(given), None
+    given = relevant(given, task)
+    if given.get("init"):
+        initial = load_model(find_model(given["init"]), task)
+        _refuse_other_architecture(given, initial.config)
+        given = _inherited_languages(given, initial.config) | given
+    spare_cores = max(0, cores() // max(1, min(distributed.world_size(), torch.cuda.device_count())) - 1)
+    machine = Machine(device.type != "cpu", training_flops(device), fastest_precision(device), spare_cores)
+    resolve = partial(resolved, given, machine, initial.config if initial else None)
+    return resolve(), resolve, initial
+
+
+def _refuse_other_architecture(given: Settings, initial: Description) -> None:
+    # Its tokenizer comes along too, so the keys for making one must stay as they are.
+    fixed = inherited(initial) | flatten({"tokenizer": TokenizerConfig().model_dump(mode="json")})
+    kept = {key: value for key, value in given.items() if key in fixed and not key.startswith("streaming.")}
+    if refused := changes(fixed, kept)[0]:
+        raise InputError(
+            f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
+        )
+
+
+def _inherited_languages(given: Settings, initial: Description) -> Settings:
+    languages = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
+    return {key: language for key, language in languages.items() if language}
 
 
 def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
-    setup = setup_of(task_of(given))
-    given = relevant(given, task_of(given))
-    given, initial = starting_point(given, setup)
-    corpora_of(to_recipe(given).data)
-    torch.manual_seed(to_recipe(given).seed)
-    with closing(setup.read(to_recipe(given), run.path, Problems())) as corpus:
-        recipe, model = setup.design(given, initial, corpus, run.path, device)
+    recipe, resolve, initial = _starting_point(given, device)
+    corpora_of(recipe.data)
+    torch.manual_seed(recipe.seed)
+    with _setup(recipe, run.path, Problems()) as setup:
+        recipe, model = setup.configure(resolve, initial)
         if initial:
             model.network.inherit(initial.network)
         elif recipe.optimizer.name == "muon" and not recipe.prime:
             model.network.start_as_identity()
-        task = setup.task(recipe, model, corpus, run.path)
+        task = setup.task(recipe, model)
     freeze(task.model, recipe.freeze)
     run.freeze(recipe)
     _announce(recipe, task, device)
     state = RunState(
-        data=corpus.identity | _mix_of(task),
+        data=setup.corpus.identity | _mix_of(task),
         updates_per_epoch=task.plan.updates_per_epoch,
         course=Progress(phase=Phase(budget=recipe.budget)),
     )
@@ -107,16 +165,19 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
     """None if nothing is left to train."""
     frozen = run.frozen_settings()
     if given.keys() & TRAINING_FILES:
-        # The encoding belongs to the files, which may have been converted since.
-        frozen["data.encoding"] = given.get("data.encoding")
+        # These belong to the files, which may have been converted since.
+        frozen |= {key: given.get(key) for key in ("data.encoding", "data.column")}
     was, now = task_of(frozen), task_of(combine(frozen, given))
-    _refuse([f"it is for {TITLES[was]}, and the data is now for {TITLES[now]}"] if was != now else [], run)
-    given, setup = relevant(given, now), setup_of(now)
+    _refuse(
+        [f"it is for {TASK_TITLES[was]}, and the data is now for {TASK_TITLES[now]}"] if was != now else [],
+        run,
+    )
+    given = relevant(given, now)
     refused, accepted = changes(frozen, given)
     _refuse(refused, run)
     recipe = to_recipe(combine(frozen, given))
-    with closing(setup.read(recipe, run.path, Problems())) as corpus:
-        _refuse_other_data(state, corpus.identity, run)
+    with _setup(recipe, run.path, Problems()) as setup:
+        _refuse_other_data(state, setup.corpus.identity, run)
         if state.course.finished and run.best_notes() and not _is_larger(recipe, state):
             log.info(
                 "This run has already finished, at step %d. A larger budget extends it.", state.course.step
@@ -126,9 +187,8 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
             write_report(run.path)
             return None
         # The trainer loads the weights.
-        stored, tokenizers = setup.MODEL.read_description(run.checkpoints.folder / checkpoint)
-        model = setup.MODEL.empty(stored.of(recipe, **dict(stored)), tokenizers)
-        task = setup.task(recipe, model, corpus, run.path)
+        stored, tokenizers = read_description(run.checkpoints.folder / checkpoint, now)
+        task = setup.task(recipe, empty_model(stored.of(recipe, **dict(stored)), tokenizers))
     _refuse_other_data(state, _mix_of(task), run)
     freeze(task.model, recipe.freeze)
     run.freeze(recipe)
@@ -137,17 +197,17 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
 
 
 def _followed(message: dict[str, Any], run: RunFolder) -> _Start:
-    """The leader's start, from what it has prepared. The trainer copies its weights."""
-    recipe, setup = to_recipe(message["settings"]), setup_of(task_of(message["settings"]))
+    """Rank 0's start, from what it has prepared. The trainer copies its weights."""
+    recipe = to_recipe(message["settings"])
     state = RunState.model_validate_json(message["state"])
     with tempfile.TemporaryDirectory() as folder:
         for name, content in message["files"].items():
             (Path(folder) / Path(name).name).write_bytes(b64decode(content))
-        model = setup.MODEL.empty(*setup.MODEL.read_description(Path(folder)))
-    with closing(setup.read(recipe, run.path, Problems())) as corpus:
-        if not corpus.identity.items() <= state.data.items():
+        model = empty_model(*read_description(Path(folder)))
+    with _setup(recipe, run.path, Problems()) as setup:
+        if not setup.corpus.identity.items() <= state.data.items():
             raise InputError("the machines of this run do not all see the same data", run.path)
-        task = setup.task(recipe, model, corpus, run.path)
+        task = setup.task(recipe, model)
     freeze(task.model, recipe.freeze)
     return _Start(recipe, task, state, message["checkpoint"], message["initial"])
 

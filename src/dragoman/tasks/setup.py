@@ -1,32 +1,32 @@
-"""What each task's `setup` module offers, and the part of setting up that is the same for all."""
+"""What each task provides to start a run, and the part of a `Task` that is the same for all."""
 
 from __future__ import annotations
 
-import logging
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
 
-from dragoman.config.resuming import changes
-from dragoman.config.schema import Preset, Recipe, TokenizerConfig
-from dragoman.config.settings import Settings, combine, flatten
-from dragoman.config.tasks import TITLES, TaskName, applies, check_metric
-from dragoman.corpora.problems import Problems
-from dragoman.errors import InputError
-from dragoman.folder.files import find_model
+from dragoman.batches.batch import Batch
+from dragoman.batches.plan import Plan
+from dragoman.config.schema import Recipe
+from dragoman.config.settings import settings_of
 from dragoman.folder.model import StoredModel
-from dragoman.tasks.defaults import Size, before_reading, preset_of
+from dragoman.tasks.defaults import Statistics, default_lr
 from dragoman.training.task import Task
 
-log = logging.getLogger(__name__)
+Stored = TypeVar("Stored", bound=StoredModel)
+# The recipe as far as it follows from so much knowledge of the data.
+Resolve = Callable[[Statistics], Recipe]
 
 
 class Corpus(Protocol):
-    @property
-    def identity(self) -> dict[str, str]:
-        """The training and the development data, described by content."""
+    identity: dict[str, str]  # the training and the development data, described by content
+    held_out: bool
+    dev_count: int
 
     def close(self) -> None: ...
 
@@ -39,75 +39,65 @@ class Findings:
     problems: list[str]
 
 
-class Setup(Protocol):
-    """`folder` is the run's, where a task may keep what it has prepared."""
+class Setup(ABC, Generic[Stored]):
+    """Made from a recipe, a run's folder (none for `check`) and a tally of problems. That reads the data."""
 
     @property
-    def MODEL(self) -> type[StoredModel[Any, Any]]: ...
+    @abstractmethod
+    def corpus(self) -> Corpus: ...
 
-    @property
-    def PRESETS(self) -> dict[Preset, Size]: ...
+    @abstractmethod
+    def configure(self, resolve: Resolve, initial: Stored | None) -> tuple[Recipe, Stored]:
+        """For a new run: its whole recipe, and its model."""
 
-    def read(self, recipe: Recipe, folder: Path | None, problems: Problems) -> Corpus: ...
+    @abstractmethod
+    def task(self, recipe: Recipe, model: Stored) -> Task:
+        """Also says what the data is, and what was wrong with it."""
 
-    def design(
-        self, given: Settings, initial: Any, corpus: Any, folder: Path, device: torch.device
-    ) -> tuple[Recipe, StoredModel[Any, Any]]:
-        """For a new run: choose whatever the user left open, and build the model."""
-
-    def task(self, recipe: Recipe, model: Any, corpus: Any, folder: Path) -> Task: ...
-
-    def for_users(self, model: Any) -> Any:
-        """What `dragoman.load` returns."""
-
-    def check(self, given: Settings, initial: Any, corpus: Any) -> Findings:
+    @abstractmethod
+    def check(self, resolve: Resolve, initial: Stored | None) -> Findings:
         """Prepare the data as training would, and look harder for faults."""
 
-
-def setup_of(task: TaskName) -> Setup:
-    # Imported here, so that work on text loads no audio library.
-    if task == "speech":
-        from dragoman.tasks.speech import setup as speech
-
-        return speech
-    from dragoman.tasks.language import setup as language
-    from dragoman.tasks.translation import setup as translation
-
-    if task == "language":
-        return language
-    return translation
-
-
-def relevant(given: Settings, task: TaskName) -> Settings:
-    """The settings that mean something to the task."""
-    check_metric(given.get("validation.metric"), task)
-    if unused := [key for key in given if not applies(key, task)]:
-        log.warning("Not used in %s: %s.", TITLES[task], ", ".join(unused))
-    return {key: value for key, value in given.items() if key not in unused}
-
-
-def starting_point(given: Settings, setup: Setup) -> tuple[Settings, StoredModel[Any, Any] | None]:
-    """Load the model to start from, if any. The settings gain all that is known before the data is read."""
-    if not given.get("init"):
-        return combine(before_reading(given, None), given), None
-    initial = setup.MODEL.load(find_model(given["init"]))
-    config = initial.config
-    given = combine(before_reading(given, config.pretrained), given)
-    inherited = flatten(config.model_dump(mode="json", include={"model", "features"}))
-    inherited.pop("features.fill_window", None)
-    inherited["preset"] = preset_of(config.model, setup.PRESETS)
-    # Its tokenizer comes along too, so the keys for making one must stay as they are.
-    fixed = inherited | flatten({"tokenizer": TokenizerConfig().model_dump(mode="json")})
-    refused, _ = changes(fixed, {key: value for key, value in given.items() if key in fixed})
-    if refused:
-        raise InputError(
-            f"a run keeps the architecture and tokenizer of its --init model, but {'; '.join(refused)}"
+    def _describe_dev(self, used: int, sampled: int) -> str:
+        corpus = self.corpus
+        origin = "held out of them, as no development set was given" if corpus.held_out else "for development"
+        sample = (
+            f" (of {corpus.dev_count:,}; see validation.max_examples)" if sampled < corpus.dev_count else ""
         )
-    if not config.pretrained:
-        del inherited["model.dropout"]
-    languages = {"data.source_lang": config.source_lang, "data.target_lang": config.target_lang}
-    streaming = flatten(config.model_dump(mode="json", include={"streaming"}))
-    if streaming.get("streaming.enabled"):
-        del streaming["streaming.warmup_share"]  # it has been through that
-        inherited |= {key: value for key, value in streaming.items() if applies(key, config.task)}
-    return combine(inherited, languages, given), initial
+        return f"{used:,} {origin}{sample}"
+
+
+class BaseTask(Generic[Stored]):
+    plan: Plan
+
+    def __init__(self, stored: Stored, recipe: Recipe):
+        self._stored, self._recipe = stored, recipe
+        self.model = stored.network
+        self.default_lr = default_lr(settings_of(recipe), stored.config.pretrained)
+
+    def baseline(self, config: Mapping[str, object]) -> Self:
+        return self
+
+    def model_files(self) -> dict[str, bytes]:
+        return self._stored.files()
+
+    def close(self) -> None:
+        """Nothing runs in the background."""
+
+    def _with_latencies(self, batch: Batch, position: int, choices: Sequence[int]) -> Batch:
+        streaming = self._recipe.streaming
+        if not streaming.enabled:
+            return batch
+        drawn = self.plan.latencies(batch.ids, position, choices, streaming.whole_share)
+        return replace(batch, latencies=torch.from_numpy(drawn))
+
+
+def describe_lengths(lengths: Sequence[int]) -> str:
+    median, most = np.percentile(lengths, [50, 99]).astype(int)
+    return f"{sum(lengths):,} tokens; median length {median}, 99% within {most}, longest {max(lengths)}"
+
+
+def with_languages(recipe: Recipe, source: str | None, target: str | None) -> Recipe:
+    """Those that were found in the data."""
+    data = recipe.data.model_copy(update={"source_lang": source, "target_lang": target})
+    return recipe.model_copy(update={"data": data})

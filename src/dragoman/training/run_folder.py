@@ -16,8 +16,7 @@ from pydantic import ValidationError
 
 from dragoman import limits
 from dragoman.config.schema import Recipe
-from dragoman.config.settings import Settings, read_recipe, settings_of, to_recipe, to_yaml
-from dragoman.config.tasks import task_of
+from dragoman.config.settings import Settings, read_recipe, settings_of, task_of, to_recipe, to_yaml
 from dragoman.errors import InputError, TrainingError
 from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS, read_config
 from dragoman.folder.weights import read_notes

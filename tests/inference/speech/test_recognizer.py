@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from audio_helpers import RATE, chirp, encode_audio, sentences, spoken, write_audio, write_speech
 
 import dragoman
-from dragoman.inference.speech import transcribing
+from dragoman.inference.speech.backend import SpeechBackend
 from dragoman.metrics.wer import word_errors
 
 TEXT = "cad b aab"
@@ -56,16 +56,20 @@ def test_a_score_is_the_weighted_sum_of_forced_scores(model, language_model):
     tokenizer = model._model.tokenizers.target
     labels = tokenizer.encode([found.text])[0]
     features = network.filterbank(torch.from_numpy(samples))
-    heard = network.encode(features[None], torch.tensor([len(features)]))
+    encoded = network.encode(features[None], torch.tensor([len(features)]))
 
     def forced(decoder, source):
         logits = decoder.advance(torch.tensor([[tokenizer.bos_id, *labels]]), decoder.start(source))[0]
         return -F.cross_entropy(logits / 1.15, torch.tensor([*labels, tokenizer.eos_id]), reduction="sum")
 
-    posteriors = network.posteriors(heard)[0]
+    posteriors = network.posteriors(encoded)[0]
     lengths = ((len(posteriors),), (len(labels),))
-    ctc = -F.ctc_loss(posteriors, torch.tensor(labels), *lengths, network.blank_id, reduction="sum")
-    total = 0.6 * forced(network, network.source(heard)) + 0.4 * ctc + 0.06 * forced(lm._model.network, None)
+    ctc = -F.ctc_loss(posteriors, torch.tensor(labels), *lengths, network.vocabulary, reduction="sum")
+    total = (
+        0.6 * forced(network, encoded.source_for(network))
+        + 0.4 * ctc
+        + 0.06 * forced(lm._model.network, None)
+    )
     assert found.score == pytest.approx(total.item() / (len(labels) + 1), abs=1e-4)
 
 
@@ -156,12 +160,12 @@ def test_unreadable_files_are_named_and_the_others_go_on(cli, model, recogniser,
 
 def test_twenty_minutes_lose_and_double_no_word_in_bounded_memory(model, tmp_path, monkeypatch):
     texts, held = sentences(1300, seed=3), []
-    # So small a model invents words in a pause that is longer than any it has heard.
+    # So small a model invents words in a pause that is longer than any it has encoded.
     samples = np.concatenate([spoken(text, seed, pause=0.1)[0] for seed, text in enumerate(texts)])
     assert len(samples) > 1200 * RATE
-    search = transcribing.recognise
+    search = SpeechBackend.recognise
     monkeypatch.setattr(
-        transcribing, "recognise", lambda *given: held.append(sum(map(len, given[1]))) or search(*given)
+        SpeechBackend, "recognise", lambda *given: held.append(sum(map(len, given[1]))) or search(*given)
     )
     (found,) = model.transcribe(write_audio(tmp_path / "long.wav", samples), beam=2, ctc_weight=1)
     assert found.text.split() == [word.word for word in found.words]

@@ -18,10 +18,10 @@ import dragoman
 from dragoman.batches.batch import WHOLE, pad_frames
 from dragoman.config.schema import FeaturesConfig, ModelConfig
 from dragoman.decoding.ctc import CtcPrefixScorer
-from dragoman.folder.model import SpeechModel
+from dragoman.folder.model import ConformerModel
 from dragoman.inference.speech.ctc import EncoderStream
 from dragoman.metrics.wer import word_errors
-from dragoman.models.speech import RecognitionNetwork
+from dragoman.models.speech import JointNetwork
 
 TEXT = "cad ab dc"
 
@@ -66,11 +66,11 @@ def test_streamed_posteriors_equal_the_masked_training_pass(model, scheme, chunk
         "streaming": stored.config.streaming.model_copy(update={"context_ms": 280}),
     }
     torch.manual_seed(0)
-    stored = SpeechModel.create(stored.config.model_copy(update=changes), stored.tokenizers)
+    stored = ConformerModel.create(stored.config.model_copy(update=changes), stored.tokenizers)
     network, ear, size = stored.network.eval(), EncoderStream(stored), 16 * chunk_ms
     with torch.no_grad():
         for start in range(0, len(samples), size):
-            ear.encode(samples[: start + size], min(size, len(samples) - start))
+            ear.add(samples[: start + size], min(size, len(samples) - start))
         features = [network.filterbank(each).numpy() for each in (samples, samples.repeat(2))]
         heard = network.encode(*pad_frames(features), torch.tensor([chunk_ms, WHOLE]))
         expected = network.posteriors(heard)[0, : heard.lengths[0]]
@@ -79,7 +79,7 @@ def test_streamed_posteriors_equal_the_masked_training_pass(model, scheme, chunk
 
 
 def test_padding_beyond_the_left_context_gives_finite_gradients():
-    network = RecognitionNetwork(ModelConfig(**SHAPE), FeaturesConfig(mels=8), 5, context_ms=80)
+    network = JointNetwork(ModelConfig(**SHAPE), FeaturesConfig(mels=8), 5, context_ms=80)
     heard = network.encode(torch.randn(2, 200, 8), torch.tensor([200, 9]), torch.tensor([80, 80]))
     heard.frames[: heard.packing.real_tokens].square().sum().backward()
     assert all(weight.grad.isfinite().all() for weight in network.encoder.parameters())

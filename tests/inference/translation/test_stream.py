@@ -16,8 +16,10 @@ from dragoman.batches.batch import WHOLE, Batch, pad
 from dragoman.decoding.policies import WaitKPolicy, units_with_peeks
 from dragoman.decoding.wait_k import WaitKScorer
 from dragoman.folder.model import TranslationModel
+from dragoman.inference.wrapping import wrap
 from dragoman.metrics.bleu import bleu
 from dragoman.models.output import OutputLayer
+from dragoman.tasks.translation import TranslationTask, translation_loss
 from dragoman.text.units import UnitTable
 
 
@@ -67,13 +69,13 @@ def test_streamed_logits_equal_the_masked_training_pass(model, toy, monkeypatch,
 
     def steered(scorer, state, tokens, views):
         scores = look(scorer, state, tokens, views)
-        position = state.readings[0].state.length - 1
+        position = state.decoders[0].state.length - 1
         seen[position] = scores[0, 0].clone()
         scores[0, 0, [*target, tokenizer.eos_id][position]] = 100
         return scores
 
     monkeypatch.setattr(WaitKScorer, "look", steered)
-    stream = dragoman.Translator(stored).stream(k, beam=1, tentative=False)
+    stream = wrap(stored).stream(k, beam=1, tentative=False)
     assert streamed(stream, fragments(text, k)) == reference
 
     hidden, forward = [], OutputLayer.forward
@@ -83,7 +85,7 @@ def test_streamed_logits_equal_the_masked_training_pass(model, toy, monkeypatch,
         *pad([target] * 2, tokenizer.bos_id, tokenizer.eos_id),
     )
     with torch.no_grad():
-        stored.loss(Batch(np.arange(2), *padded, torch.tensor([k, WHOLE])), 0.0)
+        translation_loss(stored, Batch(np.arange(2), *padded, torch.tensor([k, WHOLE])), 0.0)
         expected = stored.network.output.logits(hidden[0][: len(target)]).log_softmax(-1)
     expected[:, list(tokenizer.banned_ids)] = -torch.inf
     torch.testing.assert_close(
@@ -225,9 +227,9 @@ def test_a_streaming_run_resumes_exactly_and_any_split_gives_its_weights(train, 
 
 
 def test_a_recipe_can_fix_k_and_start_from_a_whole_sentence_model(trained, pairs_file, tmp_path, monkeypatch):
-    drawn, loss = set(), TranslationModel.loss
+    drawn, loss = set(), TranslationTask._loss
     monkeypatch.setattr(
-        TranslationModel, "loss", lambda *given: drawn.update(given[1].latencies.tolist()) or loss(*given)
+        TranslationTask, "_loss", lambda *given: drawn.update(given[1].latencies.tolist()) or loss(*given)
     )
     run = dragoman.train(
         pairs=pairs_file, init=trained, out=tmp_path, steps=10, settings={"streaming.wait_k": 5}
@@ -237,14 +239,14 @@ def test_a_recipe_can_fix_k_and_start_from_a_whole_sentence_model(trained, pairs
 
 
 def test_training_begins_on_whole_sentences_unless_the_model_has_been_trained(train, monkeypatch):
-    drawn, loss = [], TranslationModel.loss
+    drawn, loss = [], TranslationTask._loss
 
-    def noted(model, batch, smoothing):
-        if model.network.training:
+    def noted(task, batch, smoothing):
+        if task.model.training:
             drawn.append(set(batch.latencies.tolist()))
-        return loss(model, batch, smoothing)
+        return loss(task, batch, smoothing)
 
-    monkeypatch.setattr(TranslationModel, "loss", noted)
+    monkeypatch.setattr(TranslationTask, "_loss", noted)
     settings = {"streaming.wait_k": 2, "guard.enabled": False}
     run = train("first", settings, steps=16)
     assert drawn[:5] == [{WHOLE}] * 5 and drawn[6] == {2, WHOLE} and drawn[8:] == [{2}] * 8

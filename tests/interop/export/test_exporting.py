@@ -172,7 +172,9 @@ def test_onnx_matches_at_any_length_in_mixed_batches(request, run, settings, tmp
     found, frames = session.run(None, {"samples": grid, "lengths": np.array(list(map(len, recordings)))})
     with torch.no_grad():
         for row, count, recording in zip(found, frames, recordings, strict=True):
-            np.testing.assert_allclose(row[:count], network.encode_recordings([recording])[1][0], atol=5e-3)
+            np.testing.assert_allclose(
+                row[:count], network.encode_recordings([recording]).posteriors[0], atol=5e-3
+            )
         states = (copy.start_stream(), network.start_stream()) if run == "listener" else ()
         for chunk in recordings[0].split(1920) if states else ():
             one, other = (

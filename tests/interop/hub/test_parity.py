@@ -50,7 +50,7 @@ def assert_same_logits(ours, theirs, tokenizer, kind, sources, targets):
         found = torch.cat(
             [stored.network.advance(part, state) for part in batch.target[:, :-1].split(3, 1)], 1
         )
-        loss = stored.loss(batch, 0.1).total
+        loss = stored.network(batch, 0.1).total
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
     real = torch.arange(found.shape[1]) < batch.target_lengths[:, None]
     smoothed = torch.nn.functional.cross_entropy(
@@ -109,7 +109,9 @@ def assert_same_whisper_logits(ours, theirs, processor, samples):
     their_features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
     with torch.no_grad():
         features = network.filterbank(torch.from_numpy(samples))
-        state = network.start(network.source(network.encode(features[None], torch.tensor([len(features)]))))
+        state = network.start(
+            network.encode(features[None], torch.tensor([len(features)])).source_for(network)
+        )
         found = network.advance(torch.tensor([[target.bos_id, *labels]]), state)
         expected = theirs(their_features, decoder_input_ids=fed).logits[:, 3:]
     torch.testing.assert_close(features.T, their_features[0], atol=1e-3, rtol=0)

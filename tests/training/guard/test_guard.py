@@ -20,7 +20,7 @@ from helpers import (
 from safetensors.torch import load_file
 
 import dragoman
-from dragoman.tasks.translation.task import TranslationTask
+from dragoman.tasks.translation import TranslationTask
 from dragoman.training.loop import Trainer
 from dragoman.training.precision import run_in_fp32
 from dragoman.training.step import Step

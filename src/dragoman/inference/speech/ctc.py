@@ -1,25 +1,40 @@
-"""A live utterance as a Conformer follows it: CTC says at once what has been spoken, and when."""
+"""The back end of a recogniser with a CTC layer, which says what was spoken and when. A decoder may help."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dragoman.audio.decoding import Samples
 from dragoman.audio.pauses import is_silent
-from dragoman.decoding.ctc import align, path_starts
+from dragoman.decoding.ctc import CtcPrefixScorer, align, best_path, path_starts
 from dragoman.decoding.hypotheses import Hypothesis, Span
-from dragoman.folder.model import SpeechModel
-from dragoman.inference.search import Search
-from dragoman.inference.speech.live import Emitted, LiveUtterance
-from dragoman.inference.speech.search import continue_heard
+from dragoman.decoding.scorers import Forcible
+from dragoman.errors import InputError
+from dragoman.folder.config import SpeechConfig
+from dragoman.folder.model import Model
+from dragoman.inference.speech.backend import (
+    Emitted,
+    LiveUtterance,
+    Recognised,
+    RecordingState,
+    SpeechBackend,
+    SpeechEncoder,
+)
 from dragoman.models.speech import EncoderOutput
 
-# A word is committed at once if CTC gives it this probability. Otherwise it waits for the decoder,
+# These bound the memory of a batch: its padded frames, and those times the beam.
+_FRAMES = {"cpu": 12_000, "cuda": 120_000}
+_BEAM_FRAMES = {"cpu": 120_000, "cuda": 1_200_000}
+# CTC scores this many tokens for each hypothesis, or one and a half times the beam if that is more.
+_SHORTLIST = 16
+# A live word is committed at once if CTC gives it this probability. Otherwise it waits for the decoder,
 # which is asked at the end of the utterance, or once the word has waited so long.
 _SURE = 0.95
 _LONGEST_WAIT_SECONDS = 4.0
@@ -27,35 +42,91 @@ _AGREED = 0.5
 _RELATIVE_POSITIONS = ("rotary", "t5", "xl")
 
 
-class EncoderStream:
-    """One model's frames of the utterance. A model that cannot stream hears it all again at each chunk."""
+class CtcEncoder(SpeechEncoder, Protocol):
+    """Its output has posteriors. The rest is needed only if its model was trained for streaming."""
 
-    def __init__(self, model: SpeechModel):
-        self._network = model.conformer
+    def start_stream(self) -> object: ...
+
+    def encode_chunk(self, samples: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+        """The chunk's frames, and their posteriors. `state` is from `start_stream`."""
+
+
+CtcModel = Model[SpeechConfig, CtcEncoder]
+
+
+class CtcBackend(SpeechBackend[CtcModel]):
+    def recognise_batch(
+        self, pieces: Sequence[Samples], states: Sequence[RecordingState]
+    ) -> list[Recognised]:
+        encoded = self.encode(pieces)
+        found = self.search(encoded, list(map(len, pieces)))
+        return [
+            Recognised(hypotheses, align(posteriors[:length], hypotheses[0].tokens) if hypotheses else [])
+            for hypotheses, posteriors, length in zip(
+                found, encoded[0].posteriors, encoded[0].lengths, strict=True
+            )
+        ]
+
+    def search(
+        self, encoded: Sequence[EncoderOutput], samples: Sequence[int], words: Sequence[int] = ()
+    ) -> list[list[Hypothesis]]:
+        """With `words`, there is one input, and its transcript begins with these tokens."""
+        share, lengths = self.config.ctc_weight, encoded[0].lengths
+        if share == 1 and self.width == 1 and len(self.models) == 1 and not (self.lm or words):
+            most = self.config.max_length or math.inf
+            return [
+                [best if len(best.tokens) < most else Hypothesis(best.tokens[: int(most)], best.score, True)]
+                for best in best_path(encoded[0].posteriors, lengths, self.model.banned_ids)
+            ]
+        scorers: list[tuple[Forcible, object]] = [*self._decoder_scorers(encoded, 1 - share)]
+        if share > 0:
+            # Only a decoder knows enough to draw up a shortlist.
+            shortlist = max(_SHORTLIST, 3 * self.width // 2) if share < 1 else None
+            ctc = CtcPrefixScorer(self.model.tokenizers.target.eos_id, share / len(self.models), shortlist)
+            scorers += [(ctc, ctc.start(each.posteriors, lengths)) for each in encoded]
+        return self._search_after(scorers, lengths.tolist(), 1, words)
+
+    def live(self, first_sample: int, state: RecordingState) -> CtcUtterance:
+        return CtcUtterance(self, first_sample)
+
+    @property
+    def _batch_frames(self) -> int:
+        device = self.model.network.device.type
+        return min(_FRAMES[device], _BEAM_FRAMES[device] // self.width)
+
+    def _check(self) -> None:
+        super()._check()
+        if not self.model.decoder and self.config.ctc_weight < 1:
+            raise InputError("this recogniser has no decoder, so --ctc-weight can only be 1")
+
+
+class EncoderStream:
+    """One model's frames of a live utterance. One that cannot stream encodes it all again at each chunk."""
+
+    def __init__(self, model: CtcModel):
+        self._network = model.network
         self._state = self._network.start_stream() if model.config.streaming.enabled else None
         # An empty tensor of one dimension can be joined to any other.
         self.frames = self.posteriors = torch.zeros(0, device=self._network.device)
 
-    def encode(self, samples: Tensor, new: int) -> None:
+    def add(self, samples: Tensor, new: int) -> None:
         """The last `new` samples of the utterance are its next chunk."""
         if self._state is None:
-            heard, (self.posteriors,) = self._network.encode_recordings([samples])
-            (self.frames,) = heard.rows()
-            return
-        frames, posteriors = self._network.encode_chunk(samples[len(samples) - new :], self._state)
-        self.frames, self.posteriors = (
-            torch.cat([self.frames, frames]),
-            torch.cat([self.posteriors, posteriors]),
-        )
+            encoded = self._network.encode_recordings([samples])
+            self.frames, self.posteriors = encoded.rows()[0], encoded.posteriors[0]
+        else:
+            frames, posteriors = self._network.encode_chunk(samples[len(samples) - new :], self._state)
+            self.frames = torch.cat([self.frames, frames])
+            self.posteriors = torch.cat([self.posteriors, posteriors])
 
     def forget(self, frames: int) -> None:
         self.frames, self.posteriors = self.frames[frames:], self.posteriors[frames:]
 
 
-class CtcUtterance(LiveUtterance):
-    def __init__(self, search: Search[SpeechModel], first_sample: int):
-        super().__init__(search, first_sample)
-        self._ears = [EncoderStream(model) for model in search.models]
+class CtcUtterance(LiveUtterance[CtcBackend]):
+    def __init__(self, backend: CtcBackend, first_sample: int):
+        super().__init__(backend, first_sample)
+        self._streams = [EncoderStream(model) for model in backend.models]
 
     def commit_early(self) -> None:
         if self._model.config.streaming.enabled:
@@ -64,14 +135,14 @@ class CtcUtterance(LiveUtterance):
             super().commit_early()
 
     def go_on_from(self, frame: int) -> bool:
-        configs = [model.config for model in self._search.models]
+        configs = [model.config for model in self._backend.models]
         # Only then do the encoders' states stay good however long the stream runs.
         if not all(
             each.streaming.enabled and each.model.positions in _RELATIVE_POSITIONS for each in configs
         ):
             return False
-        for ear in self._ears:
-            ear.forget(frame)
+        for stream in self._streams:
+            stream.forget(frame)
         self.samples, self.score = self.samples[frame * self.frame_samples :], None
         self.first_sample += frame * self.frame_samples
         self._path = [Emitted(token, at - frame) for token, at in self._path]
@@ -80,56 +151,54 @@ class CtcUtterance(LiveUtterance):
 
     def _follow(self, new_samples: int) -> list[Emitted]:
         samples = torch.from_numpy(self.samples)
-        for ear in self._ears:
-            ear.encode(samples, new_samples)
+        for stream in self._streams:
+            stream.add(samples, new_samples)
         if is_silent(len(self.samples) / self._rate, float(np.ptp(self.samples))):
             return []
-        tokens, frames = path_starts(self._ears[0].posteriors[self._settled :], self._model.banned_ids)
+        tokens, frames = path_starts(self._streams[0].posteriors[self._settled :], self._model.banned_ids)
         return list(map(Emitted, tokens.tolist(), (frames + self._settled).tolist()))
 
-    def _hypotheses(self, search: Search[SpeechModel], stop: int) -> list[Hypothesis]:
-        heard = [EncoderOutput.alone(ear.frames[:stop]) for ear in self._ears]
-        posteriors, words = [ear.posteriors[None, :stop] for ear in self._ears], self.committed
-        if self._model.config.streaming.enabled and len(self._ears) == 1 and not search.lm:
-            words, whole = self._undisputed(search, heard[0], posteriors[0][0])
+    def _hypotheses(self, stop: int, *, greedy: bool) -> list[Hypothesis]:
+        backend = self._backend.greedy() if greedy else self._backend
+        encoded = [EncoderOutput.alone(each.frames[:stop], each.posteriors[:stop]) for each in self._streams]
+        words = self.committed
+        if self._model.config.streaming.enabled and len(encoded) == 1 and not backend.lm:
+            words, whole = self._undisputed(backend, encoded[0])
             if whole:
                 return [whole]
-        return continue_heard(search, heard, posteriors, words)
+        return backend.search(encoded, [stop * self.frame_samples], words)[0]
 
-    def _undisputed(
-        self, search: Search[SpeechModel], heard: EncoderOutput, posteriors: Tensor
-    ) -> tuple[list[int], Hypothesis | None]:
+    def _undisputed(self, backend: CtcBackend, encoded: EncoderOutput) -> tuple[list[int], Hypothesis | None]:
         """The first words of CTC's guess that the decoder would write too; and the guess, if it would all.
 
         One pass of the decoder shows that, where the search would take one for each token.
         """
-        network, tokenizer, config = self._model.network, self._model.tokenizers.target, search.config
+        network, tokenizer, config = self._model.decoder, self._model.tokenizers.target, backend.config
+        (posteriors,) = encoded.posteriors
         guess, first = self.committed + [each.token for each in self._path], len(self.committed)
         scores = torch.zeros(len(guess) + 1)
-        if config.ctc_weight < 1:
+        if network and config.ctc_weight < 1:
             tokens = torch.tensor([tokenizer.bos_id, *guess, tokenizer.eos_id], device=network.device)
-            logits = network.advance(tokens[None, :-1], network.start(network.source(heard)))[0]
+            logits = network.advance(tokens[None, :-1], network.start(encoded.source_for(network)))[0]
             scores = (logits.float() / config.temperature).log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
         doubts = (scores[first:] < math.log(_AGREED)).nonzero()[:, 0].tolist()
-        if doubts or len(guess) >= search.length_limit(len(posteriors), 1):
+        if doubts or len(guess) >= backend.length_limit(len(posteriors), 1):
             starts = [start for start in self._word_starts() if doubts and start < doubts[0]]
             return guess[: first + max(starts, default=0)], None
-        total = (1 - config.ctc_weight) * float(scores.sum()) + config.ctc_weight * _log_probability(
-            posteriors, guess
-        )
+        ctc = _log_probability(posteriors, guess)
+        total = (1 - config.ctc_weight) * float(scores.sum()) + config.ctc_weight * ctc
         return guess, Hypothesis(guess, total / len(scores) ** config.length_penalty, False)
 
     def _spans(self, stop: int) -> list[Span] | None:
-        return align(self._ears[0].posteriors[:stop], self.guess)
+        return align(self._streams[0].posteriors[:stop], self.guess)
 
     def _commit_sure_words(self) -> None:
         self.guess = self.committed + [each.token for each in self._path]
-        posteriors, first, done = self._ears[0].posteriors, len(self.committed), 0
+        posteriors, first, done = self._streams[0].posteriors, len(self.committed), 0
         for start in self._word_starts():
             word, stop = self._path[done:start], self._path[start].frame
-            if _log_probability(posteriors[self._settled : stop], [each.token for each in word]) < math.log(
-                _SURE
-            ):
+            tokens = [each.token for each in word]
+            if _log_probability(posteriors[self._settled : stop], tokens) < math.log(_SURE):
                 break
             self._settled, done = stop, start
         self._path = self._path[done:]

@@ -1,35 +1,54 @@
-"""Recordings in, transcripts out."""
+"""Recordings in, transcripts out: cut at pauses and batched, or each through a stream."""
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dragoman.audio.decoding import SAMPLE_RATE, Clip, Samples, from_array
+from dragoman.audio.decoding import SAMPLE_RATE, Clip, Samples, audio_blocks, from_array
+from dragoman.audio.pauses import Piece, cut_at_pauses, merged
+from dragoman.config.options import SearchOptions, TranscribeOptions, keywords
+from dragoman.config.schema import DataConfig
+from dragoman.config.settings import data_config
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.manifests import read_utterances
-from dragoman.folder.model import SpeechModel
-from dragoman.inference.language_model import LanguageModel
-from dragoman.inference.results import Transcript
-from dragoman.inference.search import Search
+from dragoman.corpora.speech.utterance import Utterance
+from dragoman.decoding.hypotheses import Hypothesis, best_joins
+from dragoman.errors import InputError
+from dragoman.folder.config import Described, SpeechConfig
+from dragoman.inference.backend import LoadedModel, check_count
+from dragoman.inference.results import Transcript, Word
+from dragoman.inference.speech.backend import AnyBackend, RecordingState, timed_words
 from dragoman.inference.speech.stream import USUAL_CHUNK_MS, USUAL_PAUSE_MS, SpeechStream
-from dragoman.inference.speech.transcribing import transcripts
+from dragoman.text.units import split_units
 
-Audio = str | os.PathLike[str] | NDArray[Any] | torch.Tensor
+Audio = str | os.PathLike[str] | NDArray[np.number] | torch.Tensor
+# A file, samples at the model's rate, or blocks of them.
+Sound = Clip | Samples | Iterator[Samples]
+
+# Pieces are sorted by length within this much audio, so memory does not grow with the input.
+_HELD_SECONDS = 600
+
+log = logging.getLogger(__name__)
 
 
-class Recognizer:
+class Recognizer(LoadedModel[Described[SpeechConfig]]):
     """A loaded speech model, from `dragoman.load`. It keeps no state between calls."""
 
-    task = "speech"
+    task: Literal["speech"] = "speech"
 
-    def __init__(self, model: SpeechModel):
-        self._model = model
+    def __init__(self, backend: AnyBackend):
+        super().__init__(backend.model)
+        self._backend = backend
 
     @property
     def source_lang(self) -> str | None:
@@ -40,25 +59,15 @@ class Recognizer:
         """Audio at another rate is converted to this one."""
         return self._model.config.features.sample_rate
 
+    @keywords(TranscribeOptions)
     def transcribe(
         self,
         audio: Audio | Iterable[Audio],
         *,
         sample_rate: int = SAMPLE_RATE,
-        source_lang: str | None = None,
-        target_lang: str | None = None,
-        beam: int | None = None,
-        n_best: int | None = None,
-        ctc_weight: float | None = None,
-        length_penalty: float | None = None,
-        max_length: int | None = None,
-        temperature: float | None = None,
-        ensemble: Sequence[Recognizer] = (),
-        lm: LanguageModel | None = None,
-        lm_weight: float | None = None,
-        batch_size: int | None = None,
         chunk_ms: int | None = None,
         keep_going: bool = False,
+        **options: Unpack[TranscribeOptions],
     ) -> list[Transcript]:
         """One transcript for each recording, in order. Settings left out are the model's own.
 
@@ -66,51 +75,164 @@ class Recognizer:
         cannot be read raises `InputError`; with `keep_going`, its transcript has an `error` instead.
         With `chunk_ms`, the result is what `stream` would give.
         """
-        search = Search.checked(
-            self._model, ensemble, lm, n_best, batch_size, source_lang, target_lang, beam=beam,
-            ctc_weight=ctc_weight, length_penalty=length_penalty, max_length=max_length,
-            temperature=temperature, lm_weight=lm_weight,
-        )  # fmt: skip
-        inputs = self._inputs(audio, sample_rate)
-        return list(
-            transcripts(search, inputs, alternatives=bool(n_best), keep_going=keep_going, chunk_ms=chunk_ms)
-        )
+        inputs = self._inputs(audio, sample_rate, options)
+        return list(_transcripts(self._backend.with_options(options), inputs, chunk_ms, keep_going))
 
+    @keywords(SearchOptions, "offline")
     def stream(
         self,
         chunk_ms: int = USUAL_CHUNK_MS,
         sample_rate: int = SAMPLE_RATE,
         *,
-        source_lang: str | None = None,
-        target_lang: str | None = None,
         pause_ms: int = USUAL_PAUSE_MS,
-        beam: int | None = None,
-        ctc_weight: float | None = None,
-        length_penalty: float | None = None,
-        max_length: int | None = None,
-        temperature: float | None = None,
-        ensemble: Sequence[Recognizer] = (),
-        lm: LanguageModel | None = None,
-        lm_weight: float | None = None,
+        **options: Unpack[SearchOptions],
     ) -> SpeechStream:
         """Transcribe audio as it arrives, a chunk at a time. A pause of `pause_ms` ends an utterance."""
-        search = Search.checked(
-            self._model, ensemble, lm, None, None, source_lang, target_lang, beam=beam,
-            ctc_weight=ctc_weight, length_penalty=length_penalty, max_length=max_length,
-            temperature=temperature, lm_weight=lm_weight,
-        )  # fmt: skip
-        return SpeechStream(search, chunk_ms, sample_rate, pause_ms)
+        return SpeechStream(self._backend.with_options(options), chunk_ms, sample_rate, pause_ms)
 
-    def _inputs(self, audio: Audio | Iterable[Audio], rate: int) -> Iterator[tuple[str, Clip | Samples]]:
-        is_single = isinstance(audio, str | bytes | np.ndarray | torch.Tensor) or not isinstance(
-            audio, Iterable
-        )
-        items: Iterable[Any] = [audio] if is_single else audio  # type: ignore[assignment]
+    def _inputs(
+        self, audio: Audio | Iterable[Audio], rate: int, options: TranscribeOptions
+    ) -> Iterator[tuple[str, Sound]]:
+        is_single = isinstance(audio, str | bytes | np.ndarray | torch.Tensor)
+        items: Iterable[Any] = audio if isinstance(audio, Iterable) and not is_single else [audio]
         for number, item in enumerate(items, start=1):
             if isinstance(item, str | os.PathLike):
-                problems = Problems()
-                utterances = read_utterances([os.fspath(item)], need_text=False, problems=problems)
-                problems.warn()
+                utterances, _ = listed_utterances(
+                    [os.fspath(item)], data_config(options), need_text=False, track=options.get("track")
+                )
                 yield from ((each.id, each.clip) for each in utterances)
             else:
-                yield str(number), from_array(item, rate, self._model.config.features.sample_rate)
+                yield str(number), from_array(item, rate, self.sample_rate)
+
+
+def listed_utterances(
+    inputs: Sequence[str], data: DataConfig, *, need_text: bool, track: int | None = None
+) -> tuple[list[Utterance], int]:
+    """The utterances, and the number of rows that were named as unusable."""
+    check_count("--track", track)
+    problems = Problems()
+    utterances = read_utterances(inputs, need_text=need_text, encoding=data.encoding, problems=problems)
+    problems.warn()
+    return utterances, problems.dropped
+
+
+def transcribe_inputs(
+    recognizer: Recognizer, inputs: Iterable[tuple[str, Sound]], options: SearchOptions, chunk_ms: int | None
+) -> Iterator[Transcript]:
+    """Any number of recordings, with a warning for each that could not be read, or was cut."""
+    for transcript in _transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, True):
+        if transcript.error:
+            log.warning("%s", transcript.error)
+        if transcript.truncated:
+            log.warning("The length limit cut the transcript of %s; see --max-length.", transcript.id)
+        yield transcript
+
+
+def _transcripts(
+    backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], chunk_ms: int | None, keep_going: bool
+) -> Iterator[Transcript]:
+    """Yield each input's transcript, in order, soon after it is ready."""
+    if chunk_ms is None:
+        return _batched(backend, inputs, keep_going)
+    start = partial(SpeechStream, backend, chunk_ms, backend.sample_rate, USUAL_PAUSE_MS)
+    # Bad settings should not wait for the first input.
+    start()
+    return (_streamed(start(), name, audio, backend.sample_rate, keep_going) for name, audio in inputs)
+
+
+def _blocks(audio: Sound, rate: int) -> Iterable[Samples]:
+    if isinstance(audio, Clip):
+        return audio_blocks(audio, rate)
+    return [audio] if isinstance(audio, np.ndarray) else audio
+
+
+def _streamed(stream: SpeechStream, name: str, audio: Sound, rate: int, keep_going: bool) -> Transcript:
+    offset = audio.start if isinstance(audio, Clip) else 0.0
+    texts, words, delays = [], list[Word](), list[float]()
+    try:
+        for block in chain(_blocks(audio, rate), [None]):
+            for update in stream.updates(block):
+                texts.append(update.committed)
+                words += [word.later(offset) for word in update.words]
+                delays += [1000 * stream.seconds] * len(split_units(update.committed))
+    except InputError as error:
+        if not keep_going:
+            raise
+        return Transcript(name, "", error=str(error))
+    text, score = "".join(texts), stream.score
+    return Transcript(
+        name, text, tuple(words), score, stream.truncated, seconds=stream.seconds, delays=tuple(delays)
+    )
+
+
+@dataclass
+class _Draft:
+    """A transcript whose pieces are still being searched."""
+
+    id: str
+    start: float
+    pieces: list[list[Hypothesis]] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
+    state: RecordingState = field(default_factory=RecordingState)
+    error: InputError | None = None
+    seconds: float = 0.0
+
+    def finished(self, backend: AnyBackend) -> Transcript:
+        if self.error:
+            return Transcript(self.id, "", error=str(self.error))
+        joins = best_joins(self.pieces, backend.model.text_of, backend.model.config.space, backend.n_best)
+        ranked = tuple(Transcript(self.id, each.text, (), each.score, each.truncated) for each in joins)
+        alternatives = ranked if backend.alternatives else ()
+        return replace(ranked[0], words=tuple(self.words), alternatives=alternatives, seconds=self.seconds)
+
+
+def _batched(
+    backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], keep_going: bool
+) -> Iterator[Transcript]:
+    rate, longest = backend.sample_rate, min(model.config.piece_seconds for model in backend.models)
+    drafts: list[_Draft] = []
+    held: list[tuple[_Draft, Piece]] = []
+    held_samples = 0
+    for name, audio in inputs:
+        drafts.append(draft := _Draft(name, audio.start if isinstance(audio, Clip) else 0.0))
+        try:
+            pieces = cut_at_pauses(_blocks(audio, rate), rate, backend.whole_seconds, longest)
+            if backend.model.config.features.fill_window:
+                pieces = merged(pieces, int(longest * rate))
+            for piece in pieces:
+                draft.seconds += len(piece.samples) / rate
+                if not piece.may_hold_speech(rate):
+                    continue
+                # A copy, as a view would keep its whole window in memory.
+                held.append((draft, piece._replace(samples=piece.samples.copy())))
+                held_samples += len(piece.samples) + 2 * piece.margin
+                if held_samples > _HELD_SECONDS * rate:
+                    _search_held(backend, held)
+                    yield from (each.finished(backend) for each in drafts[:-1])
+                    drafts, held, held_samples = drafts[-1:], [], 0
+        except InputError as error:
+            if not keep_going:
+                raise
+            draft.error = error
+    _search_held(backend, held)
+    yield from (each.finished(backend) for each in drafts)
+
+
+def _search_held(backend: AnyBackend, held: list[tuple[_Draft, Piece]]) -> None:
+    model, rate = backend.model, backend.sample_rate
+    results = backend.recognise(
+        [piece.with_margins(rate) for _, piece in held], [draft.state for draft, _ in held]
+    )
+    for (draft, (offset, samples, margin)), (hypotheses, spans) in zip(held, results, strict=True):
+        draft.pieces.append(hypotheses)
+        if hypotheses:
+            start, end = (draft.start + index / rate for index in (offset, offset + len(samples)))
+            draft.words += timed_words(
+                hypotheses[0].tokens,
+                spans,
+                model.text_of,
+                model.network.frame_seconds,
+                start,
+                end,
+                margin / rate,
+            )

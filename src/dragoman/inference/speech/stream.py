@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from dragoman import limits
 from dragoman.audio.decoding import Resampler, Samples, from_array
 from dragoman.errors import InputError
-from dragoman.folder.model import SpeechModel
-from dragoman.inference.options import check_count
-from dragoman.inference.results import Update, added_text, check_open
-from dragoman.inference.search import Search
-from dragoman.inference.speech.ctc import CtcUtterance
-from dragoman.inference.speech.live import LiveUtterance
-from dragoman.inference.speech.whisper import SpokenLanguage, WhisperUtterance
+from dragoman.inference.backend import check_count, check_open
+from dragoman.inference.results import Update, added_text
+from dragoman.inference.speech.backend import AnyBackend, RecordingState
 from dragoman.inference.translation.stream import TextStream
+from dragoman.models.speech import frames_in
+from dragoman.nn.devices import usual_torch
 
 USUAL_CHUNK_MS = 320
 USUAL_PAUSE_MS = 800
@@ -32,24 +30,20 @@ _REST_MS = 320
 class SpeechStream:
     """From `Recognizer.stream`. Its memory, and its work for a chunk, are bounded however long it runs."""
 
-    def __init__(self, search: Search[SpeechModel], chunk_ms: int, sample_rate: float, pause_ms: int):
+    @usual_torch()
+    def __init__(self, backend: AnyBackend, chunk_ms: int, sample_rate: float, pause_ms: int):
         for name, given in (("chunk-ms", chunk_ms), ("pause_ms", pause_ms)):
             check_count(name, given or 0, limits.CHUNK_MS)
-        if search.n_best > 1:
+        if backend.n_best > 1:
             raise InputError("a stream commits one transcript, so n-best cannot go with chunk-ms")
-        self._search, self._model = search, search.models[0]
-        self._given_rate, self._rate = sample_rate, self._model.config.features.sample_rate
-        self._resampler = Resampler(sample_rate, self._rate)
-        self._start: Callable[[int], LiveUtterance] = partial(CtcUtterance, search)
-        if self._model.config.whisper:
-            self._start = partial(WhisperUtterance, search, SpokenLanguage())
-        self._utterance: LiveUtterance = self._start(0)
-        self._frame = self._utterance.frame_samples
+        self._model, self._rate, self._frame = backend.model, backend.sample_rate, backend.frame_samples
+        self._given_rate, self._resampler = sample_rate, Resampler(sample_rate, self._rate)
+        self._start = partial(backend.live, state=RecordingState())
+        self._utterance = self._start(0)
         milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, 1000 * self._model.config.piece_seconds])
-        chunk, self._pause, self._rest, self._phrase = self._model.network.frames_in(milliseconds).tolist()
-        self._longest = int(
-            min(model.config.whole_seconds for model in search.models) * self._rate / self._frame
-        )
+        frames = frames_in(milliseconds, self._model.network.frame_seconds)
+        chunk, self._pause, self._rest, self._phrase = frames.tolist()
+        self._longest = int(backend.whole_seconds * self._rate / self._frame)
         self._chunk = min(chunk, max(1, self._longest // 2)) * self._frame
         self._waiting: Samples = np.zeros(0, np.float32)
         self._written = ""  # of the present utterance
@@ -70,13 +64,13 @@ class SpeechStream:
         """The mean over the utterances that have been rescored."""
         return self._score_sum / max(1, self._scores)
 
-    def push(self, samples: Any) -> Update:
+    def push(self, samples: ArrayLike) -> Update:
         """Take any number of mono samples: floats from -1 to 1, or int16."""
-        return merged(self.updates(_given(samples)), self._tentative)
+        return _merged(self.updates(_given(samples)), self._tentative)
 
     def finish(self) -> Update:
         """The audio is over: commit the rest."""
-        return merged(self.updates(None), "")
+        return _merged(self.updates(None), "")
 
     def into(self, translation: TextStream) -> TranslatedSpeechStream:
         """A stream that takes audio, and gives the translation of what this one commits."""
@@ -84,7 +78,7 @@ class SpeechStream:
             raise InputError("a recogniser's stream can feed only a translator's, from its stream()")
         return TranslatedSpeechStream(self, translation)
 
-    def updates(self, samples: Any) -> Iterator[Update]:
+    def updates(self, samples: ArrayLike | None) -> Iterator[Update]:
         """Like `push`, with an update for each chunk. None stands for `finish`."""
         if samples is None:
             arrived, self._finished = self._resampler.finish(), True
@@ -99,15 +93,16 @@ class SpeechStream:
             chunk, self._waiting = self._waiting, self._waiting[:0]
             yield self._take(chunk, last=True)
 
+    @usual_torch()
     @torch.inference_mode()
     def _take(self, chunk: Samples, *, last: bool) -> Update:
         utterance = self._utterance
         self._samples_heard += len(chunk)
         if len(chunk):
-            utterance.encode(chunk)
+            utterance.add(chunk)
         is_pause = utterance.quiet_frames >= self._pause
         is_rest = self._rest <= utterance.quiet_frames < utterance.frames and utterance.frames >= self._phrase
-        # Whisper gains from long audio, and any other model searches all of it at every chunk anyway.
+        # A model that cannot stream searches all of the utterance at every chunk anyway.
         is_rest &= self._model.config.streaming.enabled
         if last:
             cut = utterance.frames
@@ -131,7 +126,7 @@ class SpeechStream:
         if utterance.score is not None:
             self._score_sum, self._scores = self._score_sum + utterance.score, self._scores + 1
         if self._written:
-            self._space, self._written = " " * self._model.config.spaces_between_words, ""
+            self._space, self._written = self._model.config.space, ""
         if is_pause or is_rest or last or not utterance.go_on_from(cut):
             self._begin_again(cut)
         return update
@@ -143,7 +138,7 @@ class SpeechStream:
         rest = old.samples[frame * self._frame :]
         for chunk in np.split(rest, range(len(rest) % self._chunk, len(rest), self._chunk)):
             if len(chunk):
-                self._utterance.encode(chunk)
+                self._utterance.add(chunk)
 
     def _update(self, *, ended: bool) -> Update:
         utterance, text_of = self._utterance, self._model.text_of
@@ -168,34 +163,34 @@ class TranslatedSpeechStream:
     def truncated(self) -> bool:
         return self._speech.truncated or self._translation.truncated
 
-    def push(self, samples: Any) -> Update:
+    def push(self, samples: ArrayLike) -> Update:
         return self._merged(list(self.updates(_given(samples))))
 
     def finish(self) -> Update:
         return self._merged(list(self.updates(None)))
 
-    def updates(self, samples: Any) -> Iterator[Update]:
+    def updates(self, samples: ArrayLike | None) -> Iterator[Update]:
         for heard in self._speech.updates(samples):
             update = Update("", self._tentative)
             if heard.committed or heard.ended:
                 # Committed words are whole, so the translator need not wait for the space after them.
-                space = " " * self._speech._model.config.spaces_between_words
+                space = self._speech._model.config.space
                 update = self._translation.push(heard.committed + ("\n" if heard.ended else space))
             self._tentative = update.tentative
             yield replace(update, ended=heard.ended, heard=heard)
 
     def _merged(self, updates: list[Update]) -> Update:
-        heard = merged((each.heard for each in updates if each.heard), self._speech._tentative)
-        return replace(merged(updates, self._tentative), heard=heard)
+        heard = _merged((each.heard for each in updates if each.heard), self._speech._tentative)
+        return replace(_merged(updates, self._tentative), heard=heard)
 
 
-def _given(samples: Any) -> Any:
+def _given(samples: ArrayLike | None) -> ArrayLike:
     if samples is None:
         raise InputError("push takes an array of samples; call finish() to end a stream")
     return samples
 
 
-def merged(updates: Iterable[Update], tentative: str) -> Update:
+def _merged(updates: Iterable[Update], tentative: str) -> Update:
     """Several updates as one. With none, the guess is still `tentative`."""
     held = list(updates)
     return Update(

@@ -11,10 +11,11 @@ from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.policies import Commit
 from dragoman.decoding.wait_k import Sentence
 from dragoman.folder.model import TranslationModel
-from dragoman.inference.options import check_text
-from dragoman.inference.results import Update, added_text, check_open
+from dragoman.inference.backend import check_open, check_text
+from dragoman.inference.results import Update, added_text
 from dragoman.inference.search import Search
 from dragoman.inference.translation.wait_k import LiveSentence
+from dragoman.nn.devices import usual_torch
 from dragoman.text.lines import clean
 from dragoman.text.sentences import split_sentences, split_to_fit
 from dragoman.text.units import LINE_BREAK, UnitReader, split_units
@@ -104,8 +105,9 @@ def _settled_text(model: TranslationModel, tokens: Sequence[int]) -> str:
 class TextStream:
     """From `Translator.stream`. Sentences are found as they come, so the text may be of any length."""
 
+    @usual_torch()
     def __init__(self, search: Search[TranslationModel], k: int, tentative: bool):
-        self._model, self._tentative = search.models[0], tentative
+        self._model, self._tentative = search.model, tentative
         self._builder = SentenceBuilder(search.models)
         self._reader = UnitReader(self._builder.characters)
         self._start = partial(LiveSentence, search, k=k)
@@ -115,6 +117,7 @@ class TextStream:
         self._finished = False
         self.truncated = False  # whether a length limit has cut any of the output
 
+    @usual_torch()
     def push(self, text: str) -> Update:
         """Take any fragment. A word is read once the space after it arrives; a line break ends a sentence."""
         check_open(self._finished)
@@ -122,6 +125,7 @@ class TextStream:
         committed = "".join(self._read(self._reader.push(text)))
         return Update(committed, self._guess() if self._tentative else "")
 
+    @usual_torch()
     def finish(self) -> Update:
         """The text is over: commit the rest."""
         self._finished = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -23,10 +22,9 @@ from dragoman.decoding.wait_k import (
     WaitKScorer,
     WaitKState,
 )
+from dragoman.folder.config import LENGTH_SLACK
 from dragoman.folder.model import TranslationModel
 from dragoman.inference.search import Search
-from dragoman.inference.translation.search import batches
-from dragoman.inference.translation.texts import LENGTH_SLACK
 
 
 def sentence_of_tokens(model: TranslationModel, tokens: Tokens) -> Sentence:
@@ -36,19 +34,14 @@ def sentence_of_tokens(model: TranslationModel, tokens: Tokens) -> Sentence:
 
 
 @torch.no_grad()
-def translate_waiting(
-    search: Search[TranslationModel], sentences: Sequence[Sentence], k: int, beam_tokens: int | None = None
+def search_waiting(
+    search: Search[TranslationModel], sentences: list[Sentence], k: int
 ) -> list[tuple[list[Hypothesis], list[Commit]]]:
-    """Each sentence's hypotheses, and what of them was committed before its end came into view."""
-    lengths = [len(each.prefixes[-1]) for each in sentences]
-    results: dict[int, tuple[list[Hypothesis], list[Commit]]] = {}
-    for group in batches(search, lengths, beam_tokens):
-        writing = _start(search, [sentences[index] for index in group], k)
-        paces, sizes = writing.paces, [lengths[index] + 1 for index in group]
-        found = search.run([(_scorer(search), writing)], sizes, LENGTH_SLACK, shortest=1, live=True)
-        for index, hypotheses, pace in zip(group, found, paces, strict=True):
-            results[index] = hypotheses, pace.commits
-    return [results[index] for index in range(len(sentences))]
+    """One batch."""
+    state, sizes = _start(search, sentences, k), [len(each.prefixes[-1]) + 1 for each in sentences]
+    commits = [policy.commits for policy in state.policies]
+    found = search.run([(_scorer(search), state)], sizes, LENGTH_SLACK, shortest=1, live=True)
+    return list(zip(found, commits, strict=True))
 
 
 class LiveSentence:
@@ -56,66 +49,64 @@ class LiveSentence:
 
     def __init__(self, search: Search[TranslationModel], sentence: Sentence, k: int):
         self._search, self._scorer, self.sentence = search, _scorer(search), sentence
-        self._writing = _start(search, [sentence], k)
+        self._state = _start(search, [sentence], k)
         self._log_probability = 0.0
 
     @torch.no_grad()
     def write(self) -> list[int]:
         """All the tokens that are committed."""
-        writing, model = self._writing, self._search.models[0]
-        (pace,) = writing.paces
-        while pace.view <= self.sentence.units:
-            newest = pace.tokens[-1] if pace.tokens else model.tokenizers.target.bos_id
+        state, model = self._state, self._search.model
+        (policy,) = state.policies
+        while policy.view <= self.sentence.units:
+            newest = policy.tokens[-1] if policy.tokens else model.tokenizers.target.bos_id
             tokens = torch.tensor([newest], device=model.network.device)
-            scores = self._scorer.look(writing, tokens, [pace.view])[0, 0].cpu()
-            if self._scorer.choose(self.sentence, pace, scores):
-                self._log_probability += scores[pace.tokens[-1]].item()
+            scores = self._scorer.look(state, tokens, [policy.view])[0, 0].cpu()
+            if self._scorer.choose(self.sentence, policy, scores):
+                self._log_probability += scores[policy.tokens[-1]].item()
             else:
-                writing.undo()
-        return pace.tokens[: pace.committed]
+                state.undo()
+        return policy.tokens[: policy.committed]
 
     @torch.no_grad()
     def finish(self) -> Hypothesis:
         """The whole translation."""
         self.write()
         self.sentence.ended = True
-        prefix = Prefix(self._writing.paces[0].tokens, self._log_probability)
+        prefix = Prefix(self._state.policies[0].tokens, self._log_probability)
         sizes = [len(self.sentence.prefixes[-1]) + 1]
-        (found,) = self._search.run(
-            [(self._scorer, self._writing)], sizes, LENGTH_SLACK, 1, prefix, live=True
-        )
+        (found,) = self._search.run([(self._scorer, self._state)], sizes, LENGTH_SLACK, 1, prefix, live=True)
         return found[0] if found else Hypothesis(list(prefix.tokens), 0.0, True)
 
     def greedy_copy(self, sentence: Sentence) -> LiveSentence:
         """A twin that can go on with a copy of the sentence, and leave this one as it is."""
-        twin, writing = copy(self), self._writing
+        twin, state = copy(self), self._state
         twin._search, twin.sentence = self._search.greedy(), sentence
-        readings = [reading.copy() for reading in writing.readings]
-        twin._writing = replace(
-            writing,
-            readings=readings,
+        decoders = [each.copy() for each in state.decoders]
+        twin._state = replace(
+            state,
+            decoders=decoders,
             sentences=[sentence],
-            paces=[writing.paces[0].copy()],
+            policies=[state.policies[0].copy()],
             searched=[False],
         )
         return twin
 
 
 def _scorer(search: Search[TranslationModel]) -> WaitKScorer:
-    model = search.models[0]
+    model = search.model
     return WaitKScorer(
         model.tokenizers.target.eos_id, model.banned_ids, partial(search.length_limit, slack=LENGTH_SLACK)
     )
 
 
 def _start(search: Search[TranslationModel], sentences: list[Sentence], k: int) -> WaitKState:
-    readings = list(map(SourceView, search.language_models()))
+    decoders = list(map(SourceView, search.language_models()))
     for decoder, model in zip(search.decoders(), search.models, strict=True):
         if not model.config.streaming.enabled:
-            readings.append(RepeatedView(decoder, model.network))
+            decoders.append(RepeatedView(decoder, model.network))
         elif sentences[0].ended:
-            readings.append(MaskedView(decoder, model.network, sentences))
+            decoders.append(MaskedView(decoder, model.network, sentences))
         else:
-            readings.append(GrowingView(decoder, model.network))
-    paces = [WaitKPolicy.start(k, search.models[0].target_units) for _ in sentences]
-    return WaitKState(readings, sentences, paces, [False] * len(sentences))
+            decoders.append(GrowingView(decoder, model.network))
+    policies = [WaitKPolicy.start(k, search.model.target_units) for _ in sentences]
+    return WaitKState(decoders, sentences, policies, [False] * len(sentences))

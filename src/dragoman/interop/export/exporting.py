@@ -16,14 +16,13 @@ from dragoman.batches.batch import pad
 from dragoman.errors import InputError
 from dragoman.folder.config import Export, task_of_model
 from dragoman.folder.files import CONFIG, SAMPLES, find_model
-from dragoman.folder.model import SpeechModel, TranslationModel
-from dragoman.inference.search import Search
-from dragoman.inference.translation.search import translate_tokens
+from dragoman.folder.model import ConformerModel, SpeechModel, TranslationModel, load_model
+from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.interop.export import onnx_export
 from dragoman.interop.export.runtimes import load_exported
 from dragoman.interop.hub.cache import local_model
+from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.storage import new_folder, read_json, refuse_taken, write_file
-from dragoman.tasks.setup import setup_of
 
 _FORMATS = {"translation": "ctranslate2", "speech": "onnx"}
 # The mean difference of log-probabilities at which an export is taken to be wrong, in fp32 and in int8.
@@ -43,7 +42,7 @@ class Comparison(NamedTuple):
     differences: Tensor  # between the log-probabilities of the original's output
 
 
-def export_model(source: Path, format_name: str, int8: bool, out: Path) -> str:
+def export_model(source: str | Path, format_name: str, int8: bool, out: Path) -> str:
     """Returns what the check found."""
     refuse_taken(out)
     folder = find_model(local_model(source))
@@ -52,7 +51,7 @@ def export_model(source: Path, format_name: str, int8: bool, out: Path) -> str:
         raise InputError(
             "translation models export to ctranslate2, and recognisers to onnx; nothing else does", source
         )
-    model: Any = setup_of(task).MODEL.load(folder)
+    model: Any = load_model(folder)
     writer: Any = onnx_export if task == "speech" else ctranslate2
     writer.refuse_inexpressible(model)
     if task == "speech":
@@ -104,26 +103,27 @@ def _translators(model: TranslationModel, exported: Any, texts: list[str]) -> It
         tokens[: model.sentence_tokens - 1]
         for tokens in model.tokenizers.encode_sources(texts or _PLAIN_TEXTS)
     ]
-    search = Search([model], model.config.search).greedy()
-    prompts = (network.source_prompt, network.target_prompt)
-    theirs = exported._search(inputs, *prompts, search.config, 1, len(inputs))
-    for tokens, (best,), (their_best,) in zip(inputs, translate_tokens(search, inputs), theirs, strict=True):
+    ours = TransformerBackend.of(model).greedy().search(inputs)
+    backend = exported._backend.with_options(
+        {"source_lang": source_lang, "target_lang": target_lang}
+    ).greedy()
+    for tokens, (best,), (their_best,) in zip(inputs, ours, backend.search(inputs), strict=True):
         output = best.tokens[: len(best.tokens) - best.truncated]
         (fed,), _ = pad([output], target.bos_id, target.eos_id)
         logits = network.advance(
             fed[None, :-1], network.start(model.encode(*pad([tokens], None, source.eos_id)))
         )
         expected = logits[0].log_softmax(-1).gather(1, fed[1:, None])[:, 0]
-        found = exported._log_probabilities([*prompts[0], *tokens], [*prompts[1], *output])[len(prompts[1]) :]
+        found = backend.model.log_probabilities(tokens, output)
         yield Comparison(best.tokens == their_best.tokens, torch.tensor(found) - expected)
 
 
-def _recognisers(model: SpeechModel, exported: Any, files: list[str]) -> Iterator[Comparison]:
-    networks = (model.conformer, exported._model.network)
+def _recognisers(model: ConformerModel, exported: Any, files: list[str]) -> Iterator[Comparison]:
+    networks = (model.network, exported._model.network)
     for samples in _sample_audio(model, files):
-        routes = [[network.encode_recordings([samples])[1][0] for network in networks]]
+        routes = [[network.encode_recordings([samples]).posteriors[0] for network in networks]]
         if model.config.streaming.enabled:
-            chunks = samples.split(_CHUNK_FRAMES * model.frame_samples)
+            chunks = samples.split(_CHUNK_FRAMES * SUBSAMPLING * model.config.features.hop)
             pairs = [(network, network.start_stream()) for network in networks]
             routes.append(
                 [torch.cat([each.encode_chunk(chunk, state)[1] for chunk in chunks]) for each, state in pairs]

@@ -26,7 +26,7 @@ _HIDDEN = -1e9
 
 
 def refuse_inexpressible(model: SpeechModel) -> None:
-    if model.config.whisper:
+    if not model.config.has_ctc:
         raise InputError("the ONNX export holds an encoder and its CTC layer, and Whisper has no CTC layer")
     if (scheme := model.config.model.positions) in ("tupe", "tupe-r"):
         raise InputError(f"the ONNX export cannot express model.positions={scheme}")
@@ -65,7 +65,7 @@ class _Builder:
     def __init__(self, model: SpeechModel):
         self.graph = Graph()
         self.products: list[str] = []  # those with the layers' weights
-        self._network: Any = model.conformer
+        self._network: Any = model.network
         self._shape, self._features = model.config.model, model.config.features
         self._labels = model.tokenizers.target.size + 1
         self._start: int | str = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
 from dragoman.folder.config import SpeechConfig
-from dragoman.folder.model import SpeechModel
+from dragoman.folder.model import Model
+from dragoman.inference.speech.ctc import CtcBackend
 from dragoman.inference.speech.recognizer import Recognizer
-from dragoman.models.speech import EncoderOutput, SpeechNetwork
+from dragoman.models.speech import EncoderOutput
 from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.nn.devices import choose_device
 from dragoman.nn.packing import Packing
@@ -25,24 +26,23 @@ from dragoman.tokenizers import TokenizerPair
 WHOLE, STEP = "model.onnx", "step.onnx"
 
 
-class OnnxNetwork:
-    """Stands in for a `RecognitionNetwork` in CTC decoding. No decoder reads its frames: they are empty."""
+class OnnxEncoder:
+    """A `CtcEncoder`. No decoder reads its frames, so they are empty."""
 
-    device, longest_output = torch.device("cpu"), None
-    frames_in = SpeechNetwork.frames_in
+    device = torch.device("cpu")
 
     def __init__(self, folder: Path, config: SpeechConfig, threads: int):
         self.frame_seconds = SUBSAMPLING * config.features.frame_seconds
         self._whole = _session(folder / WHOLE, threads)
         self._step: Any = _session(folder / STEP, threads) if config.streaming.enabled else None
 
-    def encode_recordings(self, recordings: Sequence[Tensor]) -> tuple[EncoderOutput, Tensor]:
+    def encode_recordings(self, recordings: Sequence[Tensor]) -> EncoderOutput:
         # One at a time: int8 scales its inputs by the batch, and a result must not depend on that.
         feeds = ({"samples": each.numpy()[None], "lengths": np.array([len(each)])} for each in recordings)
         rows = [torch.from_numpy(self._whole.run(None, feed)[0][0]) for feed in feeds]
         grid = pad_sequence(rows, batch_first=True)
         packing = Packing.dense(len(grid), grid.shape[1], 0, self.device)
-        return EncoderOutput(grid.flatten(0, 1)[:, :0], packing, torch.tensor(list(map(len, rows)))), grid
+        return EncoderOutput(grid.flatten(0, 1)[:, :0], packing, torch.tensor(list(map(len, rows))), grid)
 
     def start_stream(self) -> dict[str, np.ndarray]:
         """Zeros, and nothing along the axes that grow."""
@@ -63,9 +63,9 @@ class OnnxNetwork:
 def load_recognizer(folder: Path, device: str | None, threads: int | None) -> Recognizer:
     if choose_device(device or "cpu", threads).type != "cpu":
         raise InputError("an ONNX model runs here on the CPU only; on a GPU, use the original", folder)
-    config = SpeechConfig.read_exported(folder)
-    network = cast(SpeechNetwork, OnnxNetwork(folder, config, threads or torch.get_num_threads()))
-    return Recognizer(SpeechModel(config, TokenizerPair.load(folder, config.tokenizer), network))
+    config = SpeechConfig.read(folder)
+    encoder = OnnxEncoder(folder, config, threads or torch.get_num_threads())
+    return Recognizer(CtcBackend.of(Model(config, TokenizerPair.load(folder, config.tokenizer), encoder)))
 
 
 def _session(path: Path, threads: int) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dragoman.config.tasks import TaskName
+from dragoman.config.schema import TaskName
 
 Config = Mapping[str, Any]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,16 +11,15 @@ from pydantic import ValidationError
 from torch import nn
 
 from dragoman.errors import InputError
-from dragoman.folder.config import Pretrained
+from dragoman.folder.config import WINDOW_MARGIN_SECONDS, Pretrained, TranslationConfig, WhisperConfig
 from dragoman.folder.files import WEIGHTS
-from dragoman.folder.model import StoredModel
+from dragoman.folder.model import StoredModel, empty_model
 from dragoman.folder.weights import tensor_bytes, weights_of
 from dragoman.interop.hub.families import FAMILIES, Family, UnsupportedError
 from dragoman.interop.hub.published import Published
 from dragoman.interop.hub.tokenizers import own_languages, read_prompts, read_tokenizers
 from dragoman.interop.hub.weights import fill
 from dragoman.storage import refuse_taken, write_folder
-from dragoman.tasks.setup import setup_of
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.prompts import Prompts, Side
 
@@ -34,7 +34,7 @@ _TOKENS_A_FRAME = 0.3
 
 def import_model(
     source: str, out: Path, source_lang: str | None = None, target_lang: str | None = None
-) -> StoredModel[Any, Any]:
+) -> StoredModel:
     refuse_taken(out)
     published = Published(source)
     family = _family_of(published)
@@ -71,15 +71,18 @@ def _family_of(published: Published) -> Family:
 
 def _converted(
     published: Published, family: Family, source_lang: str | None, target_lang: str | None
-) -> StoredModel[Any, Any]:
-    kind, shape = setup_of(family.task).MODEL, family.settings(published.config)
+) -> StoredModel:
+    kind, shape = (
+        WhisperConfig if family.task == "speech" else TranslationConfig,
+        family.settings(published.config),
+    )
     tokenizers = read_tokenizers(published)
     prompts = read_prompts(published, tokenizers.source)
     own_source, own_target = own_languages(published, prompts)
     particular = _whisper if family.task == "speech" else _translator
     values = {"source_lang": own_source, "target_lang": own_target, "model": shape, "prompts": prompts}
     values |= {"tokenizer": tokenizers.description(), **particular(published, family, shape, tokenizers)}
-    config = kind.config_type.checked(values, published.folder)
+    config = kind.checked(values, published.folder)
     config.check_direction(source_lang, target_lang)
     languages = {
         "source_lang": own_source or _listed(prompts, "source", source_lang),
@@ -93,11 +96,12 @@ def _converted(
         + tokenizers.target.size
     ):
         raise InputError("its weights are too few for the model in config.json", published.name)
-    network = kind.empty(config, tokenizers).network
+    model = empty_model(config, tokenizers)
+    network = model.network
     fill(network, family, saved, published.name)
     sizes = [each.weight.detach().std().item() for each in network.modules() if isinstance(each, nn.Linear)]
     pretrained = Pretrained(family=family.title, rate=float(f"{_RATE_OVER_WEIGHT * median(sizes):.2g}"))
-    model = kind(config.model_copy(update={"pretrained": pretrained, **languages}), tokenizers, network)
+    model = replace(model, config=config.model_copy(update={"pretrained": pretrained, **languages}))  # type: ignore[arg-type]
     if family.task == "speech":
         # Refuses a direction that Whisper does not have.
         model.with_languages(None, None)
@@ -130,7 +134,6 @@ def _translator(
 def _whisper(
     published: Published, family: Family, shape: dict[str, Any], tokenizers: TokenizerPair
 ) -> dict[str, Any]:
-    from dragoman.inference.speech.whisper import WINDOW_MARGIN_SECONDS
     from dragoman.nn.whisper import SUBSAMPLING
 
     extractor = published.settings("processor_config.json").get("feature_extractor", {})

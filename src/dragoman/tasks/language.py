@@ -1,40 +1,49 @@
-"""Text as the trainer sees it."""
+"""Training a language model, which translation builds on."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from dragoman.batches.batch import Batch, Tokens, no_source, pad
 from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
-from dragoman.batches.store import Example, TokenStore
+from dragoman.batches.store import TokenStore
 from dragoman.config.schema import Recipe
-from dragoman.corpora.text.pairs import Pair
-from dragoman.folder.model import StoredModel
+from dragoman.folder.config import LanguageConfig
+from dragoman.folder.model import StoredLanguageModel
 from dragoman.models.output import Loss, smoothing_floor
-from dragoman.tasks.defaults import default_lr
+from dragoman.tasks.setup import BaseTask, Resolve
+from dragoman.tasks.text import DevExamples, TextModel, TextSetup
 from dragoman.training.task import Validation, validate_shared
 
 
-class TextTask:
+class LanguageSetup(TextSetup[StoredLanguageModel]):
+    def configure(
+        self, resolve: Resolve, initial: StoredLanguageModel | None
+    ) -> tuple[Recipe, StoredLanguageModel]:
+        recipe, tokenizers, _ = self._prepared(resolve, initial)
+        config = LanguageConfig.of(recipe, tokenizer=tokenizers.description())
+        return recipe, StoredLanguageModel.create(config, tokenizers)
+
+    def task(self, recipe: Recipe, model: StoredLanguageModel) -> TextTask[StoredLanguageModel]:
+        return TextTask(model, *self._examples(recipe, model), recipe)
+
+
+class TextTask(BaseTask[TextModel]):
     """As it stands, a language model's task. Translation adds a source, and BLEU."""
 
     # A development token costs about this many training tokens.
     _VALIDATION_COST = 0.4
 
-    def __init__(
-        self, model: StoredModel[Any, Any], store: TokenStore, dev: list[tuple[Pair, Example]], recipe: Recipe
-    ):
-        self._stored, self._store = model, store
+    def __init__(self, model: TextModel, store: TokenStore, dev: DevExamples, recipe: Recipe):
+        super().__init__(model, recipe)
+        self._store = store
         self._dev_pairs = [pair for pair, _ in dev]
         self._dev = [(example.source, example.target) for _, example in dev]
-        self._smoothing, self._streaming = recipe.loss.label_smoothing, recipe.streaming
-        self.model = model.network
+        self._smoothing = recipe.loss.label_smoothing
         sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
         amounts = store.target_lengths + 1
         mix = Mix(recipe.data, store.files, store.file_numbers, amounts) if recipe.data.weights else None
@@ -42,7 +51,6 @@ class TextTask:
         self.update_tokens = recipe.batch.tokens
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
         self.chance_loss = math.log(model.tokenizers.target.size)
-        self.default_lr = default_lr(recipe, model.config.pretrained)
         dev_tokens = sum(len(target) + 1 for _, target in self._dev)
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
@@ -55,12 +63,6 @@ class TextTask:
     def place(self, example: int) -> str:
         return self._store.place(example)
 
-    def baseline(self, config: dict[str, Any]) -> Self:
-        return self
-
-    def model_files(self) -> dict[str, bytes]:
-        return self._stored.files()
-
     def validate(self, padded_limit: int, number: int) -> Validation:
         sizes = np.array([max(map(len, pair)) + 1 for pair in self._dev])
 
@@ -72,9 +74,6 @@ class TextTask:
 
         tokens = sum(len(target) + 1 for _, target in self._dev)
         return self._judged(*validate_shared(len(self._dev), tokens, score))
-
-    def close(self) -> None:
-        """Nothing runs in the background."""
 
     def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
         return [""] * len(sources)
@@ -89,10 +88,7 @@ class TextTask:
         sources, targets = zip(*pairs, strict=True)
         tokenizer = self._stored.tokenizers.target
         batch = Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))
-        if not self._streaming.enabled:
-            return batch
-        drawn = self.plan.latencies(ids, position, self._streaming.wait_k, self._streaming.whole_share)
-        return replace(batch, latencies=torch.from_numpy(drawn))
+        return self._with_latencies(batch, position, self._recipe.streaming.wait_k)
 
-    def _source(self, sources: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         return no_source(len(sources))

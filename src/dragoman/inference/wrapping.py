@@ -1,0 +1,38 @@
+"""Which back end runs each kind of stored model, and what users get to hold."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dragoman.folder.model import (
+    SpeechModel,
+    StoredLanguageModel,
+    StoredModel,
+    TranslationModel,
+    WhisperModel,
+)
+from dragoman.inference.language_model import LanguageModel
+from dragoman.inference.translation.transformer import TransformerBackend
+from dragoman.inference.translation.translator import Translator
+
+if TYPE_CHECKING:
+    from dragoman.inference.speech.backend import AnyBackend
+    from dragoman.inference.speech.recognizer import Recognizer
+
+
+def wrap(model: StoredModel) -> Translator | Recognizer | LanguageModel:
+    if isinstance(model, StoredLanguageModel):
+        return LanguageModel(model)
+    if isinstance(model, TranslationModel):
+        return Translator(TransformerBackend.of(model))
+    # Imported here, so that work on text loads no audio library.
+    from dragoman.inference.speech.recognizer import Recognizer
+
+    return Recognizer(speech_backend(model))
+
+
+def speech_backend(model: SpeechModel) -> AnyBackend:
+    from dragoman.inference.speech.ctc import CtcBackend
+    from dragoman.inference.speech.whisper import WhisperBackend
+
+    return WhisperBackend.of(model) if isinstance(model, WhisperModel) else CtcBackend.of(model)

@@ -1,0 +1,277 @@
+"""Setting up a recogniser: its tokenizer, its model, and the examples that it can learn from."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dragoman.audio.decoding import read_audio
+from dragoman.config.schema import Recipe
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.speech.corpus import Recording, SpeechCorpus
+from dragoman.errors import InputError
+from dragoman.folder.config import WINDOW_MARGIN_SECONDS, SpeechConfig
+from dragoman.folder.model import ConformerModel, SpeechModel, create_model
+from dragoman.inference.wrapping import speech_backend
+from dragoman.iteration import spread
+from dragoman.models.speech import frames_needed
+from dragoman.nn.conformer import SUBSAMPLING, subsampled
+from dragoman.nn.positions import position_limit
+from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
+from dragoman.tasks.speech_task import SpeechExample, SpeechTask
+from dragoman.text.languages import primary
+from dragoman.text.scripts import mostly_unspaced, written_without_spaces
+from dragoman.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
+from dragoman.training import distributed
+
+_NORMALISATION_SECONDS = 1800
+# The decoder does best on pieces of a usual length: a longer one tends to hold two utterances.
+_PIECE_QUANTILE = 0.6
+# An utterance a little longer than any in training is still better left whole.
+_LENGTH_MARGIN = 1.25
+_CLIPPED_SHARE = 0.01
+_ODD_PACE = 4
+_DETECTED_FROM = 5
+
+log = logging.getLogger(__name__)
+
+
+class SpeechSetup(Setup[SpeechModel]):
+    def __init__(self, recipe: Recipe, folder: Path | None, problems: Problems):
+        self._recipe, self._corpus = recipe, SpeechCorpus(recipe, folder, problems, distributed.rank())
+        self._texts = [each.text for each in self.corpus.training]
+        self._durations = np.array([each.sound.samples for each in self.corpus.training]) / self.corpus.rate
+
+    @property
+    def corpus(self) -> SpeechCorpus:
+        return self._corpus
+
+    def configure(self, resolve: Resolve, initial: SpeechModel | None) -> tuple[Recipe, SpeechModel]:
+        corpus, features = self.corpus, self._recipe.features
+        statistics, tokenizers = self._tokenizers(resolve, initial)
+        labels = tokenizers.target.encode(self._texts)
+        longest = max(each.sound.samples for each in corpus.training + corpus.dev) / min(
+            self._recipe.augment.speeds
+        )
+        statistics = replace(
+            statistics,
+            tokens=sum(map(len, labels)) + len(labels),
+            vocabulary=tokenizers.target.size,
+            longest=subsampled(features.frames(int(longest))),
+        )
+        recipe = with_languages(
+            resolve(statistics), self._spoken_language(initial), self._recipe.data.target_lang
+        )
+        whole, piece = self._reach(recipe, initial)
+        facts = {
+            "tokenizer": tokenizers.description(),
+            "whole_seconds": round(whole, 2),
+            "piece_seconds": round(min(piece, whole), 2),
+            "spaces_between_words": statistics.has_spaces,
+        }
+        if initial:
+            # What the transcripts hold must be possible to write.
+            config = initial.config.allowing({token for each in labels for token in each})
+            tuned = create_model(config.of(recipe, **(dict(config) | facts)), tokenizers)
+            assert isinstance(tuned, SpeechModel)
+            return recipe, tuned
+        model = ConformerModel.create(SpeechConfig.of(recipe, **facts), tokenizers)
+        sample = sorted(spread(len(labels), int(_NORMALISATION_SECONDS / self._durations.mean())))
+        clips = [corpus.training[index].utterance.clip for index in sample]
+        model.network.filterbank.fit(torch.from_numpy(read_audio(clip, corpus.rate, [])) for clip in clips)
+        return recipe, model
+
+    def task(self, recipe: Recipe, model: SpeechModel) -> SpeechTask:
+        corpus, model, tokenizer = self.corpus, model.with_languages(None, None), model.tokenizers.target
+        if not model.decoder and (recipe.validation.metric == "accuracy" or recipe.search.ctc_weight < 1):
+            raise InputError(
+                "with no decoder, validation.metric cannot be accuracy, nor search.ctc_weight under 1"
+            )
+        if not model.config.has_ctc:
+            corpus.dev = [each for each, _ in self._within_window(corpus.dev, (1.0,), model)]
+        training, dev = self._training_examples(tokenizer, model), _examples(corpus.dev, tokenizer)
+        if model.config.has_ctc:
+            _check_positions(recipe, training + dev)
+        corpus.problems.warn()
+        log.info(
+            f"Data: {len(training):,} training utterances ({_length(training, corpus.rate)}) and "
+            f"{self._describe_dev(len(dev), len(dev))}. Vocabulary: {tokenizer.size:,}."
+        )
+        return SpeechTask(model, training, dev, [each.text for each in corpus.dev], recipe)
+
+    def check(self, resolve: Resolve, initial: SpeechModel | None) -> Findings:
+        corpus, tokenizer = self.corpus, self._tokenizers(resolve, initial)[1].target
+        training = self._training_examples(tokenizer, initial)
+        self._note_oddities()
+        median, most, longest = np.percentile(
+            [each.samples / corpus.rate for each in training], [50, 99, 100]
+        )
+        speakers = {each.utterance.speaker for each in corpus.training} - {None}
+        facts = {
+            "Training": f"{len(training):,} utterances"
+            + (f" of {len(speakers):,} speakers" if speakers else ""),
+            "Development": f"{corpus.dev_count:,} utterances"
+            + (", held out of the training files" if corpus.held_out else ""),
+            "Dropped": f"{corpus.problems.dropped:,}",
+            "Vocabulary": f"{tokenizer.size:,}",
+            "Audio": f"{_length(training, corpus.rate)}; median length {median:.1f} s, "
+            f"99% within {most:.1f} s, longest {longest:.1f} s",
+            "Text": describe_lengths([len(each.labels) for each in training]),
+        }
+        return Findings(facts, corpus.problems.messages())
+
+    def _tokenizers(self, resolve: Resolve, initial: SpeechModel | None) -> tuple[Statistics, TokenizerPair]:
+        texts, data = list(filter(None, self._texts)), self._recipe.data
+        if not texts:
+            raise InputError("every transcript is empty", self.corpus.training[0].utterance.file)
+        language, sample = data.target_lang or data.source_lang, "".join(texts[:: 1 + len(texts) // 1000])
+        statistics = Statistics(
+            characters=sum(map(len, texts)),
+            alphabet=len(set().union(*texts)),
+            seconds=float(self._durations.sum()),
+            median_seconds=float(np.median(self._durations)),
+            frame_seconds=self._recipe.features.frame_seconds,
+            has_spaces=not (written_without_spaces(language) if language else mostly_unspaced(sample)),
+        )
+        return statistics, initial.tokenizers if initial else target_tokenizer(
+            resolve(statistics).tokenizer, texts
+        )
+
+    def _spoken_language(self, initial: SpeechModel | None) -> str | None:
+        """A model with language tags must be told one, so one that the user has not named is detected."""
+        data = self._recipe.data
+        if data.source_lang or not (initial and initial.config.language_tags):
+            return data.source_lang
+        if primary(data.target_lang or "en") != "en":
+            return data.target_lang
+        longest = sorted(self.corpus.training, key=lambda each: -each.sound.samples)[:_DETECTED_FROM]
+        recordings = [read_audio(each.utterance.clip, self.corpus.rate, []) for each in longest]
+        language = speech_backend(initial).detect_language(recordings)
+        log.info("The speech seems to be in the language %s; --source-lang overrides that.", language)
+        return language
+
+    def _reach(self, recipe: Recipe, initial: SpeechModel | None) -> tuple[float, float]:
+        """The seconds of the longest recording to take whole, and of the pieces of a longer one."""
+        whole, piece = (
+            _LENGTH_MARGIN * self._durations.max(),
+            float(np.quantile(self._durations, _PIECE_QUANTILE)),
+        )
+        # A model keeps its reach only as long as it keeps its window.
+        if initial and initial.config.features.fill_window == recipe.features.fill_window:
+            whole, piece = max(whole, initial.config.whole_seconds), max(piece, initial.config.piece_seconds)
+        if initial and not initial.config.has_ctc:
+            window = _window_seconds(initial)
+            return min(whole, window), min(piece, window - WINDOW_MARGIN_SECONDS)
+        if table := position_limit(recipe.model.positions, recipe.model):
+            whole = min(whole, (table - 1) * SUBSAMPLING * recipe.features.frame_seconds)
+        return whole, piece
+
+    def _training_examples(self, tokenizer: Tokenizer, model: SpeechModel | None) -> list[SpeechExample]:
+        corpus, recipe = self.corpus, self._recipe
+        if model and not model.config.has_ctc:
+            kept = [each for _, each in self._within_window(corpus.training, recipe.augment.speeds, model)]
+        else:
+            kept = self._alignable(tokenizer)
+        corpus.refuse_if_mostly_dropped(len(kept), len(corpus.training), "training", recipe.data.audio[0])
+        return kept
+
+    def _within_window(
+        self, recordings: list[Recording], speeds: Sequence[float], model: SpeechModel
+    ) -> list[tuple[Recording, SpeechExample]]:
+        """Those that a decoder alone can take whole, each with the speeds at which it can."""
+        window, kept = round(_window_seconds(model) * self.corpus.rate), []
+        most_tokens = (model.decoder and model.decoder.longest_output) or 0
+        for recording, example in zip(
+            recordings, _examples(recordings, model.tokenizers.target), strict=True
+        ):
+            if example.samples > window or len(example.labels) >= most_tokens:
+                self.corpus.note(
+                    "longer than the model's window, in audio or in text", recording, dropped=True
+                )
+            else:
+                fitting = tuple(speed for speed in speeds if example.samples / speed <= window)
+                kept.append((recording, example._replace(speeds=fitting or (1.0,))))
+        if not kept:
+            raise InputError(
+                f"no utterance fits in {_window_seconds(model):g} seconds", recordings[0].utterance.file
+            )
+        return kept
+
+    def _alignable(self, tokenizer: Tokenizer) -> list[SpeechExample]:
+        """Those that CTC can align, each with the speeds at which it can."""
+        corpus, recipe, kept = self.corpus, self._recipe, []
+        for recording, example in zip(corpus.training, _examples(corpus.training, tokenizer), strict=True):
+            needed = frames_needed(list(example.labels))
+            # The resampler may round down.
+            fitting = [
+                speed
+                for speed in (1.0, *recipe.augment.speeds)
+                if subsampled(recipe.features.frames(int(example.samples / speed) - (speed != 1))) >= needed
+            ]
+            if 1.0 not in fitting:
+                corpus.note("more labels than the audio has frames for", recording, dropped=True)
+                continue
+            if len(fitting) <= len(recipe.augment.speeds):
+                corpus.note("too many labels to be sped up, so it is not", recording, dropped=False)
+            kept.append(example._replace(speeds=tuple(fitting[1:] or fitting)))
+        return kept
+
+    def _note_oddities(self) -> None:
+        corpus, paces = self.corpus, np.array(list(map(len, self._texts))) / self._durations
+        usual, copies = np.median(paces[paces > 0]), Counter[object]()
+        for recording, pace in zip(corpus.training, paces, strict=True):
+            copies[recording.sound] += 1
+            tests = {
+                "an empty transcript": not recording.text,
+                "far more or less text than is usual for its length, as with a wrong transcript": (
+                    pace > _ODD_PACE * usual or 0 < pace < usual / _ODD_PACE
+                ),
+                "clipped audio": recording.sound.clipped_share > _CLIPPED_SHARE,
+                "a repeat of an earlier recording": copies[recording.sound] > 1,
+            }
+            for kind in filter(tests.get, tests):
+                corpus.note(kind, recording, dropped=False)
+
+
+def _examples(recordings: list[Recording], tokenizer: Tokenizer) -> list[SpeechExample]:
+    encoded = tokenizer.encode([each.text for each in recordings])
+    return [
+        SpeechExample(
+            each.utterance.clip,
+            each.sound.samples,
+            np.array(labels, np.int32),
+            each.place,
+            each.utterance.file,
+        )
+        for each, labels in zip(recordings, encoded, strict=True)
+    ]
+
+
+def _window_seconds(model: SpeechModel) -> float:
+    return (model.network.encoder.position_limit or 0) * model.network.frame_seconds
+
+
+def _check_positions(recipe: Recipe, examples: list[SpeechExample]) -> None:
+    shape = recipe.model
+    table = position_limit(shape.positions, shape) or position_limit(
+        shape.decoder_positions or shape.positions, shape
+    )
+    for example in examples:
+        frames = subsampled(recipe.features.frames(int(example.samples / min(example.speeds))))
+        if table and max(frames, len(example.labels)) >= table:
+            raise InputError(
+                f"too long for model.max_positions ({table}); raise it in a new run", example.place
+            )
+
+
+def _length(examples: list[SpeechExample], rate: int) -> str:
+    seconds = sum(each.samples for each in examples) / rate
+    unit, size = ("hours", 3600) if seconds >= 3600 else ("minutes", 60)
+    return f"{seconds / size:,.1f} {unit}"

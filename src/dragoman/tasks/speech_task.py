@@ -1,0 +1,218 @@
+"""Speech recognition as the trainer sees it: batches of augmented features, their loss, and error rates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from dragoman.audio import augment
+from dragoman.audio.augment import Floats
+from dragoman.audio.decoding import Clip, read_audio
+from dragoman.batches.batch import Batch, Tokens, pad, pad_frames
+from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
+from dragoman.batches.prefetch import Prefetcher
+from dragoman.config.schema import FeaturesConfig, Recipe
+from dragoman.errors import InputError
+from dragoman.folder.model import SpeechModel
+from dragoman.inference.wrapping import speech_backend
+from dragoman.metrics.wer import character_errors, word_errors
+from dragoman.models.output import Loss, smoothing_floor
+from dragoman.nn.conformer import SUBSAMPLING
+from dragoman.nn.filterbank import Filterbank
+from dragoman.nn.whisper import WhisperFilterbank
+from dragoman.tasks.setup import BaseTask
+from dragoman.training import distributed
+from dragoman.training.task import Validation, samples_of, validate_shared
+
+Features = dict[int, Floats]
+
+# Without workers, loading holds training up, so this much is computed only once: an hour at three speeds.
+_KEPT_BYTES = 384 * 2**20
+# A second of development audio costs about this many seconds of training audio: without the beam, and with.
+_VALIDATION_COST, _BEAM_COST = 0.5, 2.0
+
+
+class SpeechExample(NamedTuple):
+    clip: Clip
+    samples: int
+    labels: Tokens
+    place: str
+    listed_in: str
+    speeds: tuple[float, ...] = (1.0,)  # those at which the labels still fit in the frames
+
+
+class FeatureLoader:
+    """This process's features at each position. An example's depend only on the seed, epoch and itself."""
+
+    def __init__(
+        self,
+        examples: Sequence[SpeechExample],
+        plan: Plan,
+        filterbank: Filterbank | WhisperFilterbank,
+        recipe: Recipe,
+    ):
+        self._examples, self._plan, self._filterbank = examples, plan, deepcopy(filterbank).cpu()
+        self._augment, self._seed = recipe.augment, recipe.seed
+        self._process = distributed.rank(), distributed.world_size()
+        self._kept: dict[tuple[Clip, float], Floats] = {}
+        self._room = 0 if recipe.data.workers else _KEPT_BYTES
+
+    def at(self, position: int) -> Features:
+        # In a mix, an example may come many times in an epoch, and should sound new each time.
+        epoch = position if self._plan.mix else position // self._plan.updates_per_epoch
+        ids = self._plan.share(position, *self._process)
+        return {index: self._augmented(index, epoch) for index in ids.tolist()}
+
+    def with_features(self, config: FeaturesConfig) -> FeatureLoader:
+        twin = copy(self)
+        twin._filterbank, twin._kept, twin._room = copy(self._filterbank), {}, 0
+        twin._filterbank.config = config
+        return twin
+
+    def frames(self, example: SpeechExample) -> int:
+        return self._filterbank.frames(example.samples)
+
+    def plain(self, example: SpeechExample) -> Floats:
+        return self._normalised(self._log_mels(example, 1.0))
+
+    def _augmented(self, index: int, epoch: int) -> Floats:
+        example, random = self._examples[index], np.random.default_rng([self._seed, epoch, index])
+        log_mels = self._log_mels(example, float(random.choice(example.speeds)))
+        features = self._normalised(augment.change_gain(log_mels, self._augment, random))
+        return augment.spec_augment(features, self._augment, random)
+
+    def _log_mels(self, example: SpeechExample, speed: float) -> Floats:
+        if (log_mels := self._kept.get((example.clip, speed))) is not None:
+            return log_mels
+        rate = self._filterbank.config.sample_rate
+        samples = read_audio(example.clip, rate, noticed=[])  # The survey has named its faults.
+        if len(samples) != example.samples:
+            raise InputError("the audio has changed since training started", example.clip.path)
+        log_mels = self._filterbank.log_mels(
+            torch.from_numpy(augment.change_speed(samples, speed, rate))
+        ).numpy()
+        if log_mels.nbytes <= self._room:
+            self._room -= log_mels.nbytes
+            self._kept[example.clip, speed] = log_mels
+        return log_mels
+
+    def _normalised(self, log_mels: Floats) -> Floats:
+        return self._filterbank.normalise(torch.from_numpy(log_mels)).numpy()
+
+
+class SpeechTask(BaseTask[SpeechModel]):
+    def __init__(
+        self,
+        model: SpeechModel,
+        examples: Sequence[SpeechExample],
+        dev: Sequence[SpeechExample],
+        references: Sequence[str],
+        recipe: Recipe,
+    ):
+        super().__init__(model, recipe)
+        self._examples, self._dev, self._references = examples, dev, references
+        self._network = model.network
+        features, loss, vocabulary = recipe.features, recipe.loss, model.tokenizers.target.size
+        frames = np.array([features.frames(each.samples) for each in examples])
+        sizes, self._dev_frames = (
+            np.array([self._network.filterbank.frames(each.samples) for each in part])
+            for part in (examples, dev)
+        )
+        mix = None
+        if recipe.data.weights:
+            files, numbers = np.unique([each.listed_in for each in examples], return_inverse=True)
+            mix = Mix(recipe.data, files.tolist(), numbers, frames)
+        self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
+
+        tokens = sum(len(each.labels) + 1 for each in examples)
+        self.update_tokens = tokens / self.plan.updates_per_epoch
+        ctc_weight = (loss.ctc_weight if model.decoder else 1.0) if model.config.has_ctc else 0.0
+        self.loss_floor = (1 - ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
+        # CTC guesses once for each frame, not for each token.
+        guesses = 1 - ctc_weight + ctc_weight * frames.sum() / SUBSAMPLING / tokens
+        self.chance_loss = float(guesses * math.log(vocabulary))
+        cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
+        self.validation_updates = float(
+            cost * self._dev_frames.sum() / sizes.sum() * self.plan.updates_per_epoch
+        )
+
+    @cached_property
+    def _features(self) -> FeatureLoader:
+        """Made on first use, when the trainer has loaded the filterbank's normalisation with the weights."""
+        return FeatureLoader(self._examples, self.plan, self._network.filterbank, self._recipe)
+
+    @cached_property
+    def _loader(self) -> Prefetcher[Features]:
+        return Prefetcher(self._features.at, self._recipe.data.workers)
+
+    def batch(self, ids: Ids, position: int | None = None) -> Batch:
+        examples = [self._examples[index] for index in ids]
+        if position is None:
+            return self._batch(ids, examples, list(map(self._features.plain, examples)))
+        loaded = self._loader.get(position)
+        return self._batch(ids, examples, [loaded[index] for index in ids], position)
+
+    def loss(self, batch: Batch) -> Loss:
+        return self.model(batch, self._recipe.loss.label_smoothing, self._recipe.loss.ctc_weight)
+
+    def place(self, example: int) -> str:
+        return self._examples[example].place
+
+    def baseline(self, config: Mapping[str, object]) -> Self:
+        """A run may drop the silence that fills a model's window, which only training makes up for."""
+        if (features := FeaturesConfig.model_validate(config["features"])) == self._recipe.features:
+            return self
+        twin = copy(self)
+        twin._features = self._features.with_features(features)
+        twin._dev_frames = np.array([twin._features.frames(each) for each in self._dev])
+        return twin
+
+    def validate(self, padded_limit: int, number: int) -> Validation:
+        """The decoder's loss, the error rates of greedy search, and at intervals those of joint search."""
+        model, config = self._stored, self._recipe.validation
+        with_beam = config.beam and number % config.beam_every == 0
+        search = speech_backend(model).with_settings(beam=config.beam or 1)
+        quickest = search.with_settings(beam=1, ctc_weight=1.0)
+
+        def score(own: Ids) -> tuple[list[Loss], list[list[str]]]:
+            losses, texts = [], {index: list[str]() for index in own.tolist()}
+            for ids in group_by_size(own, self._dev_frames, padded_limit):
+                examples = [self._dev[index] for index in ids]
+                batch = self._batch(ids, examples, list(map(self._features.plain, examples)))
+                encoded = self._network.encode(batch.source, batch.source_lengths, batch.latencies)
+                losses.append(self._network.loss(batch, encoded, 0.0, 0.0))
+                encoded, samples = self._network.for_search(encoded), [each.samples for each in examples]
+                for each in [quickest, search] if with_beam else [quickest]:
+                    for index, found in zip(ids, each.search([encoded], samples), strict=True):
+                        texts[index].append(model.text_of(found[0].tokens) if found else "")
+            return losses, list(texts.values())
+
+        tokens = sum(len(each.labels) + 1 for each in self._dev)
+        losses, texts = validate_shared(len(self._dev), tokens, score)
+        greedy, searched = ([each[column] for each in texts] for column in (0, -1))
+        references = self._references
+        figures = {
+            "wer": word_errors(greedy, references).rate,
+            "cer": character_errors(greedy, references).rate,
+        }
+        if with_beam:
+            figures["beam_wer"] = word_errors(searched, references).rate
+        figures |= {name: value for name, value in losses.items() if model.decoder or name != "accuracy"}
+        return Validation(figures, samples_of([each.clip.path for each in self._dev], greedy, references))
+
+    def close(self) -> None:
+        self._loader.close()
+
+    def _batch(
+        self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0
+    ) -> Batch:
+        tokenizer = self._stored.tokenizers.target
+        labels = [each.labels for each in examples]
+        batch = Batch(ids, *pad_frames(features), *pad(labels, tokenizer.bos_id, tokenizer.eos_id))
+        return self._with_latencies(batch, position, self._recipe.streaming.chunk_ms)

@@ -1,0 +1,258 @@
+"""What translation and language models share. A language model is trained on pairs with no source."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from dragoman.batches.store import Block, Example, TokenStore
+from dragoman.config.schema import Recipe, TokenizerConfig
+from dragoman.corpora.problems import Problems
+from dragoman.corpora.text.corpus import STORE, Corpus
+from dragoman.corpora.text.pairs import Pair
+from dragoman.errors import InputError
+from dragoman.folder.config import LENGTH_SLACK
+from dragoman.folder.model import StoredLanguageModel, TranslationModel
+from dragoman.iteration import blocks, cores, ordered_map, spread
+from dragoman.nn.positions import position_limit
+from dragoman.storage import json_bytes
+from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
+from dragoman.tokenizers import TokenizerPair, build_tokenizers, looks_bpe_split, target_tokenizer
+from dragoman.training import distributed
+
+TextModel = TypeVar("TextModel", bound=TranslationModel | StoredLanguageModel)
+DevExamples = list[tuple[Pair, Example]]
+
+_SAMPLE_BYTES = 2**20
+# Subwords are learned from a sample: this much text for each piece gives steady counts.
+_SAMPLE_BYTES_A_PIECE = 2000
+_PAIRS_A_WORKER = 50_000
+_UNKNOWN_SHARE = 0.02
+_LOPSIDED_RATIO, _LOPSIDED_TOKENS = 3, 12
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# A replacement character, or UTF-8 that was once read as Windows-1252.
+_GARBLED = re.compile("\ufffd|[ÃÂ][\xa1-\xbf]|â€")
+
+log = logging.getLogger(__name__)
+
+
+class TextSetup(Setup[TextModel]):
+    def __init__(self, recipe: Recipe, folder: Path | None, problems: Problems):
+        self._recipe, self._folder = recipe, folder
+        self._corpus = Corpus(
+            recipe.data, recipe.validation.max_examples, folder, problems, distributed.rank()
+        )
+
+    @property
+    def corpus(self) -> Corpus:
+        return self._corpus
+
+    def check(self, resolve: Resolve, initial: TextModel | None) -> Findings:
+        corpus, problems = self.corpus, self.corpus.problems
+        statistics, tokenizers = self._tokenizers(resolve, initial)
+        max_length = resolve(statistics).data.max_length
+        sources, targets = array("I"), array("I")
+        for pair, example in _encoded(corpus.training_pairs(), tokenizers, max_length, problems):
+            sources.append(len(example.source))
+            targets.append(len(example.target))
+            for kind in _oddities(pair, example, tokenizers):
+                problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
+        if not sources:
+            raise _all_too_long("training", next(corpus.training_pairs()), max_length)
+        _note_repeats(corpus)
+        dev = corpus.dev_count - len(corpus.dev) + len(self._dev_examples(tokenizers, max_length))
+        origin = ", held out of the training files" if corpus.held_out else ""
+        facts = {
+            "Languages": f"{corpus.source_lang or 'unknown'} to {corpus.target_lang or 'unknown'}",
+            "Training": f"{len(sources):,} {corpus.unit}s",
+            "Development": f"{dev:,} {corpus.unit}s{origin}",
+            "Dropped": f"{problems.dropped:,}",
+            "Vocabulary": f"{tokenizers.target.size:,}",
+            "Source": describe_lengths(sources),
+            "Target": describe_lengths(targets),
+        }
+        if not corpus.has_source:
+            del facts["Languages"], facts["Source"]
+            facts["Text"] = facts.pop("Target")
+        return Findings(facts, problems.messages())
+
+    @cached_property
+    def _sample(self) -> list[Pair]:
+        return self._sample_of(_SAMPLE_BYTES)
+
+    def _sample_of(self, most_bytes: int) -> list[Pair]:
+        step = math.ceil(self.corpus.spool.text_bytes / most_bytes)
+        return list(islice(self.corpus.training_pairs(), 0, None, step))
+
+    def _prepared(
+        self, resolve: Resolve, initial: TextModel | None
+    ) -> tuple[Recipe, TokenizerPair, TokenStore]:
+        """Tokenise the corpus, which settles the whole recipe."""
+        statistics, tokenizers = self._tokenizers(resolve, initial)
+        store = self._store(tokenizers, resolve(statistics).data.max_length)
+        ratios = (store.target_lengths + 1 - LENGTH_SLACK) / (store.source_lengths + 1)
+        statistics = replace(
+            statistics,
+            tokens=int(store.target_lengths.sum(dtype=np.int64)) + len(store),
+            vocabulary=tokenizers.target.size,
+            shares_vocabulary=tokenizers.shared,
+            longest=_longest(store),
+            length_ratio=float(np.quantile(ratios, 0.999)),
+        )
+        recipe = resolve(statistics)
+        return with_languages(recipe, self.corpus.source_lang, self.corpus.target_lang), tokenizers, store
+
+    def _tokenizers(self, resolve: Resolve, initial: TextModel | None) -> tuple[Statistics, TokenizerPair]:
+        texts = [text for pair in self._sample for text in pair[:2] if text]
+        statistics = Statistics(
+            characters=self.corpus.spool.text_bytes / (2 if self.corpus.has_source else 1),
+            alphabet=len(set("".join(texts))),
+            is_split=looks_bpe_split(texts),
+            length_limit=_length_limit(self._recipe, initial),
+        )
+        tokenizers = initial.tokenizers if initial else self._new_tokenizers(resolve(statistics).tokenizer)
+        return statistics, replace(tokenizers, by_unit=self._recipe.streaming.enabled)
+
+    def _new_tokenizers(self, config: TokenizerConfig) -> TokenizerPair:
+        corpus = self.corpus
+        sources: Iterable[str] = (pair.source for pair in corpus.training_pairs())
+        targets: Iterable[str] = (pair.target for pair in corpus.training_pairs())
+        if config.type != "words" and config.size and not (config.from_ and not config.target_from):
+            sample = self._sample_of(_SAMPLE_BYTES_A_PIECE * config.size)
+            sources, targets = [pair.source for pair in sample], [pair.target for pair in sample]
+        if not corpus.has_source:
+            return target_tokenizer(config, targets)
+        return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang)
+
+    def _store(self, tokenizers: TokenizerPair, max_length: int) -> TokenStore:
+        """The run's, written unless it is there already."""
+        assert self._folder
+        corpus, folder = self.corpus, self._folder / STORE
+        inputs: list[object] = [corpus.places, corpus.identity, tokenizers.description(), max_length]
+        inputs += [pair[:2] for pair in corpus.dev] if corpus.held_out else []
+        key = hashlib.sha256(json_bytes(inputs)).hexdigest()
+        vocabulary = max(tokenizers.source.size, tokenizers.target.size)
+
+        def encoded(record: bytes) -> tuple[Block, Problems]:
+            examples = _encoded(
+                corpus.training_pairs([record]), tokenizers, max_length, problems := Problems()
+            )
+            return Block.of((example for _, example in examples), vocabulary), problems
+
+        def all_blocks() -> Iterator[Block]:
+            workers = min(cores(), corpus.spool.count // _PAIRS_A_WORKER)
+            for block, problems in ordered_map(encoded, corpus.spool.records(), workers):
+                corpus.problems.merge(problems)
+                yield block
+
+        store = TokenStore.reopen(folder, key) or TokenStore.write(folder, key, all_blocks(), vocabulary)
+        if store is None:
+            raise _all_too_long("training", next(corpus.training_pairs()), max_length)
+        corpus.remember(self._folder)
+        return store
+
+    def _dev_examples(self, tokenizers: TokenizerPair, max_length: int) -> DevExamples:
+        examples = list(_encoded(self.corpus.dev, tokenizers, max_length, self.corpus.problems))
+        if not examples:
+            raise _all_too_long("development", self.corpus.dev[0], max_length)
+        return examples
+
+    def _examples(self, recipe: Recipe, model: TextModel) -> tuple[TokenStore, DevExamples]:
+        corpus, tokenizers, limit = self.corpus, model.tokenizers, _length_limit(recipe, model)
+        store = self._store(tokenizers, recipe.data.max_length)
+        if _longest(store) > limit:
+            raise InputError(
+                f"the data has sentences longer than model.max_positions ({limit}); lower data.max_length"
+            )
+        dev = self._dev_examples(tokenizers, limit)
+        corpus.problems.warn()
+        _warn_of_unknown_tokens(store, tokenizers)
+        direction = f" ({recipe.data.source_lang or 'source'} to {recipe.data.target_lang or 'target'})"
+        log.info(
+            f"Data: {len(store):,} training {corpus.unit}s{direction if corpus.has_source else ''} "
+            f"and {self._describe_dev(len(dev), len(corpus.dev))}. Vocabulary: {tokenizers.target.size:,}."
+        )
+        return store, dev
+
+
+def _encoded(
+    pairs: Iterable[Pair], tokenizers: TokenizerPair, max_length: int, problems: Problems
+) -> Iterator[tuple[Pair, Example]]:
+    """Tokenise, and drop the pairs with a side longer than `max_length`, its end token included."""
+    for block in blocks(pairs):
+        sources = tokenizers.encode_sources([pair.source for pair in block])
+        targets = tokenizers.target.encode([pair.target for pair in block])
+        for pair, source, target in zip(block, sources, targets, strict=True):
+            if max(len(source), len(target)) >= max_length:
+                problems.add(
+                    f"longer than {max_length} tokens (data.max_length)", pair.file, pair.line, text=pair.text
+                )
+            else:
+                yield pair, Example(source, target, pair.file, pair.line)
+
+
+def _all_too_long(role: str, first: Pair, max_length: int) -> InputError:
+    cause = f"every {role} example is longer than {max_length} tokens; split them, or raise data.max_length"
+    return InputError(cause, first.file, first.line)
+
+
+def _longest(store: TokenStore) -> int:
+    return int(max(store.source_lengths.max(), store.target_lengths.max())) + 1
+
+
+def _warn_of_unknown_tokens(store: TokenStore, tokenizers: TokenizerPair) -> None:
+    sides = zip(*map(store.pair, spread(len(store), 1000)), strict=True)
+    for name, tokenizer, side in zip(
+        ("source", "target"), (tokenizers.source, tokenizers.target), sides, strict=True
+    ):
+        tokens = np.concatenate(side)
+        if (share := (tokens == tokenizer.unk_id).sum() / max(1, len(tokens))) > _UNKNOWN_SHARE:
+            log.warning(f"The tokenizer does not know {share:.0%} of the {name}'s tokens (they are lost).")
+
+
+def _length_limit(recipe: Recipe, model: TranslationModel | StoredLanguageModel | None) -> int:
+    """`data.max_length`, unless a position table is shorter. A prompt takes up part of it."""
+    prompt = max(map(len, model.prompts)) if model else 0
+    schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
+    tables = [position_limit(scheme, recipe.model) for scheme in schemes]
+    return min([recipe.data.max_length, *(table - prompt for table in tables if table)])
+
+
+def _oddities(pair: Pair, example: Example, tokenizers: TokenizerPair) -> list[str]:
+    shorter, longer = sorted([len(example.source), len(example.target)])
+    both = f"{pair.source} {pair.target}"
+    tests = {
+        "the target is a copy of the source": pair.source == pair.target,
+        "one side is far longer than the other, as in misaligned lines": (
+            pair.source and longer > _LOPSIDED_RATIO * shorter and longer - shorter > _LOPSIDED_TOKENS
+        ),
+        "a control character": _CONTROL.search(both),
+        "characters garbled by a wrong encoding": _GARBLED.search(both),
+        "a token that is not in the vocabulary": (
+            tokenizers.source.unk_id in example.source or tokenizers.target.unk_id in example.target
+        ),
+    }
+    return [kind for kind, found in tests.items() if found]
+
+
+def _note_repeats(corpus: Corpus) -> None:
+    hashes = np.fromiter((hash(pair[:2]) for pair in corpus.spool), np.int64)
+    repeated = np.ones(len(hashes), bool)
+    repeated[np.unique(hashes, return_index=True)[1]] = False
+    for pair, is_repeat in zip(corpus.spool, repeated, strict=True):
+        if is_repeat:
+            corpus.problems.add(
+                f"a repeat of an earlier {corpus.unit}", pair.file, pair.line, dropped=False, text=pair.text
+            )

@@ -1,0 +1,137 @@
+"""Training a translator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dragoman.batches.batch import Batch, Tokens, pad
+from dragoman.batches.store import TokenStore
+from dragoman.config.schema import Recipe
+from dragoman.decoding.policies import units_with_peeks, visible_units
+from dragoman.errors import InputError
+from dragoman.folder.config import TranslationConfig
+from dragoman.folder.model import TranslationModel
+from dragoman.inference.translation.transformer import TransformerBackend
+from dragoman.inference.translation.wait_k import sentence_of_tokens
+from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
+from dragoman.models.output import Loss
+from dragoman.nn.positions import position_limit
+from dragoman.tasks.language import TextTask
+from dragoman.tasks.priming import prime
+from dragoman.tasks.setup import Findings, Resolve
+from dragoman.tasks.text import TextSetup
+from dragoman.text.lines import single_line
+from dragoman.text.sentences import split_sentences
+from dragoman.tokenizers import TokenizerPair
+from dragoman.training.task import Validation, samples_of
+
+# Ordinary sentences are never cut up, even for a model that saw only short ones.
+_FEWEST_SENTENCE_TOKENS = 64
+_PASSAGE_QUANTILE = 0.995
+
+
+class TranslationSetup(TextSetup[TranslationModel]):
+    def configure(
+        self, resolve: Resolve, initial: TranslationModel | None
+    ) -> tuple[Recipe, TranslationModel]:
+        initial = initial and self._add_languages(initial)
+        recipe, tokenizers, store = self._prepared(resolve, initial)
+        if initial and recipe.prime:
+            raise InputError("prime chooses a new model's first weights, so it cannot go with --init")
+        sentence, passage = self._familiar_lengths(recipe, tokenizers, store, initial)
+        config = TranslationConfig.of(
+            recipe,
+            tokenizer=tokenizers.description(),
+            max_sentence_tokens=sentence,
+            max_passage_tokens=passage,
+            pretrained=initial and initial.config.pretrained,
+            prompts=initial and initial.config.prompts,
+        )
+        model = TranslationModel.create(config, tokenizers)
+        if recipe.prime:
+            prime(model, store)
+        return recipe, model
+
+    def task(self, recipe: Recipe, model: TranslationModel) -> TranslationTask:
+        model = model.with_languages(None, None)
+        return TranslationTask(model, *self._examples(recipe, model), recipe)
+
+    def check(self, resolve: Resolve, initial: TranslationModel | None) -> Findings:
+        return super().check(resolve, initial and self._add_languages(initial))
+
+    def _add_languages(self, initial: TranslationModel) -> TranslationModel:
+        """With the prompts for the corpus's languages."""
+        config, languages = initial.config, (self.corpus.source_lang, self.corpus.target_lang)
+        if not config.prompts:
+            return initial
+        update = {
+            "prompts": config.prompts.add_languages(*languages),
+            "source_lang": None,
+            "target_lang": None,
+        }
+        return TranslationModel(
+            config.model_copy(update=update), initial.tokenizers, initial.network
+        ).with_languages(*languages)
+
+    def _familiar_lengths(
+        self, recipe: Recipe, tokenizers: TokenizerPair, store: TokenStore, initial: TranslationModel | None
+    ) -> tuple[int, int]:
+        """The most tokens that the model will have seen in one sentence, and in several together."""
+        sentence = max(_FEWEST_SENTENCE_TOKENS, int(store.source_lengths.max()) + 1)
+        sources = [pair.source for pair in self._sample]
+        passages = tokenizers.encode_sources(
+            [text if len(split_sentences(text)) > 1 else "" for text in sources]
+        )
+        # A few odd lines do not teach a model to translate several sentences at once.
+        passage = (
+            int(np.quantile([len(tokens) for tokens in passages], _PASSAGE_QUANTILE, method="lower")) + 1
+        )
+        if initial:
+            sentence = max(sentence, initial.config.max_sentence_tokens)
+            passage = max(passage, initial.config.max_passage_tokens)
+        sentence = min(sentence, position_limit(recipe.model.positions, recipe.model) or sentence)
+        return sentence, min(passage, sentence)
+
+
+class TranslationTask(TextTask[TranslationModel]):
+    _VALIDATION_COST = 2  # most of it in decoding
+
+    def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
+        """Of greedy search: for a streaming model, at its usual k."""
+        model = self._stored
+        greedy = TransformerBackend.of(model).greedy()
+        if model.config.streaming.enabled:
+            sentences = [sentence_of_tokens(model, source) for source in sources]
+            found = [each for each, _ in greedy.search_waiting(sentences, model.config.usual_k, padded_limit)]
+        else:
+            found = greedy.search(sources, padded_limit)
+        return [single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found]
+
+    def _judged(self, figures: dict[str, float], outputs: list[str]) -> Validation:
+        model = self._stored
+        references = [model.tokenizers.plain_reference(pair.target) for pair in self._dev_pairs]
+        tokenizer = bleu_tokenizer_for(model.config.target_lang, references)
+        score, _ = bleu(outputs, references, tokenizer, lenient=True)
+        inputs = [pair.source for pair in self._dev_pairs]
+        return Validation({"bleu": score, **figures}, samples_of(inputs, outputs, references))
+
+    def _loss(self, batch: Batch, smoothing: float) -> Loss:
+        return translation_loss(self._stored, batch, smoothing)
+
+    def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+        return pad(sources, None, self._stored.tokenizers.source.eos_id)
+
+
+def translation_loss(model: TranslationModel, batch: Batch, smoothing: float) -> Loss:
+    """With latencies, each target token sees only what it would see in a stream."""
+    views = None
+    if batch.latencies is not None:
+        targets, table = batch.target[:, 1:].numpy(), model.target_units
+        seeds = 257 * batch.ids + 4099 * batch.latencies.numpy()
+        units = units_with_peeks(targets, table, seeds) if model.network.training else table.numbers(targets)
+        views = visible_units(batch.latencies[:, None], torch.from_numpy(units))
+    return model.network(batch, smoothing, model.units_of(batch.source), views)
