@@ -120,8 +120,8 @@ def test_check_names_suspicious_pairs(cli, tmp_path, toy):
     for line, words in enumerate(
         ["copy of the source", "far longer", "garbled", "control character", "repeat"], 41
     ):
-        shown = re.escape(repr(odd[line - 41][0][:20])[:-1])
-        assert re.search(rf"doubtful.*{words}.*\n  .*train.en:{line}  {shown}", listed), words
+        shown = re.escape(repr(odd[line - 41][0])[1:-1][:20])
+        assert re.search(rf"doubtful.*{words}.*\n  .*train.en:{line}  .{shown}", listed), words
 
 
 @pytest.mark.parametrize(
