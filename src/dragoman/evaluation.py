@@ -175,7 +175,9 @@ def _from_files(
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
     language = data.target_lang or language_of_file(references[0]) or language_of_file(systems[0])
     for system in systems:
-        matched = matched_transcripts(system, references[0], data.encoding, by_line=by_line)
+        matched = matched_transcripts(
+            system, references[0], data.encoding, by_line=by_line, columns=data.columns
+        )
         if missing := matched.missing:
             log.warning(
                 f"{system} has nothing for {len(missing)} of the ids, such as {missing[0]}; "
