@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import yaml
@@ -49,7 +50,10 @@ class _Loader(yaml.BaseLoader):
         """YAML allows tabs around a value and before a comment, but PyYAML skips only spaces."""
         super().scan_to_next_token()
         while self.peek() == "\t":
-            self.forward()
+            width = next(index for index in count() if self.peek(index) not in " \t")
+            if self.allow_simple_key and not self.flow_level and self.peek(width) not in "#\r\n\0":
+                return  # Indentation, where a tab is an error.
+            self.forward(width)
             super().scan_to_next_token()
 
 
@@ -70,12 +74,12 @@ def _compose(content: bytes, origin: str) -> yaml.Node | None:
 
 def _check_bounds(content: bytes, origin: str) -> None:
     depth = 0
-    for count, event in enumerate(yaml.parse(content, _Loader)):
+    for number, event in enumerate(yaml.parse(content, _Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         tag = getattr(event, "tag", None)
         if depth > limits.YAML_DEPTH:
             raise InputError(f"nested deeper than the limit of {limits.YAML_DEPTH}", origin, _line(event))
-        if count > limits.YAML_ITEMS:
+        if number > limits.YAML_ITEMS:
             raise InputError(f"more than the limit of {limits.YAML_ITEMS:,} items", origin, _line(event))
         if tag and not tag.endswith((":str", ":int", ":float", ":bool")):
             raise InputError(f"a recipe is plain data, so it cannot hold the tag {tag}", origin, _line(event))
