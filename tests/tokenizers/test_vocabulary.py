@@ -128,3 +128,18 @@ def test_bpe_is_told_from_a_stray_mark():
     assert not looks_bpe_split([*plain[:5], "what@@ is"])
     assert not looks_bpe_split(["@@ -1,2 +1,2 @@ def", "me@@example.org", "@@@@ wow", "a @@ b"])
     assert not looks_bpe_split([])
+
+
+def test_a_vocabulary_past_the_limit_is_refused(read):
+    with pytest.raises(InputError, match="vocab: has 1,000,001 tokens, more than the limit of 1,000,000"):
+        read("\n".join(map(str, range(1_000_001))))
+
+
+def test_the_limit_holds_for_a_learned_vocabulary_but_not_for_a_stored_one(read, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "VOCABULARY", 5)
+    assert Vocabulary.train(["a b"]).size == Vocabulary.train(["a b c"], 5).size == 5
+    with pytest.raises(InputError, match=r"3 different tokens.*tokenizer\.size"):
+        Vocabulary.train(["a b c"])
+    stored = read("a\nb\nc\nd\ne\n")
+    (tmp_path / "tokenizer.txt").write_bytes(stored.to_bytes())
+    assert StoredTokenizer.describe(stored, "tokenizer").load(tmp_path).size == 8

@@ -56,8 +56,17 @@ def read_tokenizer(path: Path) -> Tokenizer:
     """A SentencePiece model or a vocabulary file, told apart by content."""
     content = read_bytes(path, limits.TOKENIZER_FILE_BYTES)
     if looks_like_sentencepiece(content):
-        return SentencePieceTokenizer(content, path)
-    return Vocabulary.parse(_read_table(path), path)
+        tokenizer = SentencePieceTokenizer(content, path)
+        _check_size(len(tokenizer.pieces), path)
+        return tokenizer
+    lines = _read_table(path)
+    _check_size(len(lines), path)
+    return Vocabulary.parse(lines, path)
+
+
+def _check_size(tokens: int, path: Path) -> None:
+    if tokens > limits.VOCABULARY:
+        raise InputError(f"has {tokens:,} tokens, more than the limit of {limits.VOCABULARY:,}", path)
 
 
 def _read_table(path: Path) -> list[str]:

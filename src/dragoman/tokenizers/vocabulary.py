@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from dragoman import limits
 from dragoman.errors import InputError
 from dragoman.tokenizers.base import fingerprint_of
 
@@ -53,6 +54,11 @@ class Vocabulary:
         for text in texts:
             counts.update(split_tokens(text))
         tokens = sorted((t for t in counts if t.lower() not in _SPECIAL), key=lambda t: (-counts[t], t))
+        if size is None and len(special + tokens) > limits.VOCABULARY:
+            raise InputError(
+                f"the text has {len(tokens):,} different tokens, and the limit for a vocabulary is"
+                f" {limits.VOCABULARY:,}; set tokenizer.size to keep the most frequent"
+            )
         return cls((special + tokens)[:size])
 
     @classmethod
