@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import logging
+import re
+from collections import Counter
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field
 
 from dragoman.config.schema import Section
 from dragoman.errors import InputError
-from dragoman.text.languages import english_name, primary, standard
-from dragoman.tokenizers import Tokenizer
+from dragoman.text.languages import broader, english_name, nearest, standard
+from dragoman.tokenizers.base import Tokenizer
+
+log = logging.getLogger(__name__)
 
 Side = Literal["source", "target"]
-
-# Models name the main variety of a language, or use its three-letter code, where users know two letters.
-_ALIASES = """
-aka:ak als:sq asm:as ayr:ay azj:az bak:ba bam:bm ewe:ee fao:fo fij:fj fil:tl fuv:ff gaz:om gla:gd grn:gn
-hat:ht jw:jv kas:ks khk:mn kik:ki kmr:ku knc:kr kon:kg lim:li lin:ln ltz:lb lug:lg lvs:lv nb:no npi:ne
-nya:ny oci:oc ory:or pbt:ps plt:mg quy:qu run:rn sag:sg san:sa smo:sm snd:sd sot:st srd:sc ssw:ss sun:su
-tat:tt tsn:tn tso:ts tuk:tk twi:tw uzn:uz ydd:yi
-"""
-_SAME_LANGUAGE = dict(pair.split(":") for pair in _ALIASES.split())
 
 
 class Prompts(Section):
@@ -43,6 +40,7 @@ class Prompts(Section):
         if not asked and len(known) == 1:
             return next(iter(known))
         if asked and (found := _nearest(asked, known)):
+            self._announce(side, asked, found)
             return found
         choices = ", ".join(sorted(known))
         if asked:
@@ -54,7 +52,7 @@ class Prompts(Section):
         if not self.source_languages and not (source and target):
             return self
         added = {
-            f"{side}_languages": known | {_tag(code): english_name(code)}
+            f"{side}_languages": known | {standard(code): english_name(code)}
             for side, known, code in (
                 ("source", self.source_languages, source),
                 ("target", self.target_languages, target),
@@ -74,29 +72,41 @@ class Prompts(Section):
         words = ([special[word]] if word in special else tokenizer.encode([word])[0] for word in text.split())
         return tuple(token for word in words for token in word)
 
+    def _announce(self, side: Side, asked: str, found: str) -> None:
+        """Say which tag it is, where there was a choice or the user was more exact than a language."""
+        known = self.languages(side)
+        name = known[found]
+        is_plain = "-" not in standard(asked) and [broader(code) for code in known].count(broader(found)) == 1
+        if not (is_plain or asked == _code_in(name) or (side, name) in self._announced):
+            log.info("The %s language %s is this model's %s.", side, asked, name)
+        self._announced.add((side, name))
+
+    @cached_property
+    def _announced(self) -> set[tuple[Side, str]]:
+        return set()
+
 
 def by_code(names: dict[str, str]) -> dict[str, str]:
     """Key a model's own language codes by ours: `de` for `deu_Latn`, but `zh-Hant` beside `zh-Hans`."""
-    tags = list(map(_tag, names))
-    firsts = list(map(primary, tags))
-    keys = [first if firsts.count(first) == 1 else tag for first, tag in zip(firsts, tags, strict=True)]
-    return dict(zip(keys, names.values(), strict=True))
-
-
-def _tag(code: str) -> str:
-    first, *rest = standard(code).split("-")
-    rest += ["Hant"] if first == "zh" and {"TW", "HK", "MO"} & {*rest} and "Hans" not in rest else []
-    return "-".join([_SAME_LANGUAGE.get(first, first), *rest])
+    varieties = Counter(map(broader, names))
+    keyed: dict[str, str] = {}
+    for code, name in names.items():
+        subtags = standard(code).split("-")[1:] if varieties[broader(code)] > 1 else []
+        # A model may have `nor` beside `nob`, or `zho` beside `cmn`. No tag is lost.
+        keys = ("-".join([broader(code), *subtags]), standard(code), code)
+        keyed[next((key for key in keys if key not in keyed), name)] = name
+    return keyed
 
 
 def _nearest(asked: str, known: dict[str, str]) -> str | None:
-    """NLLB's names hold a script, which must not contradict the one that is asked for."""
-    asked = _tag(asked)
-    scripts = _scripts(asked)
-    related = [code for code in known if primary(code) == primary(asked)]
-    fitting = [code for code in related if not scripts or _scripts(_tag(known[code])) in (scripts, set())]
-    return asked if asked in known else next(iter(fitting), None)
+    """A key may leave out the script that the model's own code has."""
+    if asked in known:
+        return asked
+    keys = {_code_in(name) or key: key for key, name in known.items()}
+    return keys.get(asked) or keys.get(nearest(asked, list(keys)) or "")
 
 
-def _scripts(tag: str) -> set[str]:
-    return {part for part in tag.split("-")[1:] if len(part) == 4}
+def _code_in(name: str) -> str | None:
+    """`cmn_Hant` for `>>cmn_Hant<<`. None for a name in words."""
+    match = re.fullmatch(r"[<>|_]*([a-z]{2,3}(?:_[A-Za-z]+)*)[<>|_]*", name)
+    return match[1] if match else None
