@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from dragoman.documents.subtitles import srt, vtt
+from dragoman.documents.subtitles import pieces_of, srt, vtt
+from dragoman.text.scripts import word_spans
 
 
 class Word(NamedTuple):
@@ -28,9 +29,22 @@ def spoken(text, start=0.0, pace=0.3):
     return [Word(word, start + pace * n, start + pace * (n + 1)) for n, word in enumerate(words)]
 
 
+def pieces(words, spaced=True):
+    return pieces_of((" " if spaced else "").join(word.word for word in words), words)
+
+
+def subtitled(text, pace):
+    words = spoken([text[start:end] for start, end in word_spans(text)], pace=pace)
+    return parsed(pieces_of(text, words))
+
+
 def cues(words, spaced=True):
+    return parsed(pieces(words, spaced))
+
+
+def parsed(pieces):
     found = []
-    for number, block in enumerate("".join(srt(words, spaced)).split("\n\n")[:-1], 1):
+    for number, block in enumerate("".join(srt(pieces)).split("\n\n")[:-1], 1):
         label, times, *lines = block.split("\n")
         assert label == str(number)
         clocks = re.fullmatch(" --> ".join([r"(\d\d+):([0-5]\d):([0-5]\d),(\d{3})"] * 2), times).groups()
@@ -47,17 +61,17 @@ def texts(words):
 
 def test_both_formats_with_hours_and_rounding():
     words = [Word("Hello", 0.1, 0.5), Word("again", 3599.9996, 3601.5004)]
-    assert "".join(srt(words)) == (
+    assert "".join(srt(pieces(words))) == (
         "1\n00:00:00,100 --> 00:00:01,100\nHello\n\n2\n01:00:00,000 --> 01:00:01,500\nagain\n\n"
     )
-    assert "".join(vtt(words)) == (
+    assert "".join(vtt(pieces(words))) == (
         "WEBVTT\n\n00:00:00.100 --> 00:00:01.100\nHello\n\n01:00:00.000 --> 01:00:01.500\nagain\n\n"
     )
 
 
 @pytest.mark.parametrize("words", [[], [Word(" \n", 0, 1)]])
 def test_no_words_give_an_empty_file(words):
-    assert ("".join(srt(words)), "".join(vtt(words))) == ("", "WEBVTT\n\n")
+    assert ("".join(srt(pieces(words))), "".join(vtt(pieces(words)))) == ("", "WEBVTT\n\n")
 
 
 def test_cues_end_at_pauses_and_after_sentences():
@@ -96,7 +110,7 @@ def test_wide_text_without_spaces():
 
 def test_cues_come_before_the_words_run_out():
     endless = (Word("word", n / 3, (n + 1) / 3) for n in count())
-    assert len(list(islice(srt(endless), 3))) == 3
+    assert len(list(islice(srt(pieces_of("", endless)), 3))) == 3
 
 
 @pytest.mark.parametrize("spaced", [True, False])
@@ -106,7 +120,7 @@ def test_text_cannot_become_markup(spaced):
     ((_, _, (line,)),) = cues(words, spaced)
     assert not re.search(r"<i>|-->|\{\\|\\a|&lt;", line)
     assert line.replace("\u2060", "") == expected
-    _, _, _, line, _, _ = "".join(vtt(words, spaced)).split("\n")
+    _, _, _, line, _, _ = "".join(vtt(pieces(words, spaced))).split("\n")
     assert not re.search("[<>]", line)
     assert html.unescape(line) == expected
 
@@ -133,10 +147,25 @@ def test_cues_keep_every_word_within_the_limits(steps):
     assert all(cue.end <= following.start for cue, following in pairwise(found))
 
 
-def test_chinese_gets_no_spaces_even_where_the_language_was_not_known():
-    from dragoman.inference.results import Word
+@pytest.mark.parametrize(
+    "text", ["我住在New York，很好。", "我用 a pen 写", "東京から Los Angeles へ", "ไป New York กัน"]
+)
+def test_spaces_stand_where_the_text_has_them(text):
+    assert [cue.lines for cue in subtitled(text, pace=0.1)] == [[text]]
 
-    words = [
-        Word(text, index / 5, index / 5 + 0.2, 1) for index, text in enumerate(["我", "用", "a", "pen", "写"])
-    ]
-    assert "我用 a pen 写" in "".join(srt(words, True))
+
+@pytest.mark.parametrize(
+    "phrase",
+    ["วันนี้อากาศดีมากเราจึงไปเดินเล่น", "ຂ້ອຍມັກກິນເຂົ້າໜຽວ", "ខ្ញុំចូលចិត្តញ៉ាំបាយ", "ကျွန်တော်ကျောင်းသွားမယ်", "ང་བོད་པ་ཡིན་"],
+)
+def test_a_long_stretch_without_spaces_gives_ordinary_cues(phrase):
+    found = subtitled(phrase * 12, pace=0.4)
+    assert "".join(line for cue in found for line in cue.lines) == phrase * 12
+    assert len(found) > 1
+    assert all(cell_len(line) <= 42 for cue in found for line in cue.lines)
+
+
+def test_live_text_is_spaced_across_its_updates():
+    words = spoken(["在", "New", "York", "住"], pace=0.1)
+    updates = [("在New", words[:2]), (" York", words[2:3]), ("住", words[3:])]
+    assert parsed(piece for update in updates for piece in pieces_of(*update))[0].lines == ["在New York住"]

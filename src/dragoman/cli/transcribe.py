@@ -12,11 +12,12 @@ import dragoman
 from dragoman.cli import live
 from dragoman.cli import options as o
 from dragoman.config.options import SearchOptions, TranscribeOptions, part_of
+from dragoman.documents.subtitles import Piece, pieces_of, srt, vtt
 from dragoman.errors import InputError
 from dragoman.output import format_of, refuse_overwriting, writing
 
 if TYPE_CHECKING:
-    from dragoman import Transcript, Word
+    from dragoman import Transcript
     from dragoman.inference.speech.recognizer import Sound
 
 
@@ -91,9 +92,8 @@ def transcribe(
         blocks = live.piped_audio(sample_rate, recognizer.sample_rate)
         updates = live.updates(live.starter(recognizer, search, chunk_ms, translating)(), blocks)
         if subtitles:
-            texts = _subtitles(
-                (word for each in updates for word in each.words), config.spaces_between_words, chosen
-            )
+            pieces = (piece for each in updates for piece in pieces_of(each.committed, each.words))
+            texts = _subtitles(pieces, chosen)
         else:
             texts = live.running_text(updates, chosen, shown=not output)
     elif translating:
@@ -104,11 +104,7 @@ def transcribe(
             [("-", live.piped_audio(sample_rate, recognizer.sample_rate))] if piped else clips
         )
         results = _noting(transcribe_inputs(recognizer, inputs, search, chunk_ms), unread)
-        texts = (
-            _subtitles(_words(results), config.spaces_between_words, chosen)
-            if subtitles
-            else _lines(results, chosen)
-        )
+        texts = _subtitles(_pieces(results), chosen) if subtitles else _lines(results, chosen)
     with writing(output, live=piped) as write:
         for text in texts:
             write(text)
@@ -131,12 +127,11 @@ def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
             yield o.json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
 
 
-def _words(results: "Iterable[Transcript]") -> "list[Word]":
+def _pieces(results: "Iterable[Transcript]") -> list[Piece]:
+    pieces = (piece for each in results for piece in pieces_of(" " + each.text, each.words))
     # A manifest may list the segments of its recording in any order.
-    return sorted((word for each in results for word in each.words), key=lambda word: word.start)
+    return sorted(pieces, key=lambda piece: piece.start)
 
 
-def _subtitles(words: "Iterable[Word]", spaced: bool, chosen: Format) -> Iterator[str]:
-    from dragoman.documents.subtitles import srt, vtt
-
-    return (srt if chosen is Format.SRT else vtt)(words, spaced)
+def _subtitles(pieces: Iterable[Piece], chosen: Format) -> Iterator[str]:
+    return (srt if chosen is Format.SRT else vtt)(pieces)

@@ -25,7 +25,7 @@ from dragoman.serve.openai import word_fields
 from dragoman.serve.reading import Language, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
 from dragoman.serve.service import Service, service_of
-from dragoman.text.languages import written_without_spaces
+from dragoman.text.scripts import written_without_spaces
 from dragoman.text.sentences import split_sentences, split_to_fit
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
 from dragoman.audio.decoding import Clip, Samples, audio_blocks
-from dragoman.documents.subtitles import srt, vtt
+from dragoman.documents.subtitles import pieces_of, srt, vtt
 from dragoman.errors import InputError
 from dragoman.inference.results import Transcript, Word
 from dragoman.serve import limits
@@ -149,10 +149,10 @@ def _plain_response(transcript: Transcript, form: str) -> Response:
         return JSONResponse({"text": transcript.text})
     if form == "text":
         return PlainTextResponse(transcript.text + "\n")
-    spaced = 2 * len(transcript.text.split()) > len(transcript.words)
+    pieces = pieces_of(transcript.text, transcript.words)
     if form == "srt":
-        return PlainTextResponse("".join(srt(transcript.words, spaced)))
-    return Response("".join(vtt(transcript.words, spaced)), media_type="text/vtt")
+        return PlainTextResponse("".join(srt(pieces)))
+    return Response("".join(vtt(pieces)), media_type="text/vtt")
 
 
 def verbose_response(transcript: Transcript, language: str, granularities: Collection[str]) -> Response:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
 import regex
+from icu4py.breakers import LineBreaker
 
 from dragoman.text.languages import primary, standard
 
@@ -19,6 +21,7 @@ _UNSPACED = regex.compile(rf"(?V1)[{HAN}{WIDE_PUNCTUATION}[[{KANA}{ABUGIDAS}]--\
 _UNSPACED_LETTER = regex.compile(rf"[{HAN}{KANA}{ABUGIDAS}]")
 # Less than half, since one ideograph says as much as several Latin letters.
 _UNSPACED_SHARE = 0.3
+_ABUGIDA = regex.compile(f"[{ABUGIDAS}]")
 _WORD = regex.compile(rf"[^\w\s]*+[{HAN}{KANA}]\p{{M}}*[^\w\s]*|[^\s{HAN}{KANA}]+")
 
 
@@ -37,5 +40,10 @@ def mostly_unspaced(text: str) -> bool:
 
 
 def word_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each word starts and ends. A Chinese or Japanese character is one, with its punctuation."""
-    return (match.span() for match in _WORD.finditer(text))
+    """Where each word starts and ends, with its punctuation.
+
+    A Chinese or Japanese character is one. ICU's dictionaries find those of Thai, Lao, Khmer and Burmese.
+    """
+    for match in _WORD.finditer(text):
+        words = LineBreaker(match[0], "th") if _ABUGIDA.search(match[0]) else [match[0]]
+        yield from pairwise(accumulate(map(len, words), initial=match.start()))
