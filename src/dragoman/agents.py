@@ -11,7 +11,7 @@ from simuleval.agents.actions import Action, ReadAction, WriteAction
 
 import dragoman
 from dragoman.inference.speech.stream import USUAL_CHUNK_MS
-from dragoman.text.units import has_unspaced_script
+from dragoman.text.scripts import has_unspaced_script
 
 
 class _Agent(GenericAgent):

@@ -234,11 +234,11 @@ class Retranslation:
         self._space = ""  # before the next sentence
 
     def push(self, text: str) -> Update:
+        served, source, target = self._route
         *lines, rest = (self._open + text).split("\n")
-        pieces = [piece for each in split_sentences(rest) for piece in split_to_fit(each, _fits)]
+        pieces = [piece for each in split_sentences(rest, source) for piece in split_to_fit(each, _fits)]
         *complete, last = pieces or [""]
         self._open = last + " " * rest[-1:].isspace()
-        served, source, target = self._route
         texts = [*map(str.strip, lines), *complete, last]
         *finals, guess = served.model.translate(texts, source_lang=source, target_lang=target)
         committed = ""

@@ -192,12 +192,3 @@ def _language_of_suffix(suffix: str) -> str | None:
     first, _, second = suffix.replace("_", "-").partition("-")
     is_pair = second in _TWO_LETTERS and first != second and f"{first}-{second}" not in _REGIONS_LIKE_CODES
     return None if is_pair else _recognize(suffix, _OTHER_SUFFIXES)
-
-
-def written_without_spaces(code: str | None) -> bool:
-    """Whether the language is written with no spaces between words, as Chinese, Japanese and Thai are."""
-    return (
-        code is not None
-        and primary(code) in {"zh", "yue", "wuu", "lzh", "ja", "th", "lo", "km", "my", "bo", "dz"}
-        and "latn" not in _parts(code)
-    )

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from dragoman.text.lines import clean
 from dragoman.text.scripts import ABUGIDAS, HAN, KANA, WIDE_PUNCTUATION
-from dragoman.text.scripts import has_unspaced_script as has_unspaced_script
 
 LINE_BREAK = "\n"
 _Tokens = int | NDArray[np.integer]

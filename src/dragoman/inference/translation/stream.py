@@ -26,6 +26,7 @@ class SentenceBuilder:
 
     def __init__(self, models: Sequence[TranslationModel]):
         self._tokenizers = models[0].tokenizers
+        self._language = models[0].config.source_lang
         self._by_unit = any(model.config.streaming.enabled for model in models)
         self._limit = min(model.sentence_tokens for model in models)
         self.characters = self._tokenizers.source.takes_raw_text
@@ -50,7 +51,7 @@ class SentenceBuilder:
             tokens = self.sentence.prefixes[-1] + self._encode_unit(unit, first=not self._text)
         else:
             tokens = self._tokenizers.source.encode([self._tokenizers.preprocess(text)])[0]
-        if self._text and (len(tokens) >= self._limit or len(split_sentences(text)) > 1):
+        if self._text and (len(tokens) >= self._limit or len(split_sentences(text, self._language)) > 1):
             return False
         self._text = text
         self.sentence.prefixes.append(tokens)

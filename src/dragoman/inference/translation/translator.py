@@ -64,7 +64,9 @@ class TranslationBackend(Backend[Member], ABC):
         def fits(limit: int, piece: str) -> bool:
             return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
 
-        parts = [text] if text and fits(passage, text) else split_sentences(text)
+        parts = (
+            [text] if text and fits(passage, text) else split_sentences(text, self.model.config.source_lang)
+        )
         return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
 
     def joined(self, pieces: Sequence[Sequence[Hypothesis]]) -> Translation:
