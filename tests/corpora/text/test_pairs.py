@@ -130,7 +130,7 @@ def test_a_possible_header_of_unknown_names_gets_a_warning():
         ("a.txt", "A dog, running.\nA cat\n", "only one column"),
         ("a.tsv", "a\tb\tc\n", "among 3 columns"),
         ("a.tsv", "English\tElvish\n" + TSV, ":1: cannot tell whether .* is a header"),
-        ("a.tsv", "en\telvish\n" + TSV, ":1: cannot tell whether .* is a header"),
+        ("a.tsv", "en\tqab\n" + TSV, ":1: cannot tell whether .* is a header"),
         ("a.csv", "en,de,fr\na,b,c\n", "en, de, fr; choose with --source-lang"),
         ("a.csv", "en,de,de\na,b,c\n", "more than one column"),
         ("a.csv", "en,de\na,b\nc,d,e\nf,g,h\n", r":3: an extra ',' .*most rows \(2 of 3\)"),
@@ -163,7 +163,7 @@ def test_given_languages_select_the_columns(header):
 
 
 def test_a_given_language_need_not_be_a_known_one():
-    assert texts(ParallelText(pairs=write("a.tsv", "en\telvish\n" + TSV), source_lang="elvish")) == REVERSED
+    assert texts(ParallelText(pairs=write("a.tsv", "en\tqab\n" + TSV), source_lang="elvish")) == REVERSED
 
 
 def test_a_key_missing_from_the_first_row_does_not_turn_the_direction():
