@@ -163,7 +163,7 @@ def test_given_languages_select_the_columns(header):
 
 
 def test_a_given_language_need_not_be_a_known_one():
-    assert texts(ParallelText(pairs=write("a.tsv", "en\tqab\n" + TSV), source_lang="elvish")) == REVERSED
+    assert texts(ParallelText(pairs=write("a.tsv", "en\tqab\n" + TSV), source_lang="qab")) == REVERSED
 
 
 def test_a_key_missing_from_the_first_row_does_not_turn_the_direction():
