@@ -26,7 +26,7 @@ from dragoman.config.schema import (
 from dragoman.config.settings import pruned
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, config_bytes, read_config
-from dragoman.text.languages import primary
+from dragoman.text.languages import primary, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.units import UnitTable
@@ -136,7 +136,7 @@ class Description(Section):
         for side, asked, known in zip(("source", "target"), (source_lang, target_lang), ours, strict=True):
             if not isinstance(asked, str | None):
                 raise InputError(f"the {side} language is a code such as en, not {asked!r}")
-            if asked and known and primary(asked) != primary(known):
+            if asked and known and not same_language(asked, known):
                 direction = f"{ours[0] or 'its source'} to {ours[1] or 'its target'}"
                 verb = "translates" if self.task == "translation" else "goes from"
                 raise InputError(f"the model {verb} {direction}, so the {side} language cannot be {asked}")

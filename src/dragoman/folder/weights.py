@@ -44,7 +44,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    """What training noted beside the weights: their step and development figures."""
+    """What training noted beside the weights: their step and development metrics."""
     try:
         with safe_open(path, "pt") as file:
             return json.loads((file.metadata() or {}).get("notes", "{}"))

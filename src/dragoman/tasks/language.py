@@ -78,8 +78,8 @@ class TextTask(BaseTask[TextModel]):
     def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
         return [""] * len(sources)
 
-    def _judged(self, figures: dict[str, float], outputs: list[str]) -> Validation:
-        return Validation(figures, [])
+    def _judged(self, metrics: dict[str, float], outputs: list[str]) -> Validation:
+        return Validation(metrics, [])
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return self.model(batch, smoothing)

@@ -28,6 +28,7 @@ from dragoman.config.settings import (
     to_recipe,
 )
 from dragoman.corpora.problems import Problems
+from dragoman.corpora.text.corpus import named_languages
 from dragoman.errors import InputError
 from dragoman.folder.config import Description
 from dragoman.folder.files import find_model
@@ -38,6 +39,7 @@ from dragoman.tasks.defaults import Machine, inherited, resolved
 from dragoman.tasks.language import LanguageSetup
 from dragoman.tasks.setup import Findings, Resolve, Setup
 from dragoman.tasks.translation import TranslationSetup
+from dragoman.text.languages import same_language
 from dragoman.training import distributed
 from dragoman.training.loop import Trainer
 from dragoman.training.optimizer import freeze
@@ -135,8 +137,12 @@ def _refuse_other_architecture(given: Settings, initial: Description) -> None:
 
 
 def _inherited_languages(given: Settings, initial: Description) -> Settings:
-    languages = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
-    return {key: language for key, language in languages.items() if language}
+    """Those of the model to start from, unless the files name another."""
+    own = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
+    own = {key: language for key, language in own.items() if language}
+    known = [*own.values(), *(given[key] for key in ("data.source_lang", "data.target_lang") if key in given)]
+    named = named_languages(to_recipe(given).data) if own else []
+    return own if all(any(same_language(each, other) for other in known) for each in named) else {}
 
 
 def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:

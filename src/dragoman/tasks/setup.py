@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -69,11 +70,15 @@ class Setup(ABC, Generic[Stored]):
 
 class BaseTask(Generic[Stored]):
     plan: Plan
+    final_validations = 0
 
     def __init__(self, stored: Stored, recipe: Recipe):
         self._stored, self._recipe = stored, recipe
         self.model = stored.network
         self.default_lr = default_lr(settings_of(recipe), stored.config.pretrained)
+
+    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
+        return {}
 
     def baseline(self, config: Mapping[str, object]) -> Self:
         return self

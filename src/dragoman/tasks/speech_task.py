@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +21,8 @@ from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
 from dragoman.batches.prefetch import Prefetcher
 from dragoman.config.schema import FeaturesConfig, Recipe
 from dragoman.errors import InputError
-from dragoman.folder.model import SpeechModel
+from dragoman.folder.model import SpeechModel, load_model
+from dragoman.inference.speech.recognizer import transcripts
 from dragoman.inference.wrapping import speech_backend
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
@@ -36,6 +39,8 @@ Features = dict[int, Floats]
 _KEPT_BYTES = 384 * 2**20
 # A second of development audio costs about this many seconds of training audio: without the beam, and with.
 _VALIDATION_COST, _BEAM_COST = 0.5, 2.0
+
+log = logging.getLogger(__name__)
 
 
 class SpeechExample(NamedTuple):
@@ -107,6 +112,8 @@ class FeatureLoader:
 
 
 class SpeechTask(BaseTask[SpeechModel]):
+    final_validations = 3
+
     def __init__(
         self,
         model: SpeechModel,
@@ -196,18 +203,32 @@ class SpeechTask(BaseTask[SpeechModel]):
         tokens = sum(len(each.labels) + 1 for each in self._dev)
         losses, texts = validate_shared(len(self._dev), tokens, score)
         greedy, searched = ([each[column] for each in texts] for column in (0, -1))
-        references = self._references
-        figures = {
-            "wer": word_errors(greedy, references).rate,
-            "cer": character_errors(greedy, references).rate,
-        }
+        metrics = self._error_rates(greedy)
         if with_beam:
-            figures["beam_wer"] = word_errors(searched, references).rate
-        figures |= {name: value for name, value in losses.items() if model.decoder or name != "accuracy"}
-        return Validation(figures, samples_of([each.clip.path for each in self._dev], greedy, references))
+            metrics["beam_wer"] = self._error_rates(searched)["wer"]
+        metrics |= {name: value for name, value in losses.items() if model.decoder or name != "accuracy"}
+        return Validation(
+            metrics, samples_of([each.clip.path for each in self._dev], greedy, self._references)
+        )
+
+    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
+        model = load_model(folder)
+        assert isinstance(model, SpeechModel)
+        model.network.to(device)
+        clips = ((each.place, each.clip) for each in self._dev)
+        texts = [each.text for each in transcripts(speech_backend(model).with_options({}), clips, None, True)]
+        log.info(
+            f"Validation used {'CTC ' * model.config.has_ctc}greedy search, which is quick. "
+            "`transcribe` and `evaluate` use the default search."
+        )
+        return {f"search_{name}": rate for name, rate in self._error_rates(texts).items()}
 
     def close(self) -> None:
         self._loader.close()
+
+    def _error_rates(self, texts: Sequence[str]) -> dict[str, float]:
+        references = self._references
+        return {"wer": word_errors(texts, references).rate, "cer": character_errors(texts, references).rate}
 
     def _batch(
         self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0

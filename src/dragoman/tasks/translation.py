@@ -41,7 +41,7 @@ class TranslationSetup(TextSetup[TranslationModel]):
         initial = initial and self._add_languages(initial)
         recipe, tokenizers, store = self._prepared(resolve, initial)
         if initial and recipe.prime:
-            raise InputError("prime chooses a new model's first weights, so it cannot go with --init")
+            raise InputError("prime chooses a new model's initial weights, so it cannot go with --init")
         sentence, passage = self._familiar_lengths(recipe, tokenizers, store, initial)
         config = TranslationConfig.of(
             recipe,
@@ -111,13 +111,13 @@ class TranslationTask(TextTask[TranslationModel]):
             found = greedy.search(sources, padded_limit)
         return [single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found]
 
-    def _judged(self, figures: dict[str, float], outputs: list[str]) -> Validation:
+    def _judged(self, metrics: dict[str, float], outputs: list[str]) -> Validation:
         model = self._stored
         references = [model.tokenizers.plain_reference(pair.target) for pair in self._dev_pairs]
         tokenizer = bleu_tokenizer_for(model.config.target_lang, references)
         score, _ = bleu(outputs, references, tokenizer, lenient=True)
         inputs = [pair.source for pair in self._dev_pairs]
-        return Validation({"bleu": score, **figures}, samples_of(inputs, outputs, references))
+        return Validation({"bleu": score, **metrics}, samples_of(inputs, outputs, references))
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return translation_loss(self._stored, batch, smoothing)

@@ -31,8 +31,10 @@ _SECONDS_BETWEEN_LINES = 20
 _FORMATS = {
     "bleu": "BLEU {:.2f}",
     "wer": "WER {:.2f}%",
-    "cer": "CER {:.2f}%",
+    "cer": "CER {:.2f}% (greedy)",
     "beam_wer": "WER with the beam {:.2f}%",
+    "search_wer": "WER with the default search {:.2f}%",
+    "search_cer": "CER {:.2f}%",
     "loss": "loss {:.3f}",
     "perplexity": "perplexity {:.4g}",
     "accuracy": "accuracy {:.1f}%",

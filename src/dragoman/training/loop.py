@@ -205,7 +205,7 @@ class Trainer:
         progress = progress or self.state.course
         phase, step, task = progress.phase, progress.step, self.task
         averages = bool(progress.validated) and self.recipe.checkpoint.average > 1
-        validations = validations_first + 1 + averages
+        validations = validations_first + 1 + averages + task.final_validations
         reserve = self.clock.reserve(validations, task.validation_updates, phase.budget.minutes or 0)
         spent = schedule.share_spent(phase, task.plan.updates_per_epoch, step, self.clock.seconds, reserve)
         return distributed.on_rank_zero(lambda: spent) if phase.budget.minutes else spent
@@ -260,6 +260,9 @@ class Trainer:
         metric, before = self.recipe.validation.metric, self.state.dev_before
         if metric in before and selection.is_better(before, best, metric, math.inf):
             log.warning("Fine-tuning made the dev score worse. Try a lower --lr, or keep the --init model.")
+        distributed.on_rank_zero(
+            lambda: self.run.note(self.task.final_metrics(self.run.model, self.step.device))
+        )
         self.state.course.finished = True
         self._save()
         log.info("Finished at step %d, after %s.", self.state.course.step, duration(self.clock.seconds))

@@ -19,7 +19,7 @@ from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, task_of, to_recipe, to_yaml
 from dragoman.errors import InputError, TrainingError
 from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS, read_config
-from dragoman.folder.weights import read_notes
+from dragoman.folder.weights import read_notes, read_tensors, tensor_bytes
 from dragoman.nn.devices import is_out_of_memory
 from dragoman.storage import (
     checksum,
@@ -109,6 +109,12 @@ class RunFolder:
     def best_notes(self) -> dict[str, Any]:
         """The best model's step and metrics. They share a file with its weights, so the two always agree."""
         return read_notes(self.model / WEIGHTS)
+
+    def note(self, metrics: Mapping[str, float]) -> None:
+        """Add to the best model's development metrics."""
+        if metrics:
+            notes, weights = self.best_notes(), read_tensors(self.model / WEIGHTS)
+            self.write_model({WEIGHTS: tensor_bytes(weights, notes | {"dev": notes["dev"] | metrics})})
 
     def write_model(self, files: Mapping[str, bytes]) -> None:
         if not self.model.exists():

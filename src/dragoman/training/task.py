@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -57,6 +58,13 @@ class Task(Protocol):
 
     def validate(self, padded_limit: int, number: int) -> Validation:
         """`number` counts the run's validations from 1."""
+
+    @property
+    def final_validations(self) -> int:
+        """About how many validations take as long as `final_metrics`."""
+
+    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
+        """Of the finished model in this folder as users will run it, where validation takes a shortcut."""
 
     def baseline(self, config: dict[str, Any]) -> Task:
         """To validate the same weights in the way that the model with this `config.json` used them."""

@@ -8,7 +8,7 @@ import stat
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,21 @@ def plain_text(patterns: Sequence[str], encoding: str | None) -> Iterator[Pair]:
             raise InputError("there is no text in this file", file)
         yield first
         yield from pairs
+
+
+def named_languages(config: DataConfig) -> list[str]:
+    """Those that the training files name by themselves, if they leave no choice. A pipe is not read."""
+    if config.text:
+        return list(filter(None, [language_of_file(expand(config.text)[0])]))
+    tables = [str(file) for file in expand(config.pairs)[:1] if file.is_file()]
+    with suppress(InputError):
+        text = ParallelText(
+            config.source, config.target, tables, encoding=config.encoding, columns=config.columns
+        )
+        if not config.source:
+            next(iter(text), None)
+        return list(filter(None, [text.source_lang, text.target_lang]))
+    return []
 
 
 class Spool:

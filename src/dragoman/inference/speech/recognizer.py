@@ -76,7 +76,7 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         With `chunk_ms`, the result is what `stream` would give.
         """
         inputs = self._inputs(audio, sample_rate, options)
-        return list(_transcripts(self._backend.with_options(options), inputs, chunk_ms, keep_going))
+        return list(transcripts(self._backend.with_options(options), inputs, chunk_ms, keep_going))
 
     @keywords(SearchOptions, "offline")
     def stream(
@@ -120,7 +120,7 @@ def transcribe_inputs(
     recognizer: Recognizer, inputs: Iterable[tuple[str, Sound]], options: SearchOptions, chunk_ms: int | None
 ) -> Iterator[Transcript]:
     """Any number of recordings, with a warning for each that could not be read, or was cut."""
-    for transcript in _transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, True):
+    for transcript in transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, True):
         if transcript.error:
             log.warning("%s", transcript.error)
         if transcript.truncated:
@@ -128,7 +128,7 @@ def transcribe_inputs(
         yield transcript
 
 
-def _transcripts(
+def transcripts(
     backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], chunk_ms: int | None, keep_going: bool
 ) -> Iterator[Transcript]:
     """Yield each input's transcript, in order, soon after it is ready."""
