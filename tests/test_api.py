@@ -117,7 +117,9 @@ def test_a_speech_run_ends_with_the_figure_that_evaluate_gives(train_speech, uns
         ("fr\tde\ten", ("en", "de")),
     ],
 )
-def test_fine_tuning_takes_its_languages_from_the_files_first(trained, train, toy, tmp_path, header, expected):
+def test_fine_tuning_takes_its_languages_from_the_files_first(
+    trained, train, toy, tmp_path, header, expected
+):
     if header:
         rows = ["\t".join((pair * 2)[: header.count("\t") + 1]) for pair in toy[:40]]
         (tmp_path / "pairs.tsv").write_text("\n".join([header, *rows]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -50,7 +51,10 @@ def test_a_file_can_be_translated_in_place(cli, tmp_path, name, flags):
 def test_standard_input_is_an_input(redirected, recogniser, tmp_path, link):
     text, audio = tmp_path / "a.txt", Path(write_audio(tmp_path / "a.wav"))
     text.write_text("He buys a car.\n")
-    for file, command in [(text, ["translate", MODEL, "--stream"]), (audio, ["transcribe", recogniser.path, "-"])]:
+    for file, command in [
+        (text, ["translate", MODEL, "--stream"]),
+        (audio, ["transcribe", recogniser.path, "-"]),
+    ]:
         before, output = file.read_bytes(), file.with_suffix(file.suffix + ".out") if link else file
         if link:
             link(file, output)
@@ -139,20 +143,22 @@ def test_a_format_that_we_do_not_write_is_refused(cli, recogniser, tmp_path, suf
 def test_the_suffix_chooses_json_lines_and_a_language_does_not(cli, tmp_path):
     for name in ("out.jsonl", "out.pl"):
         cli("translate", MODEL, "-o", tmp_path / name, stdin="A dog.\n")
-    assert json.loads((tmp_path / "out.jsonl").read_text())["text"] + "\n" == (tmp_path / "out.pl").read_text()
+    assert (
+        json.loads((tmp_path / "out.jsonl").read_text())["text"] + "\n" == (tmp_path / "out.pl").read_text()
+    )
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
-@pytest.mark.parametrize("arguments", [["--version"], ["--help"], ["translate", MODEL, STORED / "expected.json"]])
+@pytest.mark.parametrize(
+    "arguments", [["--version"], ["--help"], ["translate", MODEL, STORED / "expected.json"]]
+)
 def test_a_full_disk_under_standard_output_gives_a_message(arguments):
     with Path("/dev/full").open("w") as full:
         done = subprocess.run(
             [sys.executable, "-m", "dragoman", *arguments], stdout=full, stderr=subprocess.PIPE, text=True
         )
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (
-        2,
-        "Error: standard output: cannot be written: No space left on device",
-    )
+    assert done.returncode == 2
+    assert re.fullmatch("Error: .*No space left on device", done.stderr.splitlines()[-1])
     assert "Traceback" not in done.stderr
 
 

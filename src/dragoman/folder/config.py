@@ -26,7 +26,7 @@ from dragoman.config.schema import (
 from dragoman.config.settings import pruned
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, config_bytes, read_config
-from dragoman.text.languages import primary, same_language
+from dragoman.text.languages import broader, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.units import UnitTable
@@ -235,13 +235,13 @@ class WhisperConfig(SpeechConfig):
             return super().with_languages(source_lang, target_lang, tokenizers)
         self.check_direction(source_lang, target_lang)
         spoken, written = self.source_lang or source_lang, self.target_lang or target_lang
-        if written and primary(written) not in ("en", primary(spoken or "")):
+        if written and broader(written) not in ("en", broader(spoken or "")):
             advice = "" if spoken else f"; if the speech is in {written}, give it as --source-lang"
             raise InputError(
                 f"Whisper translates only into English, so the target cannot be {written}{advice}"
             )
         spoken = spoken and self.prompts.choose("source", spoken)
-        task = "translate" if written and primary(written) != primary(spoken or "") else "transcribe"
+        task = "translate" if written and broader(written) != broader(spoken or "") else "transcribe"
         prompts = self.prompts.model_copy(update={"target": self.prompts.target.replace("{task}", task)})
         # Where the language is still to be detected, any tag holds its place.
         prompt = prompts.tokens("target", spoken or next(iter(self.language_tags)), None, tokenizers.target)

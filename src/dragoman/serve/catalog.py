@@ -14,7 +14,7 @@ from dragoman.errors import InputError
 from dragoman.serve import limits
 from dragoman.serve.batching import Batcher
 from dragoman.serve.refusals import Refusal
-from dragoman.text.languages import compatible, primary, standard
+from dragoman.text.languages import broader, compatible, standard
 
 if TYPE_CHECKING:
     from dragoman import LanguageModel, Recognizer, Translator
@@ -81,7 +81,7 @@ class Catalog:
             self.targets.setdefault(target or UNNAMED, [])
         self._codes: dict[str, list[str]] = {}
         for code in self.targets:
-            self._codes.setdefault(primary(code), []).append(code)
+            self._codes.setdefault(broader(code), []).append(code)
 
     def route(self, source: str, target: str) -> Route:
         """No language is detected: `auto` is for a target that only one source leads to."""
@@ -90,7 +90,7 @@ class Catalog:
         candidates = [*self.targets, None] if source == AUTO else self._meanings(source)
         for into in self._meanings(target):
             routes = [self._routes[each, into] for each in candidates if (each, into) in self._routes]
-            sources = sorted({primary(each.source or UNNAMED) for each in routes})
+            sources = sorted({broader(each.source or UNNAMED) for each in routes})
             if source == AUTO and len(sources) > 1:
                 message = f"languages are not detected, so name the source: {_some(sources)}"
                 raise Refusal(400, message, "source")
@@ -112,15 +112,15 @@ class Catalog:
         if not language:
             return found[0]
         # If none fits, the first says what it knows.
-        meanings = [primary(language), UNNAMED]
+        meanings = [broader(language), UNNAMED]
         fitting = (
-            each for code in meanings for each in found if primary(each.model.source_lang or UNNAMED) == code
+            each for code in meanings for each in found if broader(each.model.source_lang or UNNAMED) == code
         )
         return next(fitting, found[0])
 
     def _meanings(self, asked: str) -> list[str | None]:
         """The models' codes that this one may mean, nearest first. An unnamed language may be any."""
-        codes = self._codes.get(primary(asked), [])
+        codes = self._codes.get(broader(asked), [])
         return [
             *sorted(codes, key=lambda code: (standard(code) != standard(asked), not compatible(code, asked))),
             None,

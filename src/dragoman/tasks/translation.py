@@ -84,7 +84,7 @@ class TranslationSetup(TextSetup[TranslationModel]):
         sentence = max(_FEWEST_SENTENCE_TOKENS, int(store.source_lengths.max()) + 1)
         sources = [pair.source for pair in self._sample]
         passages = tokenizers.encode_sources(
-            [text if len(split_sentences(text)) > 1 else "" for text in sources]
+            [text if len(split_sentences(text, recipe.data.source_lang)) > 1 else "" for text in sources]
         )
         # A few odd lines do not teach a model to translate several sentences at once.
         passage = (

@@ -43,7 +43,7 @@ _OTHER_SUFFIXES = """
 aac aif all aln alt amr ans ark asc ass aug avi bak bat big bin bio bmp bpe bwd cfg chr cpy css csv ctm cut
 dec dev dic doc dot enc end gld ids inp lab lem lex llm log low lst map mix mkv mod mov mpg ner new nmt npy
 nrm odt ogg old one org par phn png pos pot ppt prd pre rar raw res sav sbv scp seg sen seq set sgm smt spc
-spm src srt ssa stm sub sym syn sys tab tag tar tex tgt tgz tif tkn tmp tok top trg trn trs tru tst tsv two
+spm src srt ssa stm sub sym syn sys tab tag tex tgt tgz tif tkn tmp tok top trg trn trs tru tst tsv two
 txt uni val wav wma wrd xls xml yml
 """
 _OTHER_WORDS = """
