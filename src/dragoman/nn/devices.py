@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import torch
 import torch.distributed as dist
 
 from dragoman.errors import InputError
+from dragoman.iteration import cores
+from dragoman.threads import share_cores
 
 _CPU_THREAD_FLOPS = 4e10
 _GPU_FLOPS = 2e13
@@ -17,16 +21,25 @@ _GPU_FLOPS = 2e13
 
 def choose_device(name: str | None, threads: int | None) -> torch.device:
     """The named device, or else a GPU if there is one."""
+    _limit_default_threads()
     if threads is not None:
         if not 1 <= threads <= 1024:
             raise InputError(f"--threads must be between 1 and 1024, not {threads}")
         torch.set_num_threads(threads)
+    share_cores(torch.get_num_threads())
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if name not in present and f"{name}:0" not in present:
         raise InputError(f"the device {name!r} is not available; this machine has {', '.join(present)}")
     return torch.device(str(name))
+
+
+@cache
+def _limit_default_threads() -> None:
+    """Torch counts the machine's cores, whatever the quota. Only once, so that a later choice stands."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > cores():
+        torch.set_num_threads(cores())
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -43,6 +43,7 @@ def train(
         with distributed.joined(store, number, count, chosen):
             run.train(given, out, chosen, started)
     elif processes and processes > 1:
+        choose_device(device, None)  # Settles the default number of threads.
         _lead(given, out, device, threads or max(1, torch.get_num_threads() // processes), processes, started)
     else:
         chosen = choose_device(device, threads)

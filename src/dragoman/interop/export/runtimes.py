@@ -9,6 +9,7 @@ from dragoman.folder.config import task_of_model
 from dragoman.inference.backend import check_count
 from dragoman.inference.translation.translator import Translator
 from dragoman.iteration import cores
+from dragoman.threads import share_cores
 
 if TYPE_CHECKING:
     from dragoman.inference.speech.recognizer import Recognizer
@@ -20,6 +21,7 @@ def load_exported(folder: Path, device: str | None, threads: int | None) -> Tran
     if task_of_model(folder) == "translation":
         from dragoman.interop.export.ctranslate2_runtime import load_backend
 
+        share_cores(threads or cores())
         return Translator(load_backend(folder, device, threads or cores()))
     from dragoman.interop.export.onnx_runtime import load_recognizer
 
