@@ -92,9 +92,9 @@ class Table:
     def unclear(self, cause: str, *roles: str) -> InputError:
         """A refusal that shows the columns, and the flags that would settle it."""
         flags = " ".join(f"--column {role}=NAME" for role in roles)
-        first = next((row for row in self.sample if row.cells), None)
+        first = max((row for row in self.sample if row.cells), key=lambda row: len(row.cells), default=None)
         if self.has_header or not first:
-            columns = ", ".join(self.columns[:40]) or "none"
+            columns = ", ".join([*self.binary, *self.columns][:40]) or "none"
             return InputError(f"{cause}. Its columns are {columns}; choose with {flags}", self.file)
         cells = ", ".join(f"{name} ({excerpt(cell, 30)})" for name, cell in islice(first.cells.items(), 20))
         advice = f"choose with {flags}, where NAME is a column's number, or its name if this row is a header"

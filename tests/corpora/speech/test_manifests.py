@@ -1,4 +1,3 @@
-import gzip
 import json
 from pathlib import Path
 
@@ -6,58 +5,14 @@ import pytest
 from audio_helpers import write_audio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from manifest_helpers import brief, json_lines, read, refusal, times, warnings, write
 
 from dragoman import limits
 from dragoman.audio.decoding import Clip
-from dragoman.corpora.problems import Problems
-from dragoman.corpora.speech.manifests import Utterance, read_utterances
-from dragoman.errors import InputError
+from dragoman.corpora.speech.manifests import Utterance
 
 SHARED = Path(__file__).parents[4] / "shared/data"
 needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real samples are not in ../shared/data")
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def write(name, content=""):
-    path = Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    data = content if isinstance(content, bytes) else content.encode()
-    path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-    return name
-
-
-def json_lines(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def read(*inputs, need_text=True, **options):
-    return read_utterances([str(name) for name in inputs], need_text=need_text, **options)
-
-
-def brief(*inputs, **options):
-    """The id, the path from the working folder, and the text of each utterance."""
-    found = read(*inputs, **options)
-    return [(item.id, Path(item.clip.path).relative_to(Path.cwd()).as_posix(), item.text) for item in found]
-
-
-def times(*inputs):
-    return [item.clip[1:3] for item in read(*inputs)]
-
-
-def warnings(*inputs, **options):
-    problems = Problems()
-    read(*inputs, problems=problems, **options)
-    return "\n".join(problems.messages())
-
-
-def refusal(*inputs, **options):
-    with pytest.raises(InputError) as caught:
-        read(*inputs, **options)
-    return str(caught.value)
 
 
 def test_a_row_becomes_an_utterance(tmp_path):
@@ -228,8 +183,8 @@ def test_null_is_no_transcript():
         ("a.json", "[]", "a.json: lists no utterances"),
         ("a.jsonl", "oops\n", "a.jsonl:1: invalid JSON; no row is usable"),
         ("a.csv", "a.wav,hello\n", "needs a header"),
-        ("a.csv", "audio,label\na,x\n", "has no text column among audio, label"),
-        ("a.jsonl", '{"clip": "a", "text": "x"}', "has no audio column among clip, text"),
+        ("a.csv", "audio,label\na,x\n", "are audio, label; choose with --column text=NAME"),
+        ("a.jsonl", '{"clip": "a", "text": "x"}', "are clip, text; choose with --column audio="),
         ("a.jsonl", '{"recording_id": "a", "text": "x"}', "give the cuts"),
         ("a.csv", "audio,text,text\na,x,y\n", "more than one column is named text"),
         ("a.csv", b"audio,text\na,caf\xe9\n", "--encoding"),

@@ -7,7 +7,16 @@ import pytest
 import soxr
 import torch
 import torch.nn.functional as F
-from audio_helpers import RATE, chirp, encode_audio, sentences, spoken, write_audio, write_speech
+from audio_helpers import (
+    RATE,
+    chirp,
+    encode_audio,
+    encode_tracks,
+    sentences,
+    spoken,
+    write_audio,
+    write_speech,
+)
 
 import dragoman
 from dragoman.inference.speech.backend import SpeechBackend
@@ -35,6 +44,41 @@ def test_every_search_reads_unseen_speech(cli, recogniser, unseen, flags):
     done = cli("transcribe", recogniser.path, unseen, *flags)
     assert done.status == 0
     assert word_errors(done.out.splitlines(), sentences(20, seed=1)).total <= 1
+
+
+def test_every_command_takes_the_columns(cli, recogniser, tmp_path):
+    manifest = write_speech(tmp_path / "a.tsv", sentences(12, seed=1))
+    manifest.write_text(manifest.read_text().replace("audio\ttext", "Ton\tSatz"))
+    flags = ["--column", "audio=Ton", "--column", "text=Satz"]
+    for *command, sign in [
+        ("transcribe", recogniser.path, sentences(12, seed=1)[0]),
+        ("evaluate", recogniser.path, "--audio", "WER"),
+        ("check", "--audio", "utterances"),
+    ]:
+        assert cli(*command, manifest).status == 2
+        done = cli(*command, manifest, *flags)
+        assert done.status == 0 and sign in done.out
+
+
+def test_the_track_is_chosen(cli, recogniser, model, tmp_path):
+    tracks = [{"parts": [(0, spoken(text)[0].astype(np.float32))]} for text in ("dc ab", TEXT)]
+    path = encode_tracks(tmp_path / "a.mkv", tracks, "flac")
+    assert cli("transcribe", recogniser.path, path).out == "dc ab\n"
+    assert cli("transcribe", recogniser.path, path, "--track", 2).out == f"{TEXT}\n"
+    assert model.transcribe(path, track=2)[0].text == TEXT
+
+
+def test_a_tensor_may_have_gradients(model):
+    assert model.transcribe(torch.tensor(spoken(TEXT)[0], requires_grad=True))[0].text == TEXT
+
+
+def test_audio_past_a_limit_is_named_and_the_rest_goes_on(cli, recogniser, tmp_path):
+    slow, good = (
+        write_audio(tmp_path / "slow.wav", rate=999),
+        write_audio(tmp_path / "a.wav", spoken(TEXT)[0]),
+    )
+    done = cli("transcribe", recogniser.path, slow, good)
+    assert (done.status, done.out) == (4, f"\n{TEXT}\n") and "slow.wav: the sample rate must be" in done.err
 
 
 def test_results_do_not_depend_on_the_batch(model, unseen):

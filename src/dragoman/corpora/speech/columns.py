@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate
-from dragoman.corpora.problems import Unusable
-from dragoman.corpora.speech.utterance import (
-    BAD_TIMES,
-    DerivedId,
-    Entries,
-    Utterance,
-    is_span,
-    located,
-    seconds,
-    toolkit_bases,
-)
-from dragoman.corpora.tables import Row, column_name
+from dragoman.corpora.problems import Problems, Unusable
+from dragoman.corpora.speech import times
+from dragoman.corpora.speech.utterance import DerivedId, Entries, Utterance, located, toolkit_bases
+from dragoman.corpora.tables import Row, Table, column_name
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, one_line
 
@@ -33,113 +26,188 @@ _NAMES = {
     "text": ("text", "sentence", "transcription", "transcript", "wrd", "words"),
     "id": ("id", "utteranceid", "uttid"),
     "speaker": ("speaker", "speakerid", "spkid", "clientid"),
-    "start": ("start", "offset", "starttime", "wavstart"),
-    "end": ("end", "endtime", "stop", "wavstop"),
-    "duration": ("duration",),
+    **times.NAMES,
 }
-_BAD_SAMPLES = "a start and stop that are not sample numbers in order (for seconds, name them start and end)"
+_CHOOSE_TIMES = "--column start=NAME --column end=NAME"
+_MANY_TEXTS = f"one of several texts for a file that is read to its end; for times, give {_CHOOSE_TIMES}"
 
 
-def is_header(names: list[str]) -> bool:
+def is_header(names: list[str], given: Mapping[str, str]) -> bool:
+    if "audio" in given and column_name(given["audio"]) in names and not given["audio"].isdigit():
+        return True
     return any(_bare(name) in _NAMES["audio"] for name in names)
 
 
 class Columns:
-    """How to read the rows of one manifest, given its header or the keys of its first objects."""
+    """How to read the rows of one manifest. `given` is what `--column` says."""
 
-    def __init__(self, names: Sequence[str], file: str, need_text: bool):
-        self._file = file
-        self._roles = _roles(tuple(names))
-        self._counts_samples = "wav.file" in names or {"wav", "stop"} <= set(names)
-        for role in ("audio", "text") if need_text else ("audio",):
-            if role not in self._roles:
-                is_lhotse = "recording_id" in names or {"sampling_rate", "num_samples"} <= set(names)
-                advice = "of Lhotse's manifests, give the cuts" if is_lhotse else f"name one of them {role}"
-                raise InputError(f"has no {role} column among {', '.join(names[:20])}; {advice}", file)
-        for column in self._roles.values():
-            if names.count(column) > 1:
-                raise InputError(f"more than one column is named {column}; rename all but one", file)
+    def __init__(self, table: Table, given: Mapping[str, str], need_text: bool, problems: Problems):
+        self._table = table
+        self._problems = problems
+        # Whoever names a column has seen them all, and gets a warning where others get a refusal.
+        self._is_informed = bool(given)
+        # The column of Parquet that holds the audio itself, if there is one.
+        self.embedded = _embedded(table, given.get("audio"))
+        self._given = {
+            role: self._chosen(role, name)
+            for role, name in given.items()
+            if role != "audio" or not self.embedded
+        }
+        self._roles_of = cache(self._find_roles)
+        self._roles = self._roles_of(tuple(table.columns))
+        self._seen = set(table.columns)
+        is_speechbrain = "wav.file" in self._seen or {"wav", "start", "stop"} <= self._seen
+        self._counts_samples = is_speechbrain or times.unit(self._roles.get("start", "")) == "samples"
+        self._check_roles(need_text)
+        self._doubt = self._check_overlooked(table.sample, self._roles)
+        self._check_times()
 
-    def entries(self, rows: Iterable[Row]) -> Entries:
-        """Paths and times are still as written. `resolved` completes them."""
-        for row in rows:
-            entry = row.fault or self._utterance(row)
-            yield Unusable(entry, self._file, row.line) if isinstance(entry, str) else entry
+    def entries(self, unpacked: Iterator[str | None]) -> Entries:
+        """`unpacked` has the file of each row's embedded audio. `resolved` completes paths and times."""
+        for row, file in zip(self._table, unpacked, strict=False):
+            entry = row.fault or self._utterance(row, file)
+            yield Unusable(entry, self._table.file, row.line) if isinstance(entry, str) else entry
 
     def resolved(self, utterances: list[Utterance], folder: Path) -> list[Utterance]:
-        name = _bare(self._roles["audio"])
-        bases = toolkit_bases(folder) if name in _TOOLKIT_AUDIO else [folder]
+        name = _bare(self._roles.get("audio", ""))
+        bases = toolkit_bases(folder) if name in _TOOLKIT_AUDIO or self._table.binary else [folder]
         if name == "path" and (folder / "clips").is_dir():  # Common Voice
             bases.insert(0, folder / "clips")
         utterances = located(utterances, bases)
+        self._check_repeats(utterances)
         return _in_seconds(utterances) if self._counts_samples else utterances
 
-    def _cells(self, row: Row) -> dict[str, str]:
-        """The cells by role."""
-        if row.fields is None:
-            return {role: row.cells[name].strip() for role, name in self._roles.items() if name in row.cells}
+    def _chosen(self, role: str, name: str) -> str:
+        inner = f"{column_name(name)}.path"
+        return inner if role == "audio" and inner in self._table.columns else self._table.column(role, name)
+
+    def _find_roles(self, columns: tuple[str, ...]) -> dict[str, str]:
+        """The column for each role that has one."""
+        roles = {role: column for role, column in self._given.items() if column in columns}
+        if self.embedded and (path := self.embedded.removesuffix("bytes") + "path") in columns:
+            roles["audio"] = path
+        for role, names in _NAMES.items():
+            if role in roles or role in self._given:
+                continue
+            if role == "end" and times.stem(roles.get("start", "")) == "onset":
+                names = (*names, "offset")
+            # A file's name may serve as the id too.
+            free = [column for column in columns if role == "audio" or column not in roles.values()]
+            plain = times.stem if role in times.NAMES else _bare
+            by_name = {plain(column): column for column in reversed(free)}
+            if found := [by_name[name] for name in names if name in by_name]:
+                roles[role] = found[0]
+        return roles
+
+    def _check_roles(self, need_text: bool) -> None:
+        table = self._table
+        missing = [] if "audio" in self._roles or self.embedded else ["audio"]
+        if missing and ("recording_id" in self._seen or {"sampling_rate", "num_samples"} <= self._seen):
+            raise table.unclear("has no audio column (of Lhotse's manifests, give the cuts)", "audio")
+        if need_text and "text" not in self._roles:
+            missing.append("text")
+        if missing and not table.has_header:
+            raise table.unclear("is not audio, and a manifest needs a header such as audio, text", *missing)
+        if missing:
+            raise table.unclear(f"has no {' or '.join(missing)} column", *missing)
+        for role, column in self._roles.items():
+            if table.columns.count(column) > 1:
+                raise table.unclear(f"more than one column is named {column}; rename all but one", role)
+
+    def _check_times(self) -> None:
+        start, end = self._roles.get("start"), self._roles.get("end")
+        if end and not start and "end" not in self._given and not self._counts_samples:
+            raise self._table.unclear(f"has an end, {end}, but no start", "start", "end")
+        used = [start, end or self._roles.get("duration")] if start else [end]
+        units = {times.unit(column) for column in used if column}
+        if None in units or ("samples" in units and not (len(units) == 1 and start and end)):
+            cause = "times must be seconds or milliseconds, or else samples at both the start and the end"
+            raise self._table.unclear(cause, "start", "end")
+
+    def _check_overlooked(self, rows: Sequence[Row], roles: dict[str, str]) -> str | None:
+        """Refuse what seem to be times that would not be used, or return a doubt about them."""
+        bounds, others = times.overlooked(rows, roles)
+        is_settled = "start" in roles and ("end" in roles or "duration" in roles)
+        if bounds and not is_settled and not self._is_informed:
+            cause = f"cannot tell whether to cut the audio by {' and '.join(bounds)}"
+            raise self._table.unclear(f"{cause} (if not, give only --column audio=NAME)", "start", "end")
+        if ignored := bounds or ([] if is_settled else others):
+            return f"the audio is not cut by {' and '.join(ignored)}; to do so, give {_CHOOSE_TIMES}"
+        return None
+
+    def _check_repeats(self, utterances: list[Utterance]) -> None:
+        """Rows that differ, but all run to the end of one file, are mostly segments without their times."""
+        unbounded = [item for item in utterances if item.clip.end is None]
+        texts = {(item.clip.path, item.line if item.text is None else item.text) for item in unbounded}
+        counts = Counter(path for path, _ in texts)
+        repeats = [item for item in unbounded if counts[item.clip.path] > 1]
+        spare = times.spare_numbers(self._table.sample, self._roles.values())
+        has_candidates = len(spare) >= (1 if "start" in self._roles else 2)
+        if 2 * len(repeats) > len(utterances) and has_candidates and not self._is_informed:
+            raise self._table.unclear("lists a file many times, with no start and end", "start", "end")
+        for item in repeats:
+            if item.text is not None:
+                self._problems.add(_MANY_TEXTS, item.file, item.line, dropped=False)
+
+    def _cells(self, row: Row) -> tuple[dict[str, str], dict[str, str]]:
+        """The cells by role, and the columns that they are from."""
         # A JSON object may have keys that the first ones lacked, and values that are not text.
-        odd = {
-            column_name(key): value for key, value in row.fields.items() if not isinstance(value, str | dict)
-        }
-        cells = {role: row.cells[name].strip() for role, name in _roles(tuple(row.cells)).items()}
-        for role, name in _roles(tuple(odd)).items():
+        roles = self._roles if row.fields is None else self._roles_of(tuple(row.cells))
+        if not row.cells.keys() <= self._seen:
+            self._seen.update(row.cells)
+            self._doubt = self._check_overlooked([row], roles) or self._doubt
+        cells = {role: row.cells[name].strip() for role, name in roles.items() if name in row.cells}
+        fields = (row.fields or {}).items()
+        odd = {column_name(key): value for key, value in fields if not isinstance(value, str | dict)}
+        for role, name in self._roles_of(tuple(odd)).items():
             if role == "text" and odd[name] is None and not cells.get("text"):
                 cells.pop("text", None)
-            elif role in ("start", "end", "duration") and odd[name] is not None:
+            elif role in times.NAMES and odd[name] is not None:
                 cells[role] = "not a number"
-        return cells
+        return cells, roles
 
-    def _utterance(self, row: Row) -> Utterance | str:
+    def _utterance(self, row: Row, unpacked: str | None) -> Utterance | str:
         """The utterance, or why there is none."""
-        cells = self._cells(row)
-        path = cells.get("audio")
+        cells, roles = self._cells(row)
+        written, file = cells.get("audio", ""), self._table.file
+        path = unpacked or written
         if not path:
             return "no audio file is named"
         if re.match(r"\w{2,}://", path):
             return "a URL, where a file is needed; download the audio first"
-        start, end = _samples(cells) if self._counts_samples else _times(cells)
-        if not is_span(start, end):
-            return _BAD_SAMPLES if self._counts_samples else BAD_TIMES
+        if "." not in written and row.fields is None and self._is_second_header(row, written):
+            raise InputError("a second header with other columns; give each table as a file", file, row.line)
+        start, end = times.span_in_samples(cells) if self._counts_samples else times.span(cells, roles)
+        if not times.is_span(start, end):
+            return times.BAD_SAMPLES if self._counts_samples else times.BAD_TIMES
+        no_start = "an end with no start, which is read from 0" if end and not cells.get("start") else None
+        for doubt in filter(None, (row.doubt, self._doubt, no_start)):
+            self._problems.add(doubt, file, row.line, dropped=False)
+        name = PureWindowsPath(written).stem or f"{Path(file).stem}-{row.line}"
         return Utterance(
-            clean(one_line(cells.get("id", ""))) or DerivedId(clean(PureWindowsPath(path).stem)),
+            clean(one_line(cells.get("id", ""))) or DerivedId(clean(name)),
             Clip(path, start, end),
             clean(one_line(cells["text"])) if "text" in cells else None,
-            self._file,
+            file,
             row.line,
             clean(cells.get("speaker", "")) or None,
         )
 
+    def _is_second_header(self, row: Row, audio: str) -> bool:
+        """As `cat` makes one: where a path should be, there is the name of a column."""
+        name = column_name(audio)
+        is_name = name in self._table.columns or any(_bare(name) in names for names in _NAMES.values())
+        return is_name and is_header(list(map(column_name, row.cells.values())), self._given)
+
+
+def _embedded(table: Table, given: str | None) -> str | None:
+    names = _NAMES["audio"] if given is None else [_bare(column_name(given)).removesuffix("bytes")]
+    by_name = {_bare(column).removesuffix("bytes"): column for column in table.binary}
+    return next((by_name[name] for name in names if name in by_name), None)
+
 
 def _bare(column: str) -> str:
-    """`starttime` for `start_time` or `start time (s)`."""
-    return re.sub(r"\((s|sec|seconds)\)$|[\W_]", "", column)
-
-
-@lru_cache(maxsize=256)
-def _roles(columns: tuple[str, ...]) -> dict[str, str]:
-    """The column for each role that has one."""
-    by_name = {_bare(column): column for column in reversed(columns)}
-    found = {role: [by_name[name] for name in names if name in by_name] for role, names in _NAMES.items()}
-    return {role: columns[0] for role, columns in found.items() if columns}
-
-
-def _times(cells: dict[str, str]) -> tuple[float, float | None]:
-    start = seconds(cells.get("start") or "0")
-    if cells.get("end"):
-        end = seconds(cells["end"])
-        return start, None if end == -1 else end
-    # A duration alone only describes the file, and is often rounded. NeMo writes 0 for the rest of it.
-    duration = seconds(cells.get("duration") or "0") if cells.get("start") else 0
-    return start, start + duration if duration else None
-
-
-def _samples(cells: dict[str, str]) -> tuple[float, float | None]:
-    first = cells.get("start") or "0"
-    written = first, cells.get("end") or first
-    start, stop = (float(text) if re.fullmatch(r"\d+(\.0)?", text) else -1 for text in written)
-    # To SpeechBrain, a stop equal to the start is the end of the file.
-    return start, None if stop == start else stop
+    return re.sub(r"[\W_]", "", column)
 
 
 def _in_seconds(utterances: list[Utterance]) -> list[Utterance]:

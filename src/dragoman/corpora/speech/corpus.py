@@ -93,7 +93,14 @@ class SpeechCorpus:
 
     def _read(self, inputs: Sequence[str], role: str) -> list[Recording]:
         data = self._recipe.data
-        utterances = read_utterances(inputs, need_text=True, encoding=data.encoding, problems=self.problems)
+        utterances = read_utterances(
+            inputs,
+            need_text=True,
+            encoding=data.encoding,
+            problems=self.problems,
+            columns=data.columns,
+            unpack_to=self._folder and self._folder / "unpacked-audio",
+        )
         if len(utterances) > _SLOW_SURVEY:
             log.info("Checking the audio of %s %s utterances.", f"{len(utterances):,}", role)
         notes = self._folder and self._folder / f"{role}-audio.json"

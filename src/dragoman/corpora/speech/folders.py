@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from dragoman.audio.decoding import Clip
 from dragoman.corpora.problems import Unusable
-from dragoman.corpora.speech.utterance import (
-    BAD_TIMES,
-    DerivedId,
-    Entries,
-    Utterance,
-    absolute,
-    duplicate_id,
-    is_span,
-    seconds,
-)
+from dragoman.corpora.speech.times import BAD_TIMES, is_span, seconds
+from dragoman.corpora.speech.utterance import DerivedId, Entries, Utterance, absolute, duplicate_id
 from dragoman.errors import InputError
-from dragoman.text.lines import clean, one_line, read_lines
+from dragoman.text.lines import clean, one_line, read_lines, uncompressed_name
 
 NO_AUDIO = "a transcript whose id has no audio"
 _AUDIO_SUFFIXES = (
@@ -30,6 +24,8 @@ _AUDIO_SUFFIXES = (
     *(".wv", ".ape", ".mka", ".weba", ".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".flv"),
     *(".mpg", ".mpeg", ".wmv", ".ts", ".mts", ".m2ts", ".vob", ".ogv"),
 )
+_TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+_MOST_NAMED = 10
 
 
 class _Keyed(NamedTuple):
@@ -49,31 +45,71 @@ def is_text(path: Path) -> bool:
     return True
 
 
-def file_entry(path: Path, name: str, need_text: bool, encoding: str | None) -> Utterance | Unusable:
-    """One audio file, with `name` as its id."""
+def transcript_suffix(columns: Mapping[str, str]) -> str:
+    suffix = columns.get("text", ".txt").lstrip("*")
+    return f".{suffix}" if suffix[:1].isalnum() else suffix
+
+
+def transcripts_beside(audio: Path, suffix: str) -> list[Path]:
+    endings = (suffix, suffix.upper())
+    return [audio.parent / f"{name}{ending}" for name in (audio.stem, audio.name) for ending in endings]
+
+
+def file_entry(path: Path, name: str, suffix: str | None, encoding: str | None) -> Utterance | Unusable:
+    """One audio file, with `name` as its id. `suffix` is that of its transcript, if one is needed."""
     text = None
-    if need_text:
-        beside = (path.with_suffix(".txt"), path.with_name(f"{path.name}.txt"))
-        transcript = next(filter(os.path.isfile, beside), None)
+    if suffix is not None:
+        transcript = next(filter(os.path.isfile, transcripts_beside(path, suffix)), None)
         if transcript is None:
-            return Unusable("audio with no .txt file beside it, and no manifest", str(path), None)
+            return Unusable(f"audio with no {suffix} file beside it, and no manifest", str(path), None)
         text = clean(one_line("\n".join(read_lines(transcript, encoding))))
     return Utterance(DerivedId(clean(name)), Clip(absolute(path)), text, str(path), None)
 
 
-def folder_entries(root: Path, need_text: bool, encoding: str | None) -> Entries:
+def folder_entries(root: Path, audio_suffix: str | None, suffix: str | None, encoding: str | None) -> Entries:
     for folder, names in _walk(root):
-        audio = [folder / name for name in names if has_audio_suffix(name)]
+        if audio_suffix:
+            audio = [
+                folder / name for name in names if name.lower().endswith(audio_suffix.lstrip("*").lower())
+            ]
+        else:
+            audio = [folder / name for name in names if has_audio_suffix(name)]
+            # TypeScript has the suffixes of MPEG-TS.
+            audio = [path for path in audio if not (path.suffix in (".ts", ".mts") and is_text(path))]
         by_stem = {path.stem: path for path in reversed(audio)}
         listed = set()
-        for chapter in (folder / name for name in names if name.endswith(".trans.txt")):
+        for chapter in (
+            folder / name for name in names if name.endswith(".trans.txt") and suffix in (None, ".txt")
+        ):
             for key, (text, line) in _read_keyed(chapter, encoding).items():
                 listed.add(key)
                 clip = Clip(absolute(by_stem.get(key, folder / f"{key}.flac")))
                 yield Utterance(key, clip, clean(text), str(chapter), line, key.partition("-")[0])
         for path in audio:
             if path.stem not in listed:
-                yield file_entry(path, path.relative_to(root).with_suffix("").as_posix(), need_text, encoding)
+                yield file_entry(path, path.relative_to(root).with_suffix("").as_posix(), suffix, encoding)
+
+
+def advice(root: Path) -> str:
+    """For a folder that cannot be read as it is: the tables in it, and the files beside its audio."""
+    tables, suffixes = [], Counter[str]()
+    for folder, names in _walk(root):
+        stems = {name.partition(".")[0] for name in names if has_audio_suffix(name)}
+        for name in filterfalse(has_audio_suffix, names):
+            stem, dot, rest = name.partition(".")
+            if stem in stems:
+                suffixes[dot + rest] += 1
+            elif uncompressed_name(name).suffix.lower() in _TABLE_SUFFIXES or name == "wav.scp":
+                tables.append(str(folder / name))
+    sentences = ""
+    if tables:
+        more = f" and {len(tables) - _MOST_NAMED:,} more" if len(tables) > _MOST_NAMED else ""
+        sentences += (
+            f". Name one of its tables, or several by a glob: {', '.join(tables[:_MOST_NAMED])}{more}"
+        )
+    if beside := ", ".join(suffix for suffix, _ in suffixes.most_common(_MOST_NAMED)):
+        sentences += f". Beside the audio are {beside} files; choose with --column text=SUFFIX"
+    return sentences
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from dragoman.audio.decoding import Clip
 from dragoman.corpora.problems import Unusable
-from dragoman.corpora.speech.utterance import BAD_TIMES, Entries, Utterance, is_span, seconds
+from dragoman.corpora.speech.times import BAD_TIMES, is_span, seconds
+from dragoman.corpora.speech.utterance import Entries, Utterance
 from dragoman.corpora.tables import Row
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, one_line

@@ -6,25 +6,24 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, groupby
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby, repeat
 from pathlib import Path
+from types import MappingProxyType
 
 from dragoman import limits
 from dragoman.audio.decoding import native_rate
+from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
+from dragoman.corpora.speech import folders
 from dragoman.corpora.speech.columns import Columns, is_header
-from dragoman.corpora.speech.folders import (
-    NO_AUDIO,
-    file_entry,
-    folder_entries,
-    has_audio_suffix,
-    is_text,
-    kaldi_entries,
-)
+from dragoman.corpora.speech.embedded import uncut, unpacked
 from dragoman.corpora.speech.lhotse import AUGMENTED, is_lhotse, lhotse_entries
 from dragoman.corpora.speech.utterance import Utterance, absolute, located, toolkit_bases, with_unique_ids
 from dragoman.corpora.tables import Row, Table, json_row, text_table
@@ -34,6 +33,7 @@ from dragoman.text.lines import BOM, expand, peek, read_lines, read_text, split_
 
 __all__ = ["Utterance", "read_utterances"]
 
+_ROLES = ("audio", "text", "start", "end", "speaker", "id")
 _SAMPLE_CHARACTERS = 2**16
 # FFmpeg would find the MP3 frames inside these.
 _ARCHIVE_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".tar", ".zip")
@@ -43,50 +43,77 @@ _JSON_LINES = re.compile(r"\}\s*[\r\n]\s*\{")
 
 
 def read_utterances(
-    inputs: Sequence[str], *, need_text: bool, encoding: str | None = None, problems: Problems | None = None
+    inputs: Sequence[str],
+    *,
+    need_text: bool,
+    encoding: str | None = None,
+    problems: Problems | None = None,
+    columns: Mapping[str, str] = MappingProxyType({}),
+    track: int | None = None,
+    unpack_to: Path | None = None,
 ) -> list[Utterance]:
-    """Read paths and globs in order. Rows that cannot be used go to `problems`, and the ids are unique."""
-    reader = _Reader(need_text, encoding, Problems() if problems is None else problems)
+    """Read paths and globs in order. Rows that cannot be used go to `problems`, and the ids are unique.
+
+    `columns` maps roles to names. Audio inside Parquet is written to `unpack_to`, or to a temporary folder.
+    """
+    for role in columns:
+        if role not in _ROLES:
+            raise InputError(f"speech data has no --column {role}; its roles are {', '.join(_ROLES)}")
+    reader = _Reader(need_text, encoding, Problems() if problems is None else problems, columns, unpack_to)
     utterances: list[Utterance] = []
-    for are_audio, paths in groupby(_paths(inputs, need_text), _is_audio):
+    for are_audio, paths in groupby(_paths(inputs, need_text, folders.transcript_suffix(columns)), _is_audio):
         if are_audio:
             utterances += reader.audio_files(paths)
         else:
             utterances += chain.from_iterable(map(reader.manifest_or_folder, paths))
+    if track is not None:
+        utterances = [item._replace(clip=item.clip._replace(track=track)) for item in utterances]
     return with_unique_ids(utterances)
 
 
-def _paths(inputs: Sequence[str], need_text: bool) -> list[Path]:
+def _paths(inputs: Sequence[str], need_text: bool, suffix: str) -> list[Path]:
     paths: list[Path] = []
     for name in inputs:
         try:
             paths += expand([name], folders=True)
         except InputError:
             # A missing recording is named when it is decoded, so that the others go on.
-            if need_text or not has_audio_suffix(name) or "*" in name or "?" in name:
+            if need_text or not folders.has_audio_suffix(name) or "*" in name or "?" in name:
                 raise
             paths.append(user_path(name))
     # `clips/*` also matches the transcripts.
-    beside = {path.with_suffix(".txt") for path in paths if has_audio_suffix(path.name)}
+    beside = {
+        text
+        for path in paths
+        if folders.has_audio_suffix(path.name)
+        for text in folders.transcripts_beside(path, suffix)
+    }
     return [path for path in paths if path not in beside]
 
 
 def _is_audio(path: Path) -> bool:
     """Go by the suffix, so that a broken file is named when it is decoded, or else ask the decoders."""
-    if has_audio_suffix(path.name):
+    if folders.has_audio_suffix(path.name):
         return not os.path.isdir(path)
-    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not is_text(path):
+    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not folders.is_text(path):
         with suppress(InputError):
             return bool(native_rate(str(path)))
     return False
 
 
+@dataclass
 class _Reader:
-    def __init__(self, need_text: bool, encoding: str | None, problems: Problems):
-        self._need_text, self._encoding, self._problems = need_text, encoding, problems
+    need_text: bool
+    encoding: str | None
+    problems: Problems
+    columns: Mapping[str, str]
+    unpack_to: Path | None
 
     def audio_files(self, paths: Iterable[Path]) -> list[Utterance]:
-        return self._usable(file_entry(path, path.stem, self._need_text, self._encoding) for path in paths)
+        self._note_unused("audio files", "text")
+        return self._usable(
+            folders.file_entry(path, path.stem, self._suffix(), self.encoding) for path in paths
+        )
 
     def manifest_or_folder(self, path: Path) -> list[Utterance]:
         if os.path.isfile(path / "wav.scp"):
@@ -95,17 +122,41 @@ class _Reader:
             return self._kaldi(path.parent)
         if not os.path.isdir(path):
             return self._manifest(str(path))
-        # Hugging Face's layout. Other corpora use these names for files with no header.
-        for metadata in filter(os.path.isfile, (path / "metadata.csv", path / "metadata.jsonl")):
-            if "file_name" in next(read_lines(metadata, self._encoding), ""):
-                return self._manifest(str(metadata))
-        entries = folder_entries(path, self._need_text, self._encoding)
-        return self._usable(entries, InputError("has no audio files, and no wav.scp", path))
+        if metadata := self._metadata(path):
+            return self._manifest(str(metadata))
+        self._note_unused("a folder", "audio", "text")
+        entries = folders.folder_entries(path, self.columns.get("audio"), self._suffix(), self.encoding)
+        try:
+            return self._usable(entries, InputError("has no audio files, and no wav.scp", path))
+        except InputError as error:
+            raise InputError(error.cause + folders.advice(path), error.file, error.line) from None
+
+    def _metadata(self, folder: Path) -> Path | None:
+        """Hugging Face's table. Other corpora use its name for files with no header."""
+        if self.columns.get("text", "").startswith("."):
+            return None
+        for path in filter(
+            os.path.isfile, (folder / f"metadata.{form}" for form in ("csv", "jsonl", "parquet"))
+        ):
+            if path.suffix == ".parquet" or "file_name" in next(read_lines(path, self.encoding), "").lower():
+                return path
+        return None
+
+    def _suffix(self) -> str | None:
+        return folders.transcript_suffix(self.columns) if self.need_text else None
+
+    def _note_unused(self, source: str, *roles: str) -> None:
+        """Not a refusal, since the same flags serve all inputs, and another may be a table."""
+        if unused := [role for role in self.columns if role not in roles]:
+            logging.getLogger(__name__).warning(
+                "--column %s has no effect on %s.", " and ".join(unused), source
+            )
 
     def _kaldi(self, folder: Path) -> list[Utterance]:
-        entries = kaldi_entries(folder, self._need_text, self._encoding)
+        self._note_unused("a Kaldi folder")
+        entries = folders.kaldi_entries(folder, self.need_text, self.encoding)
         empty = InputError("lists no utterances", folder)
-        utterances = self._usable(entries, empty, gaps=() if self._need_text else (NO_AUDIO,))
+        utterances = self._usable(entries, empty, gaps=() if self.need_text else (folders.NO_AUDIO,))
         return located(utterances, toolkit_bases(Path(absolute(folder))))
 
     def _manifest(self, file: str) -> list[Utterance]:
@@ -115,34 +166,27 @@ class _Reader:
         is_piped = not os.path.isfile(file) or file.startswith(("/dev/stdin", "/dev/fd/"))
         folder = Path.cwd() if is_piped else Path(absolute(file)).parent
         if any(map(is_lhotse, table.sample)):
+            self._note_unused("Lhotse cuts")
             utterances = self._usable(lhotse_entries(table, file), empty, gaps=(AUGMENTED,))
             return located(utterances, toolkit_bases(folder))
-        if not any(row.cells for row in table.sample):
+        if not any(row.cells or row.fields is not None for row in table.sample):
             # With no row to find the columns by, the faults of the rows say what is wrong.
             faults = (Unusable(row.fault or "no fields", file, row.line) for row in table.sample)
             return self._usable(faults, empty)
-        columns = Columns(table.columns, file, self._need_text)
-        return columns.resolved(self._usable(columns.entries(self._noting(table, file)), empty), folder)
+        columns = Columns(table, self.columns, self.need_text, self.problems)
+        if not columns.embedded:
+            return columns.resolved(self._usable(columns.entries(repeat(None)), empty), folder)
+        entries = columns.entries(unpacked(file, table.binary[columns.embedded], self.unpack_to))
+        return list(map(uncut, columns.resolved(self._usable(entries, empty), folder)))
 
     def _table(self, file: str) -> Table:
-        start, text = peek(read_text(file, self._encoding, file), _SAMPLE_CHARACTERS)
+        names_columns = partial(is_header, given=self.columns)
+        if table := binary_table(file, names_columns):
+            return table
+        start, text = peek(read_text(file, self.encoding, file), _SAMPLE_CHARACTERS)
         if _ONE_JSON_VALUE.match(start.lstrip(BOM)) and not _JSON_LINES.search(start):
             return Table(file, _json_rows(text, file))
-        table = text_table(split_lines(text, file), file, is_header)
-        if table.sample and not table.has_header:
-            raise InputError(
-                "is neither audio nor a manifest: a manifest needs a header that names its columns, "
-                "such as audio and text",
-                file,
-                table.sample[0].line,
-            )
-        return table
-
-    def _noting(self, rows: Iterable[Row], file: str) -> Iterator[Row]:
-        for row in rows:
-            if row.doubt:
-                self._problems.add(row.doubt, file, row.line, dropped=False)
-            yield row
+        return text_table(split_lines(text, file), file, names_columns)
 
     def _usable(
         self,
@@ -152,11 +196,11 @@ class _Reader:
     ) -> list[Utterance]:
         checked = (
             Unusable("no transcript", entry.file, entry.line)
-            if self._need_text and isinstance(entry, Utterance) and entry.text is None
+            if self.need_text and isinstance(entry, Utterance) and entry.text is None
             else entry
             for entry in entries
         )
-        return list(self._problems.screen(checked, if_empty or InputError("no audio is given"), gaps))
+        return list(self.problems.screen(checked, if_empty or InputError("no audio is given"), gaps))
 
 
 def _json_rows(pieces: Iterable[str], file: str) -> Iterator[Row]:

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import unicodedata
@@ -19,11 +18,12 @@ from dragoman.audio.decoding import Clip
 from dragoman.corpora.problems import Unusable
 from dragoman.errors import InputError, place
 
-BAD_TIMES = "times that are not seconds from 0 on, with the end after the start"
-_CLOCK_TIME = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:\.\d*)?)")
 # SpeechBrain writes $data_root/a.wav in CSV and {data_root}/a.wav in JSON.
 _PLACEHOLDER = re.compile(r"(\$\w+|\$?\{\w+\})[/\\]+")
 _PATHS_TRIED = 100
+_OTHER_IDS = ". In a table, choose others with --column id=NAME"
+
+_Place = tuple[str, int | None]
 
 
 class Utterance(NamedTuple):
@@ -42,21 +42,6 @@ Entries = Iterator[Utterance | Unusable]
 
 class DerivedId(str):
     """An id made from a file's name. Unlike one that the user gave, it may change to become unique."""
-
-
-def seconds(text: str) -> float:
-    """Read 83.5, 83,5 or 1:23.5. Anything else is NaN, which `is_span` refuses."""
-    text = text.strip().replace(",", ".")
-    if clock := _CLOCK_TIME.fullmatch(text):
-        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def is_span(start: float, end: float | None) -> bool:
-    return 0 <= start < math.inf and (end is None or start < end < math.inf)
 
 
 def absolute(path: str | Path) -> str:
@@ -102,8 +87,9 @@ def _join(base: Path, written: str) -> str:
     return path if os.path.exists(path) else next(filter(os.path.exists, spellings), path)
 
 
-def duplicate_id(name: str, first: tuple[str, int | None], second: tuple[str, int | None]) -> InputError:
-    return InputError(f"the id {name!r} is used twice, first at {place(*first)}; ids must differ", *second)
+def duplicate_id(name: str, first: _Place, second: _Place, advice: str = "") -> InputError:
+    cause = f"the id {name!r} is used twice, first at {place(*first)}; ids must differ"
+    return InputError(cause + advice, *second)
 
 
 def with_unique_ids(utterances: list[Utterance]) -> list[Utterance]:
@@ -112,7 +98,7 @@ def with_unique_ids(utterances: list[Utterance]) -> list[Utterance]:
     for item in utterances:
         if not isinstance(item.id, DerivedId):
             if first := given.get(item.id):
-                raise duplicate_id(item.id, (first.file, first.line), (item.file, item.line))
+                raise duplicate_id(item.id, (first.file, first.line), (item.file, item.line), _OTHER_IDS)
             given[item.id] = item
 
     ids = [str(item.id) for item in utterances]

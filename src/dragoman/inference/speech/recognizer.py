@@ -111,7 +111,14 @@ def listed_utterances(
     """The utterances, and the number of rows that were named as unusable."""
     check_count("--track", track)
     problems = Problems()
-    utterances = read_utterances(inputs, need_text=need_text, encoding=data.encoding, problems=problems)
+    utterances = read_utterances(
+        inputs,
+        need_text=need_text,
+        encoding=data.encoding,
+        problems=problems,
+        columns=data.columns,
+        track=track,
+    )
     problems.warn()
     return utterances, problems.dropped
 

@@ -1,0 +1,313 @@
+"""Times, --column, and the refusals that ask for it."""
+
+import csv
+import datetime
+import gzip
+import json
+import random
+from pathlib import Path
+
+import pytest
+from audio_helpers import write_audio
+from manifest_helpers import brief, json_lines, read, refusal, times, warnings, write
+
+SPANS = [(0.7, 15.7), (16.4, 88.9)]
+SECONDS, MILLISECONDS = ("0.7,15.7", "16.4,88.9"), ("700,15700", "16400,88900")
+CLOCK = ("00:00:00.700,00:00:15.700", "00:00:16.400,00:01:28.900")
+FLAGS = "--column start=NAME --column end=NAME"
+
+
+def segments(header, cells=SECONDS, files="aa"):
+    rows = "".join(f"{file}.wav,{text},{row}\n" for file, text, row in zip(files, "xy", cells, strict=True))
+    return write("a.csv", f"audio,text,{header}\n{rows}")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("begin,end", SECONDS),
+        ("Onset,Offset", SECONDS),
+        ("tmin,tmax", SECONDS),
+        ("start_sec,end_sec", SECONDS),
+        ("Start time (in seconds),End time (in seconds)", SECONDS),
+        ("Begin Time - ss.msec,End Time - ss.msec", SECONDS),
+        ("Begin Time - hh:mm:ss.ms,End Time - hh:mm:ss.ms", CLOCK),
+        ("Begin Time - msec,End Time - msec", MILLISECONDS),
+        ("start_ms,end_ms", MILLISECONDS),
+        ("start_ms,end_ms", CLOCK),
+        ("startMs,endMs", MILLISECONDS),
+        ("start [milliseconds],stop [milliseconds]", MILLISECONDS),
+        ("offset_ms,duration_ms", ("700,15000", "16400,72500")),
+        ("start,duration_ms", ("0.7,15000", "16.4,72500")),
+        ("start,end", ("700ms,15.7s", "16400 ms,88.9 sec")),
+        ("Begin Time - msec,Begin Time - ss.msec,End Time - msec", ("700,0.7,15700", "16400,16.4,88900")),
+    ],
+)
+def test_times_in_any_unit(header, cells):
+    assert times(segments(header, cells)) == [pytest.approx(span) for span in SPANS]
+    assert not warnings("a.csv")
+
+
+def test_times_in_samples():
+    write_audio("a.wav", rate=8_000)
+    assert times(segments("start_sample,end_sample", ("0,400", "400,800"))) == [(0, 0.05), (0.05, 0.1)]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "cells", "files"),
+    [
+        ("seg_start", "seg_end", SECONDS, "ab"),
+        ("from", "to", SECONDS, "ab"),
+        ("start", "finish", SECONDS, "ab"),
+        ("anfang", "end", SECONDS, "ab"),
+        ("von", "bis", SECONDS, "aa"),
+        ("start", "bis", SECONDS, "aa"),
+        ("von (ms)", "bis (ms)", MILLISECONDS, "aa"),
+        ("inicio", "fin", CLOCK, "aa"),
+    ],
+)
+def test_unknown_times_are_refused_until_they_are_named(start, end, cells, files):
+    message = refusal(segments(f"{start},{end}", cells, files))
+    assert f"audio, text, {start}, {end}" in message and FLAGS in message
+    found = read("a.csv", columns={"start": start.upper(), "end": end})
+    assert [item.clip[1:3] for item in found] == [pytest.approx(span) for span in SPANS]
+
+
+def test_a_list_of_segments_to_transcribe_needs_its_times_too():
+    assert FLAGS in refusal(write("a.csv", "audio,von,bis\na.wav,0,1\na.wav,1,2\n"), need_text=False)
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("start_frame", "end_frame"),
+        ("startFrames", "endFrames"),
+        ("start_us", "end_us"),
+        ("start_sample", "end"),
+    ],
+)
+def test_other_units_are_refused(start, end):
+    assert FLAGS in refusal(segments(f"{start},{end}", MILLISECONDS))
+    assert "must be seconds or milliseconds" in refusal("a.csv", columns={"start": start, "end": end})
+
+
+def test_grouped_digits_are_not_taken_for_a_fraction():
+    write("a.tsv", "audio\ttext\tstart_ms\tend_ms\na.wav\tx\t0\t700\na.wav\ty\t1,700\t15,700\n")
+    assert times("a.tsv") == [(0, 0.7)] and "(a.tsv:3)" in warnings("a.tsv")
+
+
+def test_an_end_with_no_start_is_never_silent():
+    assert "has an end, end, but no start" in refusal(segments("end", ("1", "2")))
+    assert [item.clip[1:3] for item in read("a.csv", columns={"end": "end"})] == [(0, 1), (0, 2)]
+    assert "no start, which is read from 0 (a.csv:3)" in warnings(segments("start,end", ("0,1", ",2")))
+
+
+def test_times_that_are_not_used_are_named():
+    assert "not cut by timestamp" in warnings(segments("timestamp", ("0:01-0:05", "0:05-0:09"), "ab"))
+    assert "by length" in refusal(segments("start,length", files="ab"))
+    assert "by source_start" in refusal(segments("source_start", ("5", "9"), "ab"))
+    assert "not cut by source_start" in warnings("a.csv", columns={"audio": "audio"})
+    rows = [{"audio": f"{index}.wav", "text": "x"} for index in range(300)]
+    assert "by t0" in refusal(write("a.jsonl", json_lines(*rows, {"audio": "a.wav", "text": "x", "t0": 1})))
+
+
+def test_one_file_with_many_texts_is_never_silent():
+    assert "several texts for a file" in warnings(segments("notes", ("a", "b")))
+    assert "several texts for a file" in warnings(segments("start", ("0", "4")))
+
+
+def test_other_columns_raise_no_doubt():
+    header = "up_votes,down_votes,gender,start_date,duration_ms,reply_to"
+    assert not warnings(segments(header, ["2,0,1,2020-01-02,1500,7"] * 2, "ab"))
+    assert not warnings(write("b.csv", f"audio,text,{header}\n" + "a.wav,x,2,0,1,2020-01-02,1500,7\n" * 2))
+
+
+def test_column_names_any_role():
+    write("a.csv", "My clips\nNr,Aufnahme,text,Wer,Satz\n7,x/a.wav,a note,ann,hallo\n")
+    assert "2 ('Aufnahme')" in refusal("a.csv") and "--column audio=NAME" in refusal("a.csv")
+    [item] = read("a.csv", columns={"id": "nr", "audio": "Aufnahme", "text": "Satz", "speaker": "Wer"})
+    assert (item.id, item.clip.path, item.text, item.speaker) == (
+        "7",
+        str(Path.cwd() / "x/a.wav"),
+        "hallo",
+        "ann",
+    )
+    assert "no column 'words'. Its columns are nr," in refusal(
+        "a.csv", columns={"audio": "Aufnahme", "text": "words"}
+    )
+
+
+def test_column_takes_numbers_and_nested_keys():
+    expected = [("a", "a.wav", "hello there")]
+    assert brief(write("a.txt", "a.wav|hello there\n"), columns={"audio": "1", "text": "2"}) == expected
+    rows = [{"clip": {"path": f"{name}.wav"}, "label": {"en": "hello there"}, "text": "no"} for name in "ab"]
+    write("a.jsonl", json_lines(*rows))
+    assert brief("a.jsonl", columns={"audio": "clip", "text": "label.en"})[:1] == expected
+
+
+@pytest.mark.parametrize("role", ["translation", "source", "target"])
+def test_roles_that_speech_lacks(role):
+    assert f"no --column {role}" in refusal(segments("start,end"), columns={role: "text"})
+
+
+def test_a_second_header_is_not_a_row():
+    first = "audio\ttext\na.wav\tfile\n"
+    assert len(read(write("a.tsv", first + first.replace("a.wav", "b.wav")))) == 2
+    assert brief(write("a.tsv", f"{first}text\taudio\ny\tb.wav\n"))[1] == ("b", "b.wav", "y")
+    assert "a.tsv:3: a second header" in refusal(write("a.tsv", f"{first}Sentence\tPath\ny\tb.wav\n"))
+
+
+def test_every_clip_carries_the_track():
+    found = read(segments("start,end"), "b.mkv", need_text=False, track=2)
+    assert [item.clip.track for item in found] == [2, 2, 2]
+
+
+def test_column_names_the_suffix_in_a_folder(caplog):
+    for name, content in [("a.wav", ""), ("a.mp3", ""), ("a.mb.cleaned", "wa"), ("a.fr", "il")]:
+        write(f"set/{name}", content)
+    assert "Beside the audio are .fr, .mb.cleaned files; choose with --column text=" in refusal("set")
+    assert brief("set", columns={"text": ".mb.cleaned", "audio": ".wav"}) == [("a", "set/a.wav", "wa")]
+    assert brief("set/a.mp3", "set/a.fr", columns={"text": "fr"}) == [("a", "set/a.mp3", "il")]
+    assert "no .en file beside it" in refusal("set", columns={"text": ".en", "start": "x"})
+    assert caplog.messages == ["--column start has no effect on a folder."]
+
+
+@pytest.mark.parametrize(
+    ("audio", "tables"),
+    [
+        ("train/a.wav", ["test/metadata.csv", "train/metadata.csv"]),
+        ("clips/a.mp3", ["dev.tsv", "train.tsv"]),
+        ("README.md", ["data/train-00000-of-00002.parquet", "data/train-00001-of-00002.parquet"]),
+    ],
+)
+def test_a_folder_names_its_tables(audio, tables):
+    for name in (audio, *tables):
+        write(f"set/{name}")
+    assert refusal("set").endswith(", ".join(f"set/{name}" for name in tables))
+
+
+def test_a_broadcast_is_audio_and_typescript_is_not():
+    write("set/news.ts", b"G@\x11\x10" + bytes(184))
+    write("set/player.ts", "export const a = 1;\n")
+    assert [item.id for item in read("set", need_text=False)] == ["news"]
+
+
+WORDS = ["ja", "$5", "{x}", "naïve", "中文", "a,b", "c;d", "it's", 'a "b"', "file", "007", "None", "x|y"]
+HEADERS = {
+    "audio": ["audio", "Path", "File name", "Aufnahme"],
+    "text": ["text", "Sentence", "TRANSCRIPT", "Satz"],
+    "id": ["id", "utt_id", "Nr"],
+    "speaker": ["speaker", "Speaker ID", "Wer"],
+}
+TIMES = [
+    ("start", "end", lambda ms: ms / 1000),
+    ("Begin Time - msec", "End Time - msec", int),
+    ("start_time", "end_time", lambda ms: str(datetime.timedelta(milliseconds=ms))),
+    ("onset", "offset", lambda ms: str(ms / 1000).replace(".", ",")),
+    ("Von (ms)", "Bis (ms)", int),
+]
+GERMAN = {"Aufnahme", "Satz", "Nr", "Wer", "Von (ms)", "Bis (ms)"}
+
+
+def write_delimited(rows, choose):
+    suffix, delimiter = choose.choice([("csv", ","), ("csv", ";"), ("tsv", "\t"), ("txt", "\t")])
+    encoding = choose.choice(["utf-8", "utf-8-sig", "utf-16"])
+    name = f"a.{suffix}" + choose.choice(["", ".gz"])
+    with (gzip.open if name.endswith(".gz") else open)(name, "wt", encoding=encoding, newline="") as file:
+        quoting, ending = choose.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), choose.choice(["\n", "\r\n"])
+        csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=ending).writerows(
+            grid(rows, choose)
+        )
+    return name
+
+
+def grid(rows, choose):
+    blank = [""] * len(rows[0])
+    lines = [list(row.values()) for row in rows]
+    lines.insert(choose.randrange(len(lines) + 1), blank)
+    titles = [["Field notes", *blank[1:]], blank][: choose.randrange(3)]
+    return [*titles, list(rows[0]), *lines]
+
+
+def write_json(rows, choose):
+    document = json.dumps(rows, indent=choose.choice([None, 2]), ensure_ascii=choose.random() < 0.5)
+    return write(
+        *choose.choice(
+            [("a.json", document), ("a.jsonl", json_lines(*rows)), ("a.json.gz", json_lines(*rows))]
+        )
+    )
+
+
+def write_parquet(rows, choose):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(pyarrow.Table.from_pylist(rows), "a.parquet", row_group_size=choose.randint(1, 9))
+    return "a.parquet"
+
+
+def write_xlsx(rows, choose):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for line in grid(rows, choose):
+        book.active.append(line)
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("save", "count"), [(write_delimited, 150), (write_json, 50), (write_parquet, 25), (write_xlsx, 15)]
+)
+def test_random_manifests_are_read_back(save, count):
+    for seed in range(count):
+        choose = random.Random(seed)
+        names = {role: choose.choice(options) for role, options in HEADERS.items()}
+        names["start"], names["end"], written = choose.choice(TIMES)
+        order = choose.sample([*names, "notes"], len(names) + 1)
+        expected, rows = [], []
+        for index in range(choose.randint(1, 12)):
+            start = choose.randrange(5_000_000)
+            end = start + choose.randint(1, 30_000)
+            path, text = (
+                f"clips/{choose.choice('ab')} é.wav",
+                " ".join(choose.choices(WORDS, k=choose.randint(1, 5))),
+            )
+            cells = {"audio": path, "text": text, "id": f"u{index}", "speaker": choose.choice(["ann", "ben"])}
+            expected.append((cells["id"], str(Path.cwd() / path), start, end, text, cells["speaker"]))
+            cells |= {"start": written(start), "end": written(end), "notes": choose.choice(["", "good"])}
+            rows.append({names.get(role, role): cells[role] for role in order})
+        name, given = save(rows, choose), {role: name for role, name in names.items() if name in GERMAN}
+        found = [
+            (u.id, u.clip.path, round(1000 * u.clip.start), round(1000 * u.clip.end), u.text, u.speaker)
+            for u in read(name, columns=given)
+        ]
+        assert (found, warnings(name, columns=given)) == (expected, ""), seed
+
+
+def test_random_toolkit_layouts_are_read_back():
+    for seed in range(20):
+        choose = random.Random(seed)
+        starts = [choose.randrange(10_000) / 4 for _ in range(choose.randint(1, 9))]
+        rows = [
+            (f"u{at}", start, start + 1.5, " ".join(choose.choices(WORDS, k=3)))
+            for at, start in enumerate(starts)
+        ]
+        write_audio("a.wav", rate=8_000)
+        write("kaldi/wav.scp", "r a.wav\n")
+        write("kaldi/segments", "".join(f"{key} r {start} {end}\n" for key, start, end, _ in rows))
+        write("kaldi/text", "".join(f"{key}\t{text}\n" for key, *_, text in choose.sample(rows, len(rows))))
+        parts = [{"id": key, "start": start, "duration": 1.5, "text": text} for key, start, _, text in rows]
+        recording = {"sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
+        write(
+            "cuts.jsonl",
+            json_lines(
+                {"id": "c", "start": 0, "duration": 9e3, "recording": recording, "supervisions": parts}
+            ),
+        )
+        by_id = {
+            key: {
+                "wav": {"file": "{data_root}/a.wav", "start": int(8_000 * start), "stop": int(8_000 * end)},
+                "wrd": text,
+            }
+            for key, start, end, text in rows
+        }
+        write("brain.json", json.dumps(by_id, indent=choose.choice([None, 1])))
+        for name in ("kaldi", "cuts.jsonl", "brain.json"):
+            assert [(u.id, u.clip.start, u.clip.end, u.text) for u in read(name)] == rows, (seed, name)
