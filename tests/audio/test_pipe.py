@@ -6,7 +6,7 @@ import pytest
 import soundfile
 from audio_helpers import RATE, chirp, encode_audio
 
-from dragoman.audio.pipe import piped_blocks
+from dragoman.audio.decoding import piped_blocks
 from dragoman.errors import InputError
 
 

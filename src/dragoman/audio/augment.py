@@ -1,7 +1,5 @@
 """Changes to training audio and its features that leave the words as they are."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray

@@ -1,16 +1,18 @@
-"""From audio files and arrays to mono float samples at one rate.
+"""From audio files, pipes and arrays to mono float samples at one rate.
 
 The audio libraries are imported on first use, so that work on text loads none of them.
 """
 
-from __future__ import annotations
-
+import io
+import logging
 import math
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -19,21 +21,31 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dragoman import limits
-from dragoman.audio import notices
-from dragoman.audio.notices import Fault, Notice
 from dragoman.errors import InputError
 
 if TYPE_CHECKING:
-    from dragoman.audio.ffmpeg import FfmpegDecoder
-    from dragoman.audio.sndfile import SndfileDecoder
+    from dragoman.audio.decoders import Decoder, Fault
 
 SAMPLE_RATE = 16_000
+PAST_THE_END = "a segment that ends past the end of the audio"
+TRACKS = "several audio tracks; choose one with --track"
+_TIMES_NAMED = 5
 _BLOCK_SECONDS = 4
 _BLOCK_VALUES = 2**20
 # The end of a segment is often rounded up.
 _ROUNDING_SECONDS = 1
 # Unrelated channels keep 1/n of their energy in the mean. Far less shows that they cancel.
 _CANCELLED_ENERGY = 0.02
+_PIPE_BYTES = 2**16
+_HEADER_BYTES = 2**20
+_WAV_TYPES = {"PCM_16": "<i2", "PCM_32": "<i4", "FLOAT": "<f4", "DOUBLE": "<f8"}
+# Raw samples have no mark of their own, and FFmpeg's probe would hold them up and take some for MP3.
+_OTHER_FORMAT = re.compile(
+    rb"(?s)fLaC|OggS|ID3|\x1aE\xdf\xa3|NIST|FORM|\.snd|RF64|RIFX|caff|#!AMR|....ftyp|G@[\0\x11][\x10-\x1f]\0"
+)
+# An MP3 or AAC frame. Raw audio can begin alike, but does not then leap, or fall silent at once.
+_MPEG_FRAME = re.compile(rb"(?s)\xff[\xe3\xf1-\xf3\xf9-\xfb](..\0{8}|.[\x20-\xcf])")
+_CONVERT = "name the file instead, or convert it: ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -"
 
 Samples = NDArray[np.float32]
 
@@ -49,6 +61,20 @@ class Clip(NamedTuple):
     end: float | None = None
     channel: int | None = None
     track: int | None = None
+
+
+class Notice(NamedTuple):
+    """What a user should hear of audio that was read, but not whole or not as the only choice."""
+
+    kind: str
+    detail: str
+
+
+class _Layout(NamedTuple):
+    rate: int
+    channels: int = 1
+    dtype: str = "<i2"
+    size: float = math.inf  # of all the samples, in bytes
 
 
 class Resampler:
@@ -81,14 +107,14 @@ def audio_blocks(
         blocks = (_mono(block, clip.channel) for block in _cut(decoder, clip))
         yield from _resampled(blocks, decoder.rate, rate)
     end = math.inf if clip.end is None else clip.end
-    found = notices.summarised(each for each in decoder.faults if each.start < end and each.end >= clip.start)
+    found = _summarised(each for each in decoder.faults if each.start < end and each.end >= clip.start)
     if decoder.tracks:
-        found.append(Notice(notices.TRACKS, decoder.tracks))
+        found.append(Notice(TRACKS, decoder.tracks))
     if noticed is not None:
         noticed += found
         return
     for notice in found:
-        (notices.warn_once if clip.start or clip.end else notices.warn)(clip.path, notice)
+        (_warn_once if clip.start or clip.end else _warn)(clip.path, notice)
 
 
 def read_audio(clip: Clip, rate: int = SAMPLE_RATE, noticed: list[Notice] | None = None) -> Samples:
@@ -99,6 +125,23 @@ def native_rate(path: str) -> int:
     """The sample rate that a file is stored at."""
     with _opened(path, None) as decoder:
         return decoder.rate
+
+
+def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None, rate: int) -> Iterator[Samples]:
+    """Yield mono samples at `rate` as soon as they arrive."""
+    try:
+        held = pipe.read(12)
+        layout = _Layout(SAMPLE_RATE if raw_rate is None else raw_rate)
+        if held.startswith(b"RIFF") and held.endswith(b"WAVE"):
+            layout, held = _wav_layout(pipe, held)
+        elif _OTHER_FORMAT.match(held) or _MPEG_FRAME.match(held):
+            raise InputError(f"only raw samples or WAV can be piped; {_CONVERT}")
+        resampler = Resampler(layout.rate, rate)
+        for frames in _piped_frames(pipe, held, layout):
+            yield resampler.push(_mono_samples(frames))
+        yield resampler.finish()
+    except InputError as error:
+        raise InputError(error.cause, "standard input") from None
 
 
 def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE_RATE) -> Samples:
@@ -120,11 +163,11 @@ def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE
         array = array.T
     _check_format(sample_rate, array.shape[1])
     size = _block_size(sample_rate, array.shape[1])
-    blocks = (mono_samples(array[at : at + size]) for at in range(0, len(array), size))
+    blocks = (_mono_samples(array[at : at + size]) for at in range(0, len(array), size))
     return _joined(_resampled(blocks, sample_rate, rate))
 
 
-def mono_samples(frames: NDArray[np.number]) -> Samples:
+def _mono_samples(frames: NDArray[np.number]) -> Samples:
     """From integers or floats, as `[frames, channels]`."""
     scale = np.float32(2.0 ** (1 - 8 * frames.dtype.itemsize) if frames.dtype.kind == "i" else 1)
     with np.errstate(over="ignore"):
@@ -132,10 +175,12 @@ def mono_samples(frames: NDArray[np.number]) -> Samples:
 
 
 @contextmanager
-def _opened(path: str, track: int | None) -> Iterator[SndfileDecoder | FfmpegDecoder]:
+def _opened(path: str, track: int | None) -> Iterator["Decoder"]:
     """Open a file, and put its name on whatever goes wrong while it is open."""
+    from dragoman.audio.decoders import choose_decoder
+
     try:
-        with _open_file(path) as file, closing(_choose_decoder(file, track)) as decoder:
+        with _open_file(path) as file, closing(choose_decoder(file, track)) as decoder:
             _check_format(decoder.rate, decoder.channels)
             yield decoder
     except InputError as error:
@@ -160,22 +205,6 @@ def _open_file(path: str) -> BinaryIO:
     return Path(path).open("rb", buffering=0)
 
 
-def _choose_decoder(file: BinaryIO, track: int | None) -> SndfileDecoder | FfmpegDecoder:
-    from soundfile import LibsndfileError
-
-    from dragoman.audio.ffmpeg import FfmpegDecoder
-    from dragoman.audio.sndfile import SndfileDecoder
-
-    # libsndfile stops at an MP3's estimated length, or where its rate changes, and prints complaints.
-    if track in (None, 1) and not file.name.lower().endswith(".mp3"):
-        with suppress(LibsndfileError):
-            decoder = SndfileDecoder(file)
-            if decoder.reads_it_whole():
-                return decoder
-            decoder.close()
-    return FfmpegDecoder(file, track)
-
-
 def _check_format(rate: object, channels: int) -> None:
     lowest, highest = limits.LOWEST_SAMPLE_RATE, limits.HIGHEST_SAMPLE_RATE
     if not (isinstance(rate, Real) and lowest <= float(rate) <= highest):
@@ -188,7 +217,9 @@ def _block_size(rate: float, channels: int) -> int:
     return min(int(_BLOCK_SECONDS * rate), _BLOCK_VALUES // channels)
 
 
-def _cut(decoder: SndfileDecoder | FfmpegDecoder, clip: Clip) -> Iterator[Samples]:
+def _cut(decoder: "Decoder", clip: Clip) -> Iterator[Samples]:
+    from dragoman.audio.decoders import Fault
+
     start, end = clip.start, math.inf if clip.end is None else clip.end
     if not 0 <= start <= end:
         raise InputError(f"no segment can run from {start:g} s to {end:g} s")
@@ -209,7 +240,7 @@ def _cut(decoder: SndfileDecoder | FfmpegDecoder, clip: Clip) -> Iterator[Sample
     if first and not found:
         raise InputError(f"the segment starts at {start:g} s, past the end of the audio")
     if clip.end is not None and wanted > _ROUNDING_SECONDS * decoder.rate:
-        decoder.faults.append(Fault(notices.PAST_THE_END, (last - wanted) / decoder.rate))
+        decoder.faults.append(Fault(PAST_THE_END, (last - wanted) / decoder.rate))
 
 
 def _mono(block: Samples, channel: int | None) -> Samples:
@@ -241,3 +272,54 @@ def _resampled(blocks: Iterable[Samples], rate: float, new_rate: int | None) -> 
 
 def _joined(blocks: Iterable[Samples]) -> Samples:
     return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+def _piped_frames(pipe: io.BufferedIOBase, held: bytes, layout: _Layout) -> Iterator[NDArray[np.number]]:
+    frame, left = np.dtype(layout.dtype).itemsize * layout.channels, layout.size
+    while True:
+        if whole := int(min(len(held), left)) // frame * frame:
+            yield np.frombuffer(held[:whole], layout.dtype).reshape(-1, layout.channels)
+        left -= whole
+        if left < frame or not (block := pipe.read1(_PIPE_BYTES)):
+            return
+        held = held[whole:] + block
+
+
+def _wav_layout(pipe: io.BufferedIOBase, held: bytes) -> tuple[_Layout, bytes]:
+    """Also the samples that came with the header. Only the header goes to libsndfile, which would wait."""
+    import soundfile
+
+    from dragoman.audio.decoders import logged_bytes
+
+    while len(held) < _HEADER_BYTES:
+        held += (block := pipe.read1(_PIPE_BYTES))
+        with suppress(soundfile.LibsndfileError), soundfile.SoundFile(start := io.BytesIO(held)) as sound:
+            if sound.subtype not in _WAV_TYPES:
+                raise InputError(f"piped WAV must hold 16- or 32-bit integers, or floats; {_CONVERT}")
+            if start.tell() < len(held) or not block:
+                size = logged_bytes(sound)[0] or math.inf
+                return _Layout(
+                    sound.samplerate, sound.channels, _WAV_TYPES[sound.subtype], size
+                ), start.read()
+        if not block:
+            break
+    raise InputError("the WAV header is damaged or cut short")
+
+
+def _summarised(faults: Iterable["Fault"]) -> list[Notice]:
+    """A notice for each kind, with its first few times."""
+    times: dict[str, list[str]] = {}
+    for fault in faults:
+        times.setdefault(fault.kind, []).append(str(fault))
+    for found in times.values():
+        if len(found) > _TIMES_NAMED:
+            found[_TIMES_NAMED:] = [f"and {len(found) - _TIMES_NAMED:,} more"]
+    return [Notice(kind, ", ".join(found)) for kind, found in times.items()]
+
+
+def _warn(path: str, notice: Notice) -> None:
+    logging.getLogger(__name__).warning("%s: %s (%s)", path, *notice)
+
+
+# For the segments of one file, which would all say the same.
+_warn_once = lru_cache(maxsize=256)(_warn)

@@ -1,7 +1,5 @@
 """Cuts a recording of any length at its pauses, holding only a little of it at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def piped_audio(raw_rate: int | None, rate: int) -> Iterator[Samples]:
-    from dragoman.audio.pipe import piped_blocks
+    from dragoman.audio.decoding import piped_blocks
 
     if sys.stdin.isatty():
         raise InputError(

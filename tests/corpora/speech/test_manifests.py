@@ -9,7 +9,7 @@ from manifest_helpers import brief, json_lines, read, refusal, times, warnings, 
 
 from dragoman import limits
 from dragoman.audio.decoding import Clip
-from dragoman.corpora.speech.manifests import Utterance
+from dragoman.corpora.speech.utterance import Utterance
 
 SHARED = Path(__file__).parents[4] / "shared/data"
 needs_real_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the real samples are not in ../shared/data")

@@ -1,23 +1,35 @@
 """Manifests with named columns: ours, and those of Common Voice, NeMo, SpeechBrain and Hugging Face."""
 
-from __future__ import annotations
-
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path, PureWindowsPath
 
 from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.speech import times
-from dragoman.corpora.speech.utterance import DerivedId, Entries, Utterance, located, toolkit_bases
+from dragoman.corpora.speech.utterance import (
+    BAD_TIMES,
+    DerivedId,
+    Entries,
+    Utterance,
+    is_span,
+    located,
+    seconds,
+    toolkit_bases,
+)
 from dragoman.corpora.tables import Row, Table, column_name
 from dragoman.errors import InputError
 from dragoman.text.lines import clean, one_line
 
-# Names without their spaces and punctuation. Where a table has several for one role, the earlier counts.
+# Names without their spaces, punctuation or unit. Where a table has several for one role, the earlier counts.
 _TOOLKIT_AUDIO = ("audiofilepath", "wav", "wavfile")
+_TIME_NAMES = {
+    "start": ("start", "onset", "offset", "starttime", "wavstart", "begin", "begintime", "tmin"),
+    "end": ("end", "endtime", "stop", "wavstop", "stoptime", "tmax"),
+    "duration": ("duration",),
+}
 _NAMES = {
     "audio": (
         *("audio", *_TOOLKIT_AUDIO, "path", "audiopath", "audiofile"),
@@ -26,10 +38,25 @@ _NAMES = {
     "text": ("text", "sentence", "transcription", "transcript", "wrd", "words"),
     "id": ("id", "utteranceid", "uttid"),
     "speaker": ("speaker", "speakerid", "spkid", "clientid"),
-    **times.NAMES,
+    **_TIME_NAMES,
 }
+# ELAN writes "Begin Time - ss.msec" and "- hh:mm:ss.ms", which are seconds, and "- msec", which is not.
+_UNIT = re.compile(
+    r"(?:[\W_]+in)?[\W_]*(?:(?P<milliseconds>ms|msecs?|millis|milliseconds?)|(?P<samples>samples?)"
+    r"|(?:hh:)?(?:mm:)?ss(?:\.ms|\.msec)?|s|secs?|seconds?)\W*$"
+)
+_OTHER_UNIT = re.compile(
+    r"frame|sample|minute|(centi|milli|micro|nano)s|(?<![a-z])(min|[cmuµn]s(ec)?)(?![a-z])"
+)
+_BOUND = re.compile(
+    r"start|begin|onset|offset|finish|(?<![a-z])(end|stop)|^(from|to|until|in|out|t\d)([\W_]|$)"
+)
+_NUMBER = re.compile(r"\s*\d[\d.,:]* ?(ms|s|sec)?\s*")
+_BAD_SAMPLES = "a start and stop that are not sample numbers in order (for seconds, name them start and end)"
 _CHOOSE_TIMES = "--column start=NAME --column end=NAME"
 _MANY_TEXTS = f"one of several texts for a file that is read to its end; for times, give {_CHOOSE_TIMES}"
+
+_Span = tuple[float, float | None]
 
 
 def is_header(names: list[str], given: Mapping[str, str]) -> bool:
@@ -57,7 +84,7 @@ class Columns:
         self._roles = self._roles_of(tuple(table.columns))
         self._seen = set(table.columns)
         is_speechbrain = "wav.file" in self._seen or {"wav", "start", "stop"} <= self._seen
-        self._counts_samples = is_speechbrain or times.unit(self._roles.get("start", "")) == "samples"
+        self._counts_samples = is_speechbrain or _unit(self._roles.get("start", "")) == "samples"
         self._check_roles(need_text)
         self._doubt = self._check_overlooked(table.sample, self._roles)
         self._check_times()
@@ -89,11 +116,11 @@ class Columns:
         for role, names in _NAMES.items():
             if role in roles or role in self._given:
                 continue
-            if role == "end" and times.stem(roles.get("start", "")) == "onset":
+            if role == "end" and _stem(roles.get("start", "")) == "onset":
                 names = (*names, "offset")
             # A file's name may serve as the id too.
             free = [column for column in columns if role == "audio" or column not in roles.values()]
-            plain = times.stem if role in times.NAMES else _bare
+            plain = _stem if role in _TIME_NAMES else _bare
             by_name = {plain(column): column for column in reversed(free)}
             if found := [by_name[name] for name in names if name in by_name]:
                 roles[role] = found[0]
@@ -119,14 +146,14 @@ class Columns:
         if end and not start and "end" not in self._given and not self._counts_samples:
             raise self._table.unclear(f"has an end, {end}, but no start", "start", "end")
         used = [start, end or self._roles.get("duration")] if start else [end]
-        units = {times.unit(column) for column in used if column}
+        units = {_unit(column) for column in used if column}
         if None in units or ("samples" in units and not (len(units) == 1 and start and end)):
             cause = "times must be seconds or milliseconds, or else samples at both the start and the end"
             raise self._table.unclear(cause, "start", "end")
 
     def _check_overlooked(self, rows: Sequence[Row], roles: dict[str, str]) -> str | None:
         """Refuse what seem to be times that would not be used, or return a doubt about them."""
-        bounds, others = times.overlooked(rows, roles)
+        bounds, others = _overlooked(rows, roles)
         is_settled = "start" in roles and ("end" in roles or "duration" in roles)
         if bounds and not is_settled and not self._is_informed:
             cause = f"cannot tell whether to cut the audio by {' and '.join(bounds)}"
@@ -141,7 +168,7 @@ class Columns:
         texts = {(item.clip.path, item.line if item.text is None else item.text) for item in unbounded}
         counts = Counter(path for path, _ in texts)
         repeats = [item for item in unbounded if counts[item.clip.path] > 1]
-        spare = times.spare_numbers(self._table.sample, self._roles.values())
+        spare = _spare_numbers(self._table.sample, self._roles.values())
         has_candidates = len(spare) >= (1 if "start" in self._roles else 2)
         if 2 * len(repeats) > len(utterances) and has_candidates and not self._is_informed:
             raise self._table.unclear("lists a file many times, with no start and end", "start", "end")
@@ -162,7 +189,7 @@ class Columns:
         for role, name in self._roles_of(tuple(odd)).items():
             if role == "text" and odd[name] is None and not cells.get("text"):
                 cells.pop("text", None)
-            elif role in times.NAMES and odd[name] is not None:
+            elif role in _TIME_NAMES and odd[name] is not None:
                 cells[role] = "not a number"
         return cells, roles
 
@@ -177,9 +204,9 @@ class Columns:
             return "a URL, where a file is needed; download the audio first"
         if "." not in written and row.fields is None and self._is_second_header(row, written):
             raise InputError("a second header with other columns; give each table as a file", file, row.line)
-        start, end = times.span_in_samples(cells) if self._counts_samples else times.span(cells, roles)
-        if not times.is_span(start, end):
-            return times.BAD_SAMPLES if self._counts_samples else times.BAD_TIMES
+        start, end = _span_in_samples(cells) if self._counts_samples else _span(cells, roles)
+        if not is_span(start, end):
+            return _BAD_SAMPLES if self._counts_samples else BAD_TIMES
         no_start = "an end with no start, which is read from 0" if end and not cells.get("start") else None
         for doubt in filter(None, (row.doubt, self._doubt, no_start)):
             self._problems.add(doubt, file, row.line, dropped=False)
@@ -223,3 +250,63 @@ def _in_seconds(utterances: list[Utterance]) -> list[Utterance]:
         return Clip(clip.path, clip.start / rate, None if clip.end is None else clip.end / rate)
 
     return [item._replace(clip=converted(item.clip)) for item in utterances]
+
+
+def _stem(column: str) -> str:
+    """`starttime` for `start_time` or `start time (ms)`."""
+    return _bare(_UNIT.sub("", column))
+
+
+@lru_cache(maxsize=256)
+def _unit(column: str) -> str | None:
+    """Seconds, unless the name says milliseconds or samples. None for another unit."""
+    if (found := _UNIT.search(column)) and found.lastgroup:
+        return found.lastgroup
+    return None if _OTHER_UNIT.search(column.replace("ss.ms", "")) else "seconds"
+
+
+def _span(cells: Mapping[str, str], columns: Mapping[str, str]) -> _Span:
+    """From a row's cells, and the names of their columns, each by role."""
+
+    def read(role: str) -> float:
+        text = cells.get(role) or "0"
+        if marked := re.fullmatch(r"([\d.,]+) ?(ms|s|sec)", text):
+            return _milliseconds(marked[1]) if marked[2] == "ms" else seconds(marked[1])
+        is_count = ":" not in text and text != "-1" and _unit(columns.get(role, "")) == "milliseconds"
+        return _milliseconds(text) if is_count else seconds(text)
+
+    start = read("start")
+    if cells.get("end"):
+        return start, None if (end := read("end")) == -1 else end
+    # A duration alone only describes the file, and is often rounded. NeMo writes 0 for the rest of it.
+    duration = read("duration") if cells.get("start") else 0
+    return start, start + duration if duration else None
+
+
+def _span_in_samples(cells: Mapping[str, str]) -> _Span:
+    first = cells.get("start") or "0"
+    written = first, cells.get("end") or first
+    start, stop = (float(text) if re.fullmatch(r"\d+(\.0)?", text) else -1 for text in written)
+    # To SpeechBrain, a stop equal to the start is the end of the file.
+    return start, None if stop == start else stop
+
+
+def _spare_numbers(rows: Sequence[Row], used: Collection[str]) -> list[str]:
+    """The columns that have no role, and could hold times. Cells never choose a column, only raise doubt."""
+    names = (name for row in rows for name, cell in row.cells.items() if _NUMBER.fullmatch(cell))
+    return [name for name in dict.fromkeys(names) if name not in used]
+
+
+def _overlooked(rows: Sequence[Row], columns: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """The unused columns that are named like a start or an end, and the others that seem to hold times."""
+    stems = {_stem(columns[role]) for role in _TIME_NAMES if role in columns}
+    spare = [name for name in _spare_numbers(rows, columns.values()) if _stem(name) not in stems]
+    lacks_end = _TIME_NAMES.keys() & columns.keys() == {"start"}
+    bounds = [name for name in spare if _BOUND.search(name) or (lacks_end and re.search("dur|len", name))]
+    clocks = {name for row in rows for name, cell in row.cells.items() if re.match(r"\W*\d+:\d\d", cell)}
+    return bounds, sorted(clocks.union(name for name in spare if "time" in name) - set(columns.values()))
+
+
+def _milliseconds(text: str) -> float:
+    # 15,700 may be fifteen thousand, or fifteen and a bit.
+    return math.nan if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) else seconds(text) / 1000

@@ -1,7 +1,5 @@
 """One reading of the user's recordings: training and development utterances, and what is wrong with them."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os
@@ -16,8 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dragoman.audio.decoding import Clip, audio_blocks
-from dragoman.audio.notices import DAMAGE, Notice
+from dragoman.audio.decoding import Clip, Notice, audio_blocks
 from dragoman.audio.pauses import is_silent
 from dragoman.config.schema import Recipe
 from dragoman.corpora.problems import Problems
@@ -92,6 +89,8 @@ class SpeechCorpus:
         """No file stays open."""
 
     def _read(self, inputs: Sequence[str], role: str) -> list[Recording]:
+        from dragoman.audio.decoders import DAMAGE
+
         data = self._recipe.data
         utterances = read_utterances(
             inputs,
@@ -213,7 +212,5 @@ def _measured(clip: Clip, rate: int, checksum_of: Callable[[Path], int]) -> Soun
         samples += len(block)
         swing = max(swing, float(np.ptp(block)))
         clipped += int(np.count_nonzero(np.abs(block) >= _FULL_SCALE))
-    # Runs store this checksum, so without a track its form must stay as it is.
-    part = (clip.start, clip.end, clip.channel) if clip.track is None else clip[1:]
-    content = zlib.crc32(repr(part).encode(), checksum_of(Path(clip.path)))
+    content = zlib.crc32(repr((clip.start, clip.end, clip.channel)).encode(), checksum_of(Path(clip.path)))
     return Sound(samples, swing, clipped / max(samples, 1), content, tuple(noticed))

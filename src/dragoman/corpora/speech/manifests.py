@@ -3,38 +3,36 @@
 # os.path answers False where pathlib raises, as for a forbidden folder.
 # ruff: noqa: PTH112, PTH113
 
-from __future__ import annotations
-
 import json
 import logging
 import os
 import re
+import tempfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby, repeat
 from pathlib import Path
 from types import MappingProxyType
 
 from dragoman import limits
-from dragoman.audio.decoding import native_rate
-from dragoman.corpora.binary_tables import binary_table
+from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate, read_audio
+from dragoman.corpora.binary_tables import binary_table, open_parquet, reading
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.speech import folders
+from dragoman.corpora.speech import layouts
 from dragoman.corpora.speech.columns import Columns, is_header
-from dragoman.corpora.speech.embedded import uncut, unpacked
-from dragoman.corpora.speech.lhotse import AUGMENTED, is_lhotse, lhotse_entries
 from dragoman.corpora.speech.utterance import Utterance, absolute, located, toolkit_bases, with_unique_ids
 from dragoman.corpora.tables import Row, Table, json_row, text_table
 from dragoman.errors import InputError
 from dragoman.storage import user_path
-from dragoman.text.lines import BOM, expand, peek, read_lines, read_text, split_lines
-
-__all__ = ["Utterance", "read_utterances"]
+from dragoman.text.lines import BOM, check_size, expand, peek, read_lines, read_text, split_lines
 
 _ROLES = ("audio", "text", "start", "end", "speaker", "id")
 _SAMPLE_CHARACTERS = 2**16
+_BATCH_ROWS = 8
+_SAME_SECONDS = 0.05
 # FFmpeg would find the MP3 frames inside these.
 _ARCHIVE_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".tar", ".zip")
 # A list of objects, or SpeechBrain's objects by id; unless another object starts on a later line.
@@ -61,7 +59,7 @@ def read_utterances(
             raise InputError(f"speech data has no --column {role}; its roles are {', '.join(_ROLES)}")
     reader = _Reader(need_text, encoding, Problems() if problems is None else problems, columns, unpack_to)
     utterances: list[Utterance] = []
-    for are_audio, paths in groupby(_paths(inputs, need_text, folders.transcript_suffix(columns)), _is_audio):
+    for are_audio, paths in groupby(_paths(inputs, need_text, layouts.transcript_suffix(columns)), _is_audio):
         if are_audio:
             utterances += reader.audio_files(paths)
         else:
@@ -78,24 +76,24 @@ def _paths(inputs: Sequence[str], need_text: bool, suffix: str) -> list[Path]:
             paths += expand([name], folders=True)
         except InputError:
             # A missing recording is named when it is decoded, so that the others go on.
-            if need_text or not folders.has_audio_suffix(name) or "*" in name or "?" in name:
+            if need_text or not layouts.has_audio_suffix(name) or "*" in name or "?" in name:
                 raise
             paths.append(user_path(name))
     # `clips/*` also matches the transcripts.
     beside = {
         text
         for path in paths
-        if folders.has_audio_suffix(path.name)
-        for text in folders.transcripts_beside(path, suffix)
+        if layouts.has_audio_suffix(path.name)
+        for text in layouts.transcripts_beside(path, suffix)
     }
     return [path for path in paths if path not in beside]
 
 
 def _is_audio(path: Path) -> bool:
     """Go by the suffix, so that a broken file is named when it is decoded, or else ask the decoders."""
-    if folders.has_audio_suffix(path.name):
+    if layouts.has_audio_suffix(path.name):
         return not os.path.isdir(path)
-    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not folders.is_text(path):
+    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not layouts.is_text(path):
         with suppress(InputError):
             return bool(native_rate(str(path)))
     return False
@@ -112,7 +110,7 @@ class _Reader:
     def audio_files(self, paths: Iterable[Path]) -> list[Utterance]:
         self._note_unused("audio files", "text")
         return self._usable(
-            folders.file_entry(path, path.stem, self._suffix(), self.encoding) for path in paths
+            layouts.file_entry(path, path.stem, self._suffix(), self.encoding) for path in paths
         )
 
     def manifest_or_folder(self, path: Path) -> list[Utterance]:
@@ -125,11 +123,11 @@ class _Reader:
         if metadata := self._metadata(path):
             return self._manifest(str(metadata))
         self._note_unused("a folder", "audio", "text")
-        entries = folders.folder_entries(path, self.columns.get("audio"), self._suffix(), self.encoding)
+        entries = layouts.folder_entries(path, self.columns.get("audio"), self._suffix(), self.encoding)
         try:
             return self._usable(entries, InputError("has no audio files, and no wav.scp", path))
         except InputError as error:
-            raise InputError(error.cause + folders.advice(path), error.file, error.line) from None
+            raise InputError(error.cause + layouts.advice(path), error.file, error.line) from None
 
     def _metadata(self, folder: Path) -> Path | None:
         """Hugging Face's table. Other corpora use its name for files with no header."""
@@ -143,7 +141,7 @@ class _Reader:
         return None
 
     def _suffix(self) -> str | None:
-        return folders.transcript_suffix(self.columns) if self.need_text else None
+        return layouts.transcript_suffix(self.columns) if self.need_text else None
 
     def _note_unused(self, source: str, *roles: str) -> None:
         """Not a refusal, since the same flags serve all inputs, and another may be a table."""
@@ -154,9 +152,9 @@ class _Reader:
 
     def _kaldi(self, folder: Path) -> list[Utterance]:
         self._note_unused("a Kaldi folder")
-        entries = folders.kaldi_entries(folder, self.need_text, self.encoding)
+        entries = layouts.kaldi_entries(folder, self.need_text, self.encoding)
         empty = InputError("lists no utterances", folder)
-        utterances = self._usable(entries, empty, gaps=() if self.need_text else (folders.NO_AUDIO,))
+        utterances = self._usable(entries, empty, gaps=() if self.need_text else (layouts.NO_AUDIO,))
         return located(utterances, toolkit_bases(Path(absolute(folder))))
 
     def _manifest(self, file: str) -> list[Utterance]:
@@ -165,9 +163,9 @@ class _Reader:
         # A manifest that comes through a pipe has no folder of its own.
         is_piped = not os.path.isfile(file) or file.startswith(("/dev/stdin", "/dev/fd/"))
         folder = Path.cwd() if is_piped else Path(absolute(file)).parent
-        if any(map(is_lhotse, table.sample)):
+        if any(map(layouts.is_lhotse, table.sample)):
             self._note_unused("Lhotse cuts")
-            utterances = self._usable(lhotse_entries(table, file), empty, gaps=(AUGMENTED,))
+            utterances = self._usable(layouts.lhotse_entries(table, file), empty, gaps=(layouts.AUGMENTED,))
             return located(utterances, toolkit_bases(folder))
         if not any(row.cells or row.fields is not None for row in table.sample):
             # With no row to find the columns by, the faults of the rows say what is wrong.
@@ -176,8 +174,8 @@ class _Reader:
         columns = Columns(table, self.columns, self.need_text, self.problems)
         if not columns.embedded:
             return columns.resolved(self._usable(columns.entries(repeat(None)), empty), folder)
-        entries = columns.entries(unpacked(file, table.binary[columns.embedded], self.unpack_to))
-        return list(map(uncut, columns.resolved(self._usable(entries, empty), folder)))
+        entries = columns.entries(_unpacked(file, table.binary[columns.embedded], self.unpack_to))
+        return list(map(_uncut, columns.resolved(self._usable(entries, empty), folder)))
 
     def _table(self, file: str) -> Table:
         names_columns = partial(is_header, given=self.columns)
@@ -229,3 +227,55 @@ def _json_rows(pieces: Iterable[str], file: str) -> Iterator[Row]:
         raise InputError(f"not valid JSON: {error.msg}", file, error.lineno) from None
     except RecursionError:
         raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", file) from None
+
+
+def _unpacked(file: str, column: str, folder: Path | None) -> Iterator[str | None]:
+    """Write out each row's audio: training reads clips in any order, and Parquet gives only whole pages.
+
+    Without a `folder`, the files last as long as the process.
+    """
+    folder = (folder or Path(_scratch().name)).absolute()
+    for number, content in enumerate(_contents(file, column), 1):
+        if not content:
+            yield None
+            continue
+        # The name follows the content, so a run that resumes finds its files, and never a stale one.
+        path = folder / f"{Path(file).stem}-{number}-{zlib.crc32(content):08x}"
+        try:
+            if not path.exists() or path.stat().st_size != len(content):
+                folder.mkdir(parents=True, exist_ok=True)
+                # Each process of a run may be writing the same file.
+                draft = folder / f".{os.getpid()}"
+                draft.write_bytes(content)
+                draft.replace(path)
+        except OSError as error:
+            raise InputError(f"its audio cannot be unpacked into {folder}: {error.strerror}", file) from None
+        yield str(path)
+
+
+def _uncut(item: Utterance) -> Utterance:
+    """Data sets such as AMI hold each segment cut out already, with its times in the whole recording."""
+    path, start, end, *_ = item.clip
+    if start and end:
+        with suppress(InputError):
+            length = len(read_audio(Clip(path, end=end - start + 1), noticed=[])) / SAMPLE_RATE
+            if abs(length - (end - start)) < _SAME_SECONDS:
+                return item._replace(clip=Clip(path))
+    return item
+
+
+def _contents(file: str, column: str) -> Iterator[bytes | None]:
+    size, stored = 0, Path(file).stat().st_size
+    with closing(open_parquet(file)) as parquet, reading(file, "Parquet"):
+        for batch in parquet.iter_batches(_BATCH_ROWS, columns=[column], use_threads=False):
+            for value in batch.column(0).to_pylist():
+                while isinstance(value, dict):
+                    [value] = value.values()
+                size += len(value or b"")
+                check_size(size, stored, file)
+                yield value
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="dragoman-audio-")

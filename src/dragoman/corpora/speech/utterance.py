@@ -3,8 +3,7 @@
 # These run for every row of a manifest, and os.path is several times faster than pathlib.
 # ruff: noqa: PTH100, PTH110, PTH111, PTH117, PTH118
 
-from __future__ import annotations
-
+import math
 import os
 import re
 import unicodedata
@@ -18,6 +17,8 @@ from dragoman.audio.decoding import Clip
 from dragoman.corpora.problems import Unusable
 from dragoman.errors import InputError, place
 
+BAD_TIMES = "times that are not plain numbers or clock times from 0 on, with the end after the start"
+_CLOCK_TIME = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:\.\d*)?)")
 # SpeechBrain writes $data_root/a.wav in CSV and {data_root}/a.wav in JSON.
 _PLACEHOLDER = re.compile(r"(\$\w+|\$?\{\w+\})[/\\]+")
 _PATHS_TRIED = 100
@@ -42,6 +43,21 @@ Entries = Iterator[Utterance | Unusable]
 
 class DerivedId(str):
     """An id made from a file's name. Unlike one that the user gave, it may change to become unique."""
+
+
+def seconds(text: str) -> float:
+    """Read 83.5, 83,5 or 1:23.5. Anything else is NaN, which `is_span` refuses."""
+    text = text.strip().replace(",", ".")
+    if clock := _CLOCK_TIME.fullmatch(text):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def is_span(start: float, end: float | None) -> bool:
+    return 0 <= start < math.inf and (end is None or start < end < math.inf)
 
 
 def absolute(path: str | Path) -> str:

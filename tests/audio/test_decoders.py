@@ -10,7 +10,7 @@ import pytest
 from audio_helpers import RATE, chirp, encode_audio, encode_tracks, write_audio
 
 from dragoman import limits
-from dragoman.audio import notices
+from dragoman.audio import decoders, decoding
 from dragoman.audio.decoding import Clip, read_audio
 from dragoman.errors import InputError
 
@@ -68,7 +68,7 @@ def test_a_gap_is_silence(tmp_path, name, codec):
     path = encode_tracks(tmp_path / name, [{"parts": parts}], codec, **options)
     samples, noticed = read(path)
     assert sounds(samples) == pytest.approx([0, 2, 7, 9], abs=0.15)
-    assert times(noticed[notices.GAP]) == pytest.approx([2, 7], abs=0.2)
+    assert times(noticed[decoders.GAP]) == pytest.approx([2, 7], abs=0.2)
     assert sounds(read(path, 6, 8)[0]) == pytest.approx([1, 2], abs=0.15)
     samples, noticed = read(path, 8.2, 8.8)
     assert pitch(samples) == 900 and not noticed
@@ -90,7 +90,7 @@ def test_files_that_were_joined_are_read_whole(tmp_path, capfd, name, rates):
     path.write_bytes(b"".join(parts))
     samples, noticed = read(path)
     assert len(samples) / RATE == pytest.approx(8.1, abs=0.12)
-    assert set(noticed) == ({notices.CLOCK} if name in ("a.ts", "a.opus") else set())
+    assert set(noticed) == ({decoders.CLOCK} if name in ("a.ts", "a.opus") else set())
     assert [pitch(read(path, start, start + 0.4)[0]) for start in (1.5, 3.3, 4.5, 7.5)] == [
         500,
         500,
@@ -117,7 +117,7 @@ def test_the_default_track_is_read_and_the_others_are_named(tmp_path):
     path = encode_tracks(tmp_path / "a.mkv", tracks)
     samples, noticed = read(path)
     assert pitch(samples) == 900
-    assert noticed == {notices.TRACKS: "1: Commentary, 2: Main; track 2 was read"}
+    assert noticed == {decoding.TRACKS: "1: Commentary, 2: Main; track 2 was read"}
     samples, noticed = read(path, track=1)
     assert pitch(samples) == 500 and not noticed
     for track in (0, 3):
@@ -128,7 +128,7 @@ def test_the_default_track_is_read_and_the_others_are_named(tmp_path):
 @pytest.mark.parametrize(("name", "codec"), [("a.ogg", "libopus"), ("a.ts", "mp2"), ("a.mp4", "aac")])
 def test_tracks_in_other_containers(tmp_path, name, codec):
     path = encode_tracks(tmp_path / name, [{"parts": [(0, tone(hz))]} for hz in (500, 900)], codec)
-    assert set(read(path)[1]) == {notices.TRACKS}
+    assert set(read(path)[1]) == {decoding.TRACKS}
     assert [pitch(read(path, 1.2, track=track)[0]) for track in (None, 1, 2)] == [500, 500, 900]
 
 
@@ -151,7 +151,7 @@ def test_damage_is_named_with_its_time(tmp_path, name):
             read(path)
         return
     samples, noticed = read(path)
-    assert 4 < times(noticed.get(notices.DAMAGE) or noticed[notices.GAP])[0] < 6.5
+    assert 4 < times(noticed.get(decoders.DAMAGE) or noticed[decoders.GAP])[0] < 6.5
     # Bare MP3 and AAC have no clock to say how much was lost.
     assert len(samples) / RATE == pytest.approx(12, abs=1.5 if name in ("a.mp3", "a.aac") else 0.2)
     assert not read(path, 1, 3)[1]
@@ -163,7 +163,7 @@ def test_an_unfinished_download_is_named(tmp_path, name):
     size = path.stat().st_size
     os.truncate(path, size // 2)
     os.truncate(path, size)
-    assert 3.5 < times(read(path)[1][notices.DAMAGE])[0] < 4.5
+    assert 3.5 < times(read(path)[1][decoders.DAMAGE])[0] < 4.5
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.w64", "a.flac", "a.mp3", "a.m4a", "a.mka"])
@@ -171,8 +171,8 @@ def test_a_file_cut_short_says_where(tmp_path, name):
     path = write(tmp_path / name, noisy(8))
     os.truncate(path, path.stat().st_size // 2)
     samples, noticed = read(path)
-    assert list(noticed) == [notices.CUT_SHORT] and 3 < len(samples) / RATE < 4.5
-    assert times(noticed[notices.CUT_SHORT]) == pytest.approx([len(samples) / RATE], abs=0.1)
+    assert list(noticed) == [decoders.CUT_SHORT] and 3 < len(samples) / RATE < 4.5
+    assert times(noticed[decoders.CUT_SHORT]) == pytest.approx([len(samples) / RATE], abs=0.1)
     assert not read(path, 1, 2)[1]
 
 
@@ -180,11 +180,11 @@ def test_a_file_cut_short_says_where(tmp_path, name):
 def test_audio_past_the_length_in_the_header_is_named(tmp_path, name):
     path = write(tmp_path / name, noisy(2))
     path.write_bytes(path.read_bytes() * 2)
-    assert read(path)[1] == {notices.UNREAD: "at 2.0 s"}
+    assert read(path)[1] == {decoders.UNREAD: "at 2.0 s"}
 
 
 @pytest.mark.parametrize(
-    ("size", "noticed"), [(0, {}), (2**32 - 1, {}), (32_000, {notices.UNREAD: "at 1.0 s"})]
+    ("size", "noticed"), [(0, {}), (2**32 - 1, {}), (32_000, {decoders.UNREAD: "at 1.0 s"})]
 )
 def test_a_wav_whose_recorder_never_wrote_the_length(tmp_path, size, noticed):
     path = write(tmp_path / "a.wav", noisy(2))
@@ -196,7 +196,7 @@ def test_a_wav_whose_recorder_never_wrote_the_length(tmp_path, size, noticed):
 def test_a_segment_that_ends_far_past_the_end(tmp_path):
     path = write_audio(tmp_path / "a.wav", tone(500))
     assert not read(path, 1, 2.3)[1]
-    assert read(path, 1, 1500)[1] == {notices.PAST_THE_END: "at 2.0 s"}
+    assert read(path, 1, 1500)[1] == {decoding.PAST_THE_END: "at 2.0 s"}
 
 
 def test_notices_are_warnings_but_segments_do_not_repeat_them(tmp_path, caplog):
@@ -207,5 +207,5 @@ def test_notices_are_warnings_but_segments_do_not_repeat_them(tmp_path, caplog):
 
 
 def test_many_faults_make_one_notice():
-    [notice] = notices.summarised(notices.Fault(notices.GAP, at, at + 0.5) for at in range(8))
+    [notice] = decoding._summarised(decoders.Fault(decoders.GAP, at, at + 0.5) for at in range(8))
     assert notice.detail.startswith("from 0.0 to 0.5 s, ") and notice.detail.endswith("4.5 s, and 3 more")

@@ -1,29 +1,39 @@
-"""Decoding with FFmpeg's libraries, through PyAV: MP3, MP4, WebM and what else libsndfile cannot read."""
+"""The two decoders, and the faults that they meet on the way.
 
-from __future__ import annotations
+libsndfile reads WAV, FLAC, Ogg and SPHERE quickly, and seeks to the sample. FFmpeg reads the rest.
+"""
 
 import enum
+import math
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
+import soundfile
 from av.container import InputContainer
 from av.stream import Disposition
 from numpy.typing import NDArray
 
 from dragoman import limits
-from dragoman.audio.notices import CLOCK, CUT_SHORT, DAMAGE, GAP, UNREAD, Fault
 from dragoman.errors import InputError
 
+DAMAGE = "damaged audio, which is skipped"
+GAP = "a gap in the audio, which is read as silence"
+CLOCK = "a clock that goes back, so later times count on from there"
+CUT_SHORT = "a file that is cut short"
+UNREAD = "data past the length that the header gives, which is not read"
+
 # A lossy codec needs the frames before a point to decode it rightly.
-LEAD_IN_SECONDS = 1
+_LEAD_IN_SECONDS = 1
 # This little that is not audio is a tag, padding or the half of a packet.
-TAG_BYTES = 2**10
+_TAG_BYTES = 2**10
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 # Only containers that hold their own audio. Playlists, such as HLS and concat, would open other files.
 _CONTAINERS = (
@@ -37,16 +47,113 @@ _MAY_BE_JOINED = ("mpeg", "mpegts", "ogg")
 _AHEAD_SECONDS = 0.1
 _BEHIND_SECONDS = 1
 _LEAST_BLOCK = 2**14
-_UNKNOWN = "not audio in a known format, or it is damaged (playlists are not followed)"
+_END_TAG_BYTES = 2**14
+# A recorder that writes to a pipe cannot know the length, so it gives none or one this huge.
+_UNKNOWN_BYTES = 2**31 - 2**24
+_UNKNOWN_FRAMES = 2**40
+# libsndfile mends a length that is too great, and says so only in its log.
+_LOGGED_BYTES = re.compile(r"(?m)^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+)(?: \(should be (\d+))?")
 
 # None stands for packets that could not be decoded.
 Decoded = Iterable[av.AudioFrame | None]
 
 
-class Clock(enum.Enum):
+class _Clock(enum.Enum):
     STEADY = "one stream without gaps"
     FORWARD = "gaps, or several streams"
     RESTARTED = "a time may come twice"
+
+
+class Fault(NamedTuple):
+    """One place in a file, in seconds."""
+
+    kind: str
+    start: float
+    end: float = math.inf
+
+    def __str__(self) -> str:
+        if not 0.1 <= self.end - self.start < math.inf:
+            return f"at {self.start:.1f} s"
+        return f"from {self.start:.1f} to {self.end:.1f} s"
+
+
+class _Sound(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        # Otherwise soundfile seeks after every read, which fails on a wrong length.
+        return False
+
+
+class SndfileDecoder:
+    tracks = None
+
+    def __init__(self, file: BinaryIO):
+        self._file = file
+        self._size = os.fstat(file.fileno()).st_size
+        self._sound = self._open()
+        self.rate: int = self._sound.samplerate
+        self.channels: int = self._sound.channels
+        self.faults: list[Fault] = []
+
+    def reads_it_whole(self) -> bool:
+        if self._sound.format == "OGG":
+            # It would close up gaps, and stop after the first of several streams.
+            return _clock_of(self._file.name) is _Clock.STEADY
+        is_streamed = not self._sound.frames and self._size - self._file.tell() > _TAG_BYTES
+        return not is_streamed and not self._sound.subtype.startswith("MPEG")
+
+    def blocks(self, first: int, size: int) -> Iterator[NDArray[np.float32]]:
+        """About `size` frames by channels at a time, from frame `first` to the end."""
+        if self._sound.format in ("WAV", "WAVEX") and self._size > limits.WAV_FILE_BYTES:
+            raise InputError("a WAV file cannot hold more than 4 GiB; convert it to FLAC")
+        position = self._seek_before(min(first, self._sound.frames))
+        while len(skipped := self._read(min(first - position, _LEAST_BLOCK), position)):
+            position += len(skipped)
+        while position >= first and len(block := self._read(size, position)):
+            yield block
+            position += len(block)
+        declared, present = logged_bytes(self._sound)
+        if position < self._sound.frames < _UNKNOWN_FRAMES or declared > present + _TAG_BYTES:
+            self.faults.append(Fault(CUT_SHORT, position / self.rate))
+        elif self._size - self._file.tell() > _END_TAG_BYTES and self._sound.format != "OGG":
+            self.faults.append(Fault(UNREAD, position / self.rate))
+
+    def close(self) -> None:
+        self._sound.close()
+
+    def _open(self) -> _Sound:
+        self._file.seek(0)
+        # A descriptor has no suffix to be guessed from. It is a copy, since libsndfile closes it on failure.
+        return _Sound(os.dup(self._file.fileno()))
+
+    def _seek_before(self, frame: int) -> int:
+        if self._sound.format == "OGG":
+            frame -= _LEAD_IN_SECONDS * self.rate
+        try:
+            return self._sound.seek(frame) if frame > 0 else 0
+        except soundfile.LibsndfileError:
+            # Some codecs cannot seek, and FLAC cannot near a cut. The error sticks, so start again.
+            self._sound.close()
+            self._sound = self._open()
+            return 0
+
+    def _read(self, frames: int, position: int) -> NDArray[np.float32]:
+        block = np.empty((min(frames, self._sound.frames - position), self.channels), np.float32)
+        try:
+            return self._sound.read(out=block) if len(block) else block
+        except soundfile.LibsndfileError as error:
+            # An error with nothing left to read is a file cut short, which counts as far as it goes.
+            if self._file.tell() < self._size:
+                when = max(position, self._sound.tell()) / self.rate
+                raise InputError(f"the audio is damaged at {when:.1f} s: {error.error_string}") from None
+            return block[: max(0, self._sound.tell() - position)]
+
+
+def logged_bytes(sound: soundfile.SoundFile) -> tuple[int, int]:
+    """How much audio the header declares, or 0 if it does not say; and how much of that the file holds."""
+    found = _LOGGED_BYTES.search(sound.extra_info)
+    if not found or int(found[1]) >= _UNKNOWN_BYTES:
+        return 0, 0
+    return int(found[1]), int(found[2] or found[1])
 
 
 class FfmpegDecoder:
@@ -97,10 +204,10 @@ class FfmpegDecoder:
 
     def _seek_before(self, frame: int) -> tuple[int, Decoded]:
         """Frames from some point up to this one onwards, and the number of the first."""
-        seconds, unit = frame / self.rate - LEAD_IN_SECONDS, self._stream.time_base
+        seconds, unit = frame / self.rate - _LEAD_IN_SECONDS, self._stream.time_base
         if seconds <= 0 or not unit or self._format == "aac":
             return 0, self._frames
-        if self._format in _MAY_BE_JOINED and clock_of(self._path) is Clock.RESTARTED:
+        if self._format in _MAY_BE_JOINED and _clock_of(self._path) is _Clock.RESTARTED:
             return 0, self._frames
         try:
             self._container.seek(int((self._origin + seconds) / unit), stream=self._stream)
@@ -144,7 +251,7 @@ class FfmpegDecoder:
             raise self._refusal("is damaged throughout")
         if self._is_cut_short():
             self.faults.append(Fault(CUT_SHORT, self._now))
-        elif bad_bytes > TAG_BYTES:
+        elif bad_bytes > _TAG_BYTES:
             self.faults.append(Fault(DAMAGE, self._now))
         elif self._format in ("wav", "aiff") and self._size - end > _LEAST_BLOCK:
             self.faults.append(Fault(UNREAD, self._now))
@@ -155,7 +262,7 @@ class FfmpegDecoder:
             seconds = float(self._stream.duration * self._stream.time_base)
         # Other lengths may be estimated from the size, but an estimate claims no more bytes than there are.
         claimed_bytes = seconds * (self._stream.bit_rate or 0) / 8
-        is_stated = self._format in _STATE_THEIR_LENGTH or claimed_bytes > self._size + TAG_BYTES
+        is_stated = self._format in _STATE_THEIR_LENGTH or claimed_bytes > self._size + _TAG_BYTES
         return is_stated and seconds - self._latest > _BEHIND_SECONDS / 2
 
     def _refusal(self, fault: str) -> InputError:
@@ -213,27 +320,41 @@ class FfmpegDecoder:
                 raise self._refusal(f"cannot be converted at {self._now:.1f} s: {error.strerror}") from None
 
 
-def clock_of(path: str) -> Clock:
+Decoder = SndfileDecoder | FfmpegDecoder
+
+
+def choose_decoder(file: BinaryIO, track: int | None) -> Decoder:
+    # libsndfile stops at an MP3's estimated length, or where its rate changes, and prints complaints.
+    if track in (None, 1) and not file.name.lower().endswith(".mp3"):
+        with suppress(soundfile.LibsndfileError):
+            decoder = SndfileDecoder(file)
+            if decoder.reads_it_whole():
+                return decoder
+            decoder.close()
+    return FfmpegDecoder(file, track)
+
+
+def _clock_of(path: str) -> _Clock:
     """How the timestamps run. It reads all packets, though it decodes none, so the answer is kept."""
     status = Path(path).stat()
     return _scan_clock(path, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=2**16)
-def _scan_clock(path: str, *version: int) -> Clock:
+def _scan_clock(path: str, *version: int) -> _Clock:
     try:
         with Path(path).open("rb", buffering=0) as file, _open_container(file) as container:
-            clock, due = Clock.FORWARD if len(container.streams.audio) > 1 else Clock.STEADY, None
+            clock, due = _Clock.FORWARD if len(container.streams.audio) > 1 else _Clock.STEADY, None
             for packet in container.demux(audio=0):
                 if packet.pts is not None:
                     ahead = 0 if due is None else (packet.pts - due) * float(packet.time_base)
                     if ahead < -_AHEAD_SECONDS:
-                        return Clock.RESTARTED
-                    clock = Clock.FORWARD if ahead > _AHEAD_SECONDS else clock
+                        return _Clock.RESTARTED
+                    clock = _Clock.FORWARD if ahead > _AHEAD_SECONDS else clock
                     due = packet.pts + (packet.duration or 0)
             return clock
     except (av.FFmpegError, IndexError):
-        return Clock.RESTARTED
+        return _Clock.RESTARTED
 
 
 def _open_container(file: BinaryIO) -> InputContainer:
@@ -243,7 +364,9 @@ def _open_container(file: BinaryIO) -> InputContainer:
     try:
         return av.open(nameless, "r", container_options=_ONE_FILE_ONLY, metadata_errors="replace")
     except (av.FFmpegError, OSError):
-        raise InputError(_UNKNOWN) from None
+        raise InputError(
+            "not audio in a known format, or it is damaged (playlists are not followed)"
+        ) from None
 
 
 def _choose_track(container: InputContainer, track: int | None) -> tuple[av.AudioStream, str | None]:
