@@ -1,4 +1,4 @@
-"""Files: writes that survive a crash, and reads of bounded size."""
+"""Files: writes that survive a crash, reads of bounded size, and the names of what a run writes."""
 
 from __future__ import annotations
 
@@ -10,14 +10,33 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from dragoman import limits
 from dragoman.errors import InputError
 
+RECIPE = "recipe.yaml"
+RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
+METRICS = "metrics.jsonl"
+INCIDENTS = "incidents.jsonl"
+SAMPLES = "samples.json"
+REPORT = "report.html"
+RUN_FILES = (RECIPE, METRICS, INCIDENTS, SAMPLES, REPORT)
+RUN_FOLDERS = MODEL, CHECKPOINTS, TENSORBOARD = "model", "checkpoints", "tensorboard"
+TOKEN_STORE = "token-store"
 _UNFINISHED = ".unfinished"
+
+
+def belongs_to_a_run(path: Path) -> bool:
+    for part in (path, *path.parents):
+        if part.name in RUN_FILES + RUN_FOLDERS:
+            with suppress(OSError), part.with_name(RECIPE).open("rb") as recipe:
+                if recipe.read(len(RECIPE_HEADER)) == RECIPE_HEADER:
+                    return True
+    # The token store is written before the recipe.
+    return TOKEN_STORE in path.parts
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:

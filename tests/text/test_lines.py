@@ -130,9 +130,10 @@ def test_legacy_text_that_opens_like_utf8_is_never_garbled(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32-be"])
-@pytest.mark.parametrize("line", ["A dog", "für"])
-def test_utf8_is_not_read_as_a_wide_encoding(line, encoding):
-    assert read(f"{line}\n".encode(), encoding) == [line]
+def test_utf8_is_not_read_as_a_wide_encoding(encoding):
+    assert read("für\n".encode(), encoding) == ["für"]
+    with pytest.raises(InputError, match="--encoding"):
+        read(b"A dog\n", encoding)
 
 
 def test_a_wide_encoding_with_no_mark_needs_its_byte_order():

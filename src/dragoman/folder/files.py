@@ -1,4 +1,4 @@
-"""The names of the files in a model folder and a run, and the format's version."""
+"""The names of the files in a model folder, and the format's version."""
 
 from __future__ import annotations
 
@@ -7,24 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from dragoman.errors import InputError
-from dragoman.storage import json_bytes, read_json, user_path
+from dragoman.storage import (
+    CHECKPOINTS,
+    INCIDENTS,
+    METRICS,
+    MODEL,
+    RECIPE,
+    SAMPLES,
+    json_bytes,
+    read_json,
+    user_path,
+)
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-METRICS = "metrics.jsonl"
-INCIDENTS = "incidents.jsonl"
-SAMPLES = "samples.json"
 _MODEL_SUFFIXES = (".bin", ".json", ".model", ".onnx", ".safetensors", ".spm")
 
 
 def find_model(path: str | Path) -> Path:
     """The model folder at `path`, which may also be a run."""
     folder = user_path(path)
-    for candidate in (folder / "model", folder):
+    for candidate in (folder / MODEL, folder):
         if (candidate / CONFIG).is_file():
             return candidate
-    if (folder / "recipe.yaml").is_file():
+    if (folder / RECIPE).is_file():
         raise InputError("this run has no model yet; the first validation writes one", folder)
     raise InputError(
         f"not a model folder: it has no {CONFIG}" if folder.exists() else "no such folder", folder
@@ -33,8 +40,8 @@ def find_model(path: str | Path) -> Path:
 
 def is_stored_file(path: Path) -> bool:
     """Whether this file is part of a model, of ours or not, or of a run."""
-    if (path.parent / "checkpoints").is_dir() and (path.parent / "recipe.yaml").is_file():
-        return path.name in ("recipe.yaml", METRICS, INCIDENTS, SAMPLES)
+    if (path.parent / CHECKPOINTS).is_dir() and (path.parent / RECIPE).is_file():
+        return path.name in (RECIPE, METRICS, INCIDENTS, SAMPLES)
     try:
         config = read_json(path.parent / CONFIG)
     except InputError:

@@ -19,14 +19,14 @@ import numpy as np
 from dragoman.batches.store import Block, Example, TokenStore
 from dragoman.config.schema import Recipe, TokenizerConfig
 from dragoman.corpora.problems import Problems
-from dragoman.corpora.text.corpus import STORE, Corpus
+from dragoman.corpora.text.corpus import Corpus
 from dragoman.corpora.text.pairs import Pair
 from dragoman.errors import InputError
 from dragoman.folder.config import LENGTH_SLACK
 from dragoman.folder.model import StoredLanguageModel, TranslationModel
 from dragoman.iteration import blocks, cores, ordered_map, spread
 from dragoman.nn.positions import position_limit
-from dragoman.storage import json_bytes
+from dragoman.storage import TOKEN_STORE, json_bytes
 from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
 from dragoman.tokenizers import TokenizerPair, build_tokenizers, looks_bpe_split, target_tokenizer
@@ -139,7 +139,7 @@ class TextSetup(Setup[TextModel]):
     def _store(self, tokenizers: TokenizerPair, max_length: int) -> TokenStore:
         """The run's, written unless it is there already."""
         assert self._folder
-        corpus, folder = self.corpus, self._folder / STORE
+        corpus, folder = self.corpus, self._folder / TOKEN_STORE
         inputs: list[object] = [corpus.places, corpus.identity, tokenizers.description(), max_length]
         inputs += [pair[:2] for pair in corpus.dev] if corpus.held_out else []
         key = hashlib.sha256(json_bytes(inputs)).hexdigest()

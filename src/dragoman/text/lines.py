@@ -3,17 +3,15 @@
 # os.path answers False where pathlib raises, as for a forbidden folder or an unknown ~user.
 # ruff: noqa: PTH110, PTH111, PTH112, PTH207
 
-from __future__ import annotations
-
 import codecs
 import glob
 import io
-import math
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,13 +20,10 @@ from xopen import xopen
 
 from dragoman import limits
 from dragoman.errors import InputError
+from dragoman.storage import belongs_to_a_run
 
 BOM = "\ufeff"
-_RUN_RECIPE = b"# Every setting of this Dragoman run."
-_RUN_FILES = {
-    *("recipe.yaml", "metrics.jsonl", "incidents.jsonl", "samples.json", "report.html"),
-    *("model", "checkpoints", "tensorboard"),
-}
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
 _BLOCK_BYTES = 2**18
 # What a decompressor may have read but not yet used.
 _READ_AHEAD_BYTES = 2**19
@@ -139,27 +134,21 @@ def decode(blocks: Iterable[bytes], encoding: str | None, name: str) -> Iterator
     """One --encoding serves all of a command's files, so it yields to a byte-order mark or to valid UTF-8."""
     encoding = _codec_name("utf-8" if encoding is None else encoding)
     decoder = codecs.getincrementaldecoder(encoding)("dragoman")
-    is_wide = encoding.startswith(("utf-16", "utf-32"))
-    is_open = True
+    all_ascii = True
     line_feeds = returns = 0
     for index, block in enumerate(chain(blocks, [b""])):
-        # Except in a wide encoding, ASCII reads alike either way, and so leaves the question open.
-        if is_open and block and (not block.isascii() or (is_wide and b"\0" not in block)):
-            is_open = False
-            # In UTF-16 and UTF-32, a block that stops at the byte of a line feed lacks that feed's zeros.
-            whole = block + bytes(-len(block) % 4) if block.endswith(b"\n") else block
-            if unicode := from_bytes(whole, cp_isolation=["utf_8", "utf_16", "utf_32"], threshold=math.inf):
-                encoding = _codec_name(unicode[0].encoding)
+        if all_ascii and not (all_ascii := block.isascii()):
+            # A block that stops at the byte of a line feed lacks that feed's zeros in UTF-16 and UTF-32.
+            for match in from_bytes(block + bytes(-len(block) % 4), cp_isolation=_UNICODE, threshold=inf):
+                encoding = _codec_name(match.encoding)
                 decoder = codecs.getincrementaldecoder(encoding)("dragoman")
         try:
-            text = decoder.decode(block, final=not block)
+            text, is_bad, _ = decoder.decode(block, final=not block).partition(_BAD_BYTES)
         except UnicodeError:
             cause = f"has no byte-order mark; give --encoding {encoding}-le or {encoding}-be"
             raise InputError(cause, name) from None
-        if index == 0 and text.count("\0") > max(1, len(text) // 64):
-            cause = "not a text file: it holds binary data (for UTF-16 text, give --encoding utf-16-le)"
-            raise InputError(cause, name)
-        text, is_bad, _ = text.partition(_BAD_BYTES)
+        if index == 0:
+            _check_is_text(block, text, name)
         line_feeds += text.count("\n")
         returns += 0 if line_feeds else text.count("\r")
         yield text
@@ -170,6 +159,15 @@ def decode(blocks: Iterable[bytes], encoding: str | None, name: str) -> Iterator
                 name,
                 (line_feeds or returns) + 1,
             )
+
+
+def _check_is_text(block: bytes, text: str, name: str) -> None:
+    """Any bytes decode as something, so zeros and lost line feeds are all that shows a wrong width."""
+    if text.count("\0") > max(1, len(text) // 64):
+        cause = "not a text file: it holds binary data (for UTF-16 text, give --encoding utf-16-le)"
+        raise InputError(cause, name)
+    if block.isascii() and b"\n" in block and b"\0" not in block and "\n" not in text:
+        raise InputError("has no lines in this --encoding; try --encoding utf-8", name)
 
 
 def _codec_name(encoding: str) -> str:
@@ -197,23 +195,21 @@ def split_lines(pieces: Iterable[str], name: str) -> Iterator[str]:
             ending = "\r"
         if ending:
             *lines, rest = rest.split(ending)
-            for line in lines:
-                count += 1
-                yield _checked(line, name, count)
-            _checked(rest, name, count + 1)
+            yield from _trimmed(lines, name, count)
+            count += len(lines)
+            _trimmed([rest], name, count)
     *lines, rest = rest.split(ending or "\r")
-    for number, line in enumerate([*lines, rest] if rest.lstrip(BOM) else lines, count + 1):
-        yield _checked(line, name, number)
+    yield from _trimmed([*lines, rest] if rest.lstrip(BOM) else lines, name, count)
 
 
-def _checked(line: str, name: str, number: int) -> str:
+def _trimmed(lines: list[str], name: str, lines_before: int) -> list[str]:
     # Files joined with `cat` keep their byte-order marks, so any line may open with one.
-    line = line.removesuffix("\r").lstrip(BOM)
-    if len(line) > limits.LINE_CHARACTERS:
-        raise InputError(
-            f"the line is longer than the limit of {limits.LINE_CHARACTERS:,} characters", name, number
-        )
-    return line
+    lines = [line.removesuffix("\r").lstrip(BOM) for line in lines]
+    for number, line in enumerate(lines, lines_before + 1):
+        if len(line) > limits.LINE_CHARACTERS:
+            cause = f"the line is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
+            raise InputError(cause, name, number)
+    return lines
 
 
 def clean(text: str) -> str:
@@ -253,23 +249,13 @@ def expand(patterns: Sequence[str], *, folders: bool = False) -> list[Path]:
             files.append(Path(name))
             continue
         matches = [Path(match) for match in glob.glob(name, recursive=True)]
-        matches = [path for path in matches if not _belongs_to_a_run(path)]
+        matches = [path for path in matches if not belongs_to_a_run(path)]
         if not folders or "**" in name:
             matches = [path for path in matches if not path.is_dir()]
         if not matches:
             raise InputError("no such file" if glob.escape(name) == name else "no file matches", pattern)
         files += sorted(matches, key=_stem_first)
     return files
-
-
-def _belongs_to_a_run(path: Path) -> bool:
-    for part in (path, *path.parents):
-        if part.name in _RUN_FILES:
-            with suppress(OSError), part.with_name("recipe.yaml").open("rb") as recipe:
-                if recipe.read(len(_RUN_RECIPE)) == _RUN_RECIPE:
-                    return True
-    # The token store is written before the recipe.
-    return "token-store" in path.parts
 
 
 def uncompressed_name(path: str | Path) -> Path:

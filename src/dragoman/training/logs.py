@@ -15,9 +15,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from dragoman.extras import import_extra
-from dragoman.folder.files import INCIDENTS, METRICS
 from dragoman.messages import duration
 from dragoman.models.output import perplexity
+from dragoman.storage import INCIDENTS, METRICS, TENSORBOARD
 from dragoman.training import distributed
 from dragoman.training.report.reading import flattened
 from dragoman.training.step import StepMetrics
@@ -72,7 +72,7 @@ class Logs:
             import_extra("tensorboard", "log.tensorboard")
             from torch.utils.tensorboard import SummaryWriter
 
-            self._board = SummaryWriter(str(self._run / "tensorboard"))
+            self._board = SummaryWriter(str(self._run / TENSORBOARD))
         for path in (self._run / METRICS, self._run / INCIDENTS):
             # A full disk or a power cut can leave half a line, which the next entry would be glued to.
             path.touch()

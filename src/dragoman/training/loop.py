@@ -14,11 +14,11 @@ import torch
 
 from dragoman.config.schema import Recipe
 from dragoman.errors import TrainingError
-from dragoman.folder.files import SAMPLES, WEIGHTS
+from dragoman.folder.files import WEIGHTS
 from dragoman.folder.weights import load_tensors, tensor_bytes, weights_of
 from dragoman.messages import duration
 from dragoman.nn.devices import has_fast_bf16, is_out_of_memory
-from dragoman.storage import json_bytes, write_file
+from dragoman.storage import SAMPLES, json_bytes, write_file
 from dragoman.training import distributed, schedule, selection
 from dragoman.training.guard.guard import Divergence, Guard, Verdict
 from dragoman.training.guard.incidents import Incidents

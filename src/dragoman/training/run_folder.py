@@ -18,10 +18,15 @@ from dragoman import limits
 from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, task_of, to_recipe, to_yaml
 from dragoman.errors import InputError, TrainingError
-from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS, read_config
+from dragoman.folder.files import WEIGHTS, read_config
 from dragoman.folder.weights import read_notes, read_tensors, tensor_bytes
 from dragoman.nn.devices import is_out_of_memory
 from dragoman.storage import (
+    CHECKPOINTS,
+    MODEL,
+    RECIPE,
+    RECIPE_HEADER,
+    RUN_FILES,
     checksum,
     json_bytes,
     read_bytes,
@@ -37,7 +42,6 @@ OPTIMIZER = "optimizer.safetensors"
 _STATE = "state.json"
 _STATE_BYTES = 2**28
 _NAME = re.compile(r"step-(\d+)(?:-rewind-(\d+))?")
-_RECIPE_HEADER = b"# Every setting of this Dragoman run. The same train command resumes it."
 _SEAL_NOTICE = b"# The last line holds a checksum of the others."
 _SEAL = b"# Checksum: "
 
@@ -47,9 +51,9 @@ log = logging.getLogger(__name__)
 class RunFolder:
     def __init__(self, path: Path):
         self.path = path
-        self.model = path / "model"
-        self.checkpoints = Checkpoints(path / "checkpoints")
-        self._recipe = path / "recipe.yaml"
+        self.model = path / MODEL
+        self.checkpoints = Checkpoints(path / CHECKPOINTS)
+        self._recipe = path / RECIPE
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -103,7 +107,7 @@ class RunFolder:
 
     def freeze(self, recipe: Recipe) -> None:
         text = to_yaml(recipe, task_of(settings_of(recipe)))
-        lines = [_RECIPE_HEADER, _SEAL_NOTICE, *text.encode().splitlines()]
+        lines = [RECIPE_HEADER, _SEAL_NOTICE, *text.encode().splitlines()]
         write_file(self._recipe, b"\n".join([*lines, _seal(lines), b""]))
 
     def best_notes(self) -> dict[str, Any]:
@@ -131,8 +135,8 @@ class RunFolder:
             raise InputError(
                 "holds a model but no checkpoint to resume from; choose another --out", self.path
             )
-        if not (self._recipe.is_file() and self._recipe.read_bytes().startswith(_RECIPE_HEADER)):
-            for name in (self._recipe.name, METRICS, INCIDENTS, SAMPLES, "report.html"):
+        if not (self._recipe.is_file() and self._recipe.read_bytes().startswith(RECIPE_HEADER)):
+            for name in RUN_FILES:
                 if (self.path / name).exists():
                     raise InputError(f"is not a run, and training would overwrite its {name}", self.path)
 

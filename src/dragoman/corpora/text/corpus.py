@@ -19,11 +19,14 @@ from dragoman.corpora.problems import Problems
 from dragoman.corpora.text.pairs import Pair, ParallelText
 from dragoman.errors import InputError
 from dragoman.iteration import blocks, spread
-from dragoman.storage import read_bytes, write_file
+from dragoman.storage import TOKEN_STORE, read_bytes, write_file
 from dragoman.text.languages import language_of_file
 from dragoman.text.lines import clean, expand, read_lines
 
 _MOST_HELD_OUT = 1000
+_NOTES = f"{TOKEN_STORE}/corpus.json"
+_NOTES_BYTES = 2**30
+_FILE_KEYS = ("source", "target", "pairs", "text", "dev_source", "dev_target", "dev_pairs", "dev_text")
 
 
 def plain_text(patterns: Sequence[str], encoding: str | None) -> Iterator[Pair]:
@@ -208,12 +211,6 @@ class Corpus:
                 )
                 self.problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
 
-
-STORE = "token-store"
-
-_NOTES = f"{STORE}/corpus.json"
-_NOTES_BYTES = 2**30
-_FILE_KEYS = ("source", "target", "pairs", "text", "dev_source", "dev_target", "dev_pairs", "dev_text")
 
 Languages = tuple[str | None, str | None]
 

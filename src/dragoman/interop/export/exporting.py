@@ -15,14 +15,14 @@ from dragoman.audio.decoding import Clip, read_audio
 from dragoman.batches.batch import pad
 from dragoman.errors import InputError
 from dragoman.folder.config import Export, task_of_model
-from dragoman.folder.files import CONFIG, SAMPLES, find_model
+from dragoman.folder.files import CONFIG, find_model
 from dragoman.folder.model import ConformerModel, SpeechModel, TranslationModel, load_model
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.interop.export import onnx_export
 from dragoman.interop.export.runtimes import load_exported
 from dragoman.interop.hub.cache import local_model
 from dragoman.nn.conformer import SUBSAMPLING
-from dragoman.storage import new_folder, read_json, refuse_taken, write_file
+from dragoman.storage import SAMPLES, new_folder, read_json, refuse_taken, write_file
 
 _FORMATS = {"translation": "ctranslate2", "speech": "onnx"}
 # The mean difference of log-probabilities at which an export is taken to be wrong, in fp32 and in int8.

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from dragoman.storage import write_file
+from dragoman.storage import REPORT, write_file
 from dragoman.training.report import reading, summary
 
 
@@ -29,7 +29,7 @@ def write_report(run: Path) -> Path:
         page = _template().render(run=run_log, summary=summary, charts=charts)
     finally:
         logger.setLevel(level)
-    path = run / "report.html"
+    path = run / REPORT
     write_file(path, page.encode())
     return path
 

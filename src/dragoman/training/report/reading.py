@@ -17,7 +17,8 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from dragoman.errors import InputError
-from dragoman.folder.files import INCIDENTS, METRICS, SAMPLES, WEIGHTS
+from dragoman.folder.files import WEIGHTS
+from dragoman.storage import INCIDENTS, METRICS, SAMPLES
 from dragoman.training.guard.incidents import Incident, Kind
 
 Entry = dict[str, float]
