@@ -96,10 +96,18 @@ def test_grouped_digits_are_not_taken_for_a_fraction():
     assert times("a.tsv") == [(0, 0.7)] and "(a.tsv:3)" in warnings("a.tsv")
 
 
+def test_a_comma_that_may_group_thousands_is_named():
+    rows = "audio;text;start;end\na.wav;x;{};16\na.wav;y;1,200;1,210\n"
+    assert "read as 1.2 seconds (a.csv:3)" in warnings(write("a.csv", rows.format("7")))
+    assert not warnings(write("a.csv", rows.format("0,700")))
+
+
 def test_an_end_with_no_start_is_never_silent():
     assert "has an end, end, but no start" in refusal(segments("end", ("1", "2")))
     assert [item.clip[1:3] for item in read("a.csv", columns={"end": "end"})] == [(0, 1), (0, 2)]
     assert "no start, which is read from 0 (a.csv:3)" in warnings(segments("start,end", ("0,1", ",2")))
+    assert "no start" in warnings(segments("offset,duration", ("1,1", ",2")))
+    assert times("a.csv") == [(1, 2), (0, 2)]
 
 
 def test_times_that_are_not_used_are_named():
@@ -114,6 +122,8 @@ def test_times_that_are_not_used_are_named():
 def test_one_file_with_many_texts_is_never_silent():
     assert "several texts for a file" in warnings(segments("notes", ("a", "b")))
     assert "several texts for a file" in warnings(segments("start", ("0", "4")))
+    assert "several texts for a file" in warnings(segments("start,end", (",", "4,5")))
+    assert not warnings(segments("start,end", ("0,4", "4,")))
 
 
 def test_other_columns_raise_no_doubt():

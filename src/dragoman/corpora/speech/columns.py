@@ -52,6 +52,8 @@ _BOUND = re.compile(
     r"start|begin|onset|offset|finish|(?<![a-z])(end|stop)|^(from|to|until|in|out|t\d)([\W_]|$)"
 )
 _NUMBER = re.compile(r"\s*\d[\d.,:]* ?(ms|s|sec)?\s*")
+_GROUPED = re.compile(r"\s*[1-9]\d?,\d{3}\s*")
+_COMMA = "a time such as 1,200, which is read as 1.2 seconds"
 _BAD_SAMPLES = "a start and stop that are not sample numbers in order (for seconds, name them start and end)"
 _CHOOSE_TIMES = "--column start=NAME --column end=NAME"
 _MANY_TEXTS = f"one of several texts for a file that is read to its end; for times, give {_CHOOSE_TIMES}"
@@ -88,6 +90,10 @@ class Columns:
         self._check_roles(need_text)
         self._doubt = self._check_overlooked(table.sample, self._roles)
         self._check_times()
+        bounds = [
+            row.cells.get(self._roles.get(role, ""), "") for row in table.sample for role in _TIME_NAMES
+        ]
+        self._has_decimal_commas = any("," in cell and not _GROUPED.fullmatch(cell) for cell in bounds)
 
     def entries(self, unpacked: Iterator[str | None]) -> Entries:
         """`unpacked` has the file of each row's embedded audio. `resolved` completes paths and times."""
@@ -165,9 +171,11 @@ class Columns:
     def _check_repeats(self, utterances: list[Utterance]) -> None:
         """Rows that differ, but all run to the end of one file, are mostly segments without their times."""
         unbounded = [item for item in utterances if item.clip.end is None]
-        texts = {(item.clip.path, item.line if item.text is None else item.text) for item in unbounded}
-        counts = Counter(path for path, _ in texts)
-        repeats = [item for item in unbounded if counts[item.clip.path] > 1]
+        texts, unbounded_texts = _count_texts(utterances), _count_texts(unbounded)
+        # The last segment of a file may lack its end.
+        repeats = [
+            item for item in unbounded if (unbounded_texts if item.clip.start else texts)[item.clip.path] > 1
+        ]
         spare = _spare_numbers(self._table.sample, self._roles.values())
         has_candidates = len(spare) >= (1 if "start" in self._roles else 2)
         if 2 * len(repeats) > len(utterances) and has_candidates and not self._is_informed:
@@ -208,7 +216,9 @@ class Columns:
         if not is_span(start, end):
             return _BAD_SAMPLES if self._counts_samples else BAD_TIMES
         no_start = "an end with no start, which is read from 0" if end and not cells.get("start") else None
-        for doubt in filter(None, (row.doubt, self._doubt, no_start)):
+        is_grouped = any(_GROUPED.fullmatch(cells.get(role, "")) for role in ("start", "end"))
+        comma = _COMMA if is_grouped and not self._has_decimal_commas else None
+        for doubt in filter(None, (row.doubt, self._doubt, no_start, comma)):
             self._problems.add(doubt, file, row.line, dropped=False)
         name = PureWindowsPath(written).stem or f"{Path(file).stem}-{row.line}"
         return Utterance(
@@ -231,6 +241,11 @@ def _embedded(table: Table, given: str | None) -> str | None:
     names = _NAMES["audio"] if given is None else [_bare(column_name(given)).removesuffix("bytes")]
     by_name = {_bare(column).removesuffix("bytes"): column for column in table.binary}
     return next((by_name[name] for name in names if name in by_name), None)
+
+
+def _count_texts(utterances: list[Utterance]) -> Counter[str]:
+    texts = {(item.clip.path, item.line if item.text is None else item.text) for item in utterances}
+    return Counter(path for path, _ in texts)
 
 
 def _bare(column: str) -> str:
@@ -279,7 +294,7 @@ def _span(cells: Mapping[str, str], columns: Mapping[str, str]) -> _Span:
     if cells.get("end"):
         return start, None if (end := read("end")) == -1 else end
     # A duration alone only describes the file, and is often rounded. NeMo writes 0 for the rest of it.
-    duration = read("duration") if cells.get("start") else 0
+    duration = read("duration") if "start" in cells else 0
     return start, start + duration if duration else None
 
 
