@@ -10,7 +10,7 @@ from dragoman.errors import InputError
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(["sacremoses", "subword_nmt"], "moses"),
     **dict.fromkeys(["huggingface_hub", "tokenizers"], "hub"),
-    **dict.fromkeys(["ctranslate2", "onnx", "onnxruntime"], "export"),
+    **dict.fromkeys(["ctranslate2", "onnx", "onnxruntime", "onnxscript"], "export"),
     **dict.fromkeys(["fastapi", "python_multipart", "uvicorn", "websockets"], "serve"),
     "tensorboard": "tensorboard",
     "pyarrow": "parquet",

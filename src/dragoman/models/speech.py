@@ -177,11 +177,11 @@ class ConformerNetwork(SpeechNetwork):
         """The frames of a stream's next chunk, and their posteriors. Only the last may end within a frame."""
         samples = samples.to(self.device)
         features = self.filterbank.normalise(self.filterbank.log_mels(samples, state.samples))
-        state.samples = torch.cat([state.samples, samples])[len(samples) :]
+        state.samples = torch.cat([state.samples, samples])[samples.shape[0] :]
         shortened = self.front_end.continued(state.features, features)
-        packing = Packing.dense(1, len(shortened), state.length, self.device)
+        packing = Packing.dense(1, shortened.shape[0], state.length, self.device)
         frames = self.encoder(shortened, packing, past=state.past)
-        state.features, state.length = features[-SUBSAMPLING:], state.length + len(frames)
+        state.features, state.length = features[-SUBSAMPLING:], state.length + packing.width
         for layer in state.past:
             layer.keep(-(self.context_frames or 0))
         return frames, self.ctc(frames)

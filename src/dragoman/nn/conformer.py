@@ -1,4 +1,7 @@
-"""The Conformer block (Gulati et al. 2020), and the convolutions that shorten its input."""
+"""The Conformer block (Gulati et al. 2020), and the convolutions that shorten its input.
+
+The ONNX export traces this code. A size that varies is read from `shape`, as `len` would fix it in the graph.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,10 @@ class FirstHalving(Halving):
         """From `[rows, frames, bands]`. The output is zero past each row's end."""
         if lengths is not None:
             x = without_padding(x, lengths)
+        if torch.compiler.is_exporting():
+            # In ONNX Runtime the convolution is the quicker.
+            x = super().forward(x[..., None])
+            return x if lengths is None else without_padding(x, subsampled(lengths, 2))
         patches = F.pad(x, (1, 1, 1, 1)).unfold(1, 3, 2).unfold(2, 3, 2).flatten(3)
         # With the bias as a tenth weight, the patches can be masked in place of the far larger output.
         patches = F.pad(patches, (0, 1), value=1.0)
@@ -67,10 +74,10 @@ class FrontEnd(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
         """From a `[rows, frames, mels]` grid, with its lengths on the CPU, to packed frames."""
-        rows = len(features)
-        if features.device.type == "cpu":
+        chunks = [(features, lengths)]
+        if features.is_cpu and not torch.compiler.is_exporting():
             rows = max(1, 4 * _CPU_CHUNK_VALUES // (features[0].numel() * len(self.first.bias)))
-        chunks = zip(features.split(rows), lengths.split(rows), strict=True)
+            chunks = list(zip(features.split(rows), lengths.split(rows), strict=True))
         x = torch.cat([self.second(self.first(*chunk)) for chunk in chunks])
         packing = Packing.of(subsampled(lengths), x.shape[1], x.device)
         return self.projection(packing.pack(x.flatten(2))), packing
@@ -78,7 +85,7 @@ class FrontEnd(nn.Module):
     def continued(self, before: Tensor, features: Tensor) -> Tensor:
         """The frames of `[frames, mels]` features. `before` holds the four that precede them, or none."""
         x = self.second(self.first(torch.cat([before, features])[None]))
-        return self.projection(x[0, subsampled(len(before)) :].flatten(1))
+        return self.projection(x[0, subsampled(before.shape[0]) :].flatten(1))
 
 
 def without_padding(grid: Tensor, lengths: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Filterbank(nn.Module):
         self.deviation = nn.Parameter(torch.ones(config.mels), requires_grad=False)
 
     def forward(self, samples: Tensor) -> Tensor:
-        """Normalised `[frames, mels]` features of mono audio."""
+        """Normalised `[..., frames, mels]` features of mono audio."""
         return self.normalise(self.log_mels(samples))
 
     def frames(self, samples: int) -> int:
@@ -57,12 +57,18 @@ class Filterbank(nn.Module):
         """`before` holds the samples that the first window reaches back to. Without it they are zero."""
         window, hop = self.config.window, self.config.hop
         with torch.autocast(samples.device.type, enabled=False):
-            padding = (window - hop, self.config.frames(len(samples)) * hop - len(samples))
+            # Enough to complete the last frame; or the only one, if there are no samples.
+            padding = (window - hop, hop - 1 if samples.shape[-1] else hop)
             if before is not None:
                 samples, padding = torch.cat([before, samples]), (0, padding[1])
-            frames = F.pad(samples.float(), padding).unfold(0, window, hop)
-            spectrum = torch.fft.rfft((frames - frames.mean(1, keepdim=True)) * self.window)
-            return ((spectrum.real.square() + spectrum.imag.square()) @ self.filters + POWER_FLOOR).log()
+            return (self.mel_powers(F.pad(samples.float(), padding)) + POWER_FLOOR).log()
+
+    def mel_powers(self, padded: Tensor) -> Tensor:
+        spectra = self.spectra(padded.unfold(-1, self.config.window, self.config.hop))
+        return (spectra.real.square() + spectra.imag.square()) @ self.filters
+
+    def spectra(self, frames: Tensor) -> Tensor:
+        return torch.fft.rfft((frames - frames.mean(-1, keepdim=True)) * self.window)
 
     def fit(self, recordings: Iterable[Tensor]) -> None:
         """Set each band's mean and deviation from these recordings."""

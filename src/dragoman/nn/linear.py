@@ -28,6 +28,7 @@ def _onednn_is_quicker() -> bool:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
         not torch.is_grad_enabled()
+        and not torch.compiler.is_exporting()
         and x.is_cpu
         and x.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS
         and x.dtype == weight.dtype == torch.float32

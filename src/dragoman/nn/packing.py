@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -40,6 +40,9 @@ class Packing:
     def of(cls, lengths: Tensor, width: int, device: torch.device) -> Packing:
         """Index from lengths on the CPU, so that a GPU is never waited for."""
         is_real = torch.arange(width) < lengths[:, None]
+        if torch.compiler.is_exporting():
+            # A graph's shapes cannot depend on the lengths, so there the padding counts as tokens.
+            return replace(cls.dense(lengths.shape[0], width, 0, device), is_real=is_real)
         slots = is_real.flatten().nonzero()[:, 0]
         count = len(slots)
         token_of_slot = torch.full((is_real.numel(),), count)

@@ -1,12 +1,13 @@
 """The position schemes. Each yields something to add to the input, a rotation, or an attention bias.
 
+The queries are a packing's columns, and the keys are those and the `cached` positions before them.
 All of it is computed in fp32: in bf16, positions 256 and 257 are the same number.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -22,14 +23,9 @@ LARGEST_DISTANCE = 128
 @dataclass(frozen=True)
 class PositionTerms:
     added: Tensor | None = None  # [tokens, dim]
-    rotation: Tensor | None = None  # [tokens, head_dim / 2], complex
+    rotation: Tensor | None = None  # [tokens, head_dim / 2], complex; in an export, [2, tokens, head_dim]
     bias: Tensor | None = None  # [heads, queries, keys]
     distances: Tensor | None = None  # [queries + keys - 1, dim]: query less key position, largest first
-
-    def from_key(self, first: int) -> PositionTerms:
-        """For keys that begin at this position."""
-        bias = None if self.bias is None else self.bias[..., first:]
-        return replace(self, bias=bias, distances=None if self.distances is None else self.distances[first:])
 
 
 def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
@@ -49,8 +45,11 @@ def _sinusoid_table(positions: Tensor, dim: int) -> Tensor:
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:
     """Turn neighbouring pairs of `[tokens, heads, head_dim]` by each token's angles."""
-    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation[:, None]).flatten(-2)
+    pairs = x.float().unflatten(-1, (-1, 2))
+    if not rotation.is_complex():
+        cosines, sines = rotation[:, :, None]
+        return x * cosines + pairs.flip(-1).flatten(-2) * sines
+    return torch.view_as_real(torch.view_as_complex(pairs) * rotation[:, None]).flatten(-2)
 
 
 def _columns(packing: Packing) -> Tensor:
@@ -62,7 +61,7 @@ class Sinusoidal(nn.Module):
         super().__init__()
         self.dim = dim
 
-    def forward(self, packing: Packing) -> PositionTerms:
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
         return PositionTerms(added=sinusoids(packing, self.dim))
 
 
@@ -72,7 +71,7 @@ class Learned(nn.Module):
         self.table = nn.Embedding(max_positions, dim)
         nn.init.normal_(self.table.weight, std=0.5)
 
-    def forward(self, packing: Packing) -> PositionTerms:
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
         return PositionTerms(added=self.table(packing.positions))
 
 
@@ -82,7 +81,12 @@ class Rotary(nn.Module):
         self.head_dim = head_dim
         self.base = base
 
-    def forward(self, packing: Packing) -> PositionTerms:
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
+        if torch.compiler.is_exporting():
+            # ONNX has no complex numbers: each column gets its cosine, and the sine for its neighbour.
+            angles = _angles(packing.positions, self.head_dim, self.base)
+            angles = torch.stack([-angles, angles], -1).flatten(1)
+            return PositionTerms(rotation=torch.stack([angles.cos(), angles.sin()]))
         angles = _angles(_columns(packing), self.head_dim, self.base)
         table = torch.polar(torch.ones_like(angles), angles)
         return PositionTerms(rotation=table[packing.positions - packing.start])
@@ -108,10 +112,9 @@ class BucketBias(nn.Module):
         self.table = nn.Embedding(_BUCKETS, heads)
         nn.init.normal_(self.table.weight, std=1.0)
 
-    def forward(self, packing: Packing) -> PositionTerms:
-        queries = _columns(packing)
-        keys = torch.arange(packing.start + packing.width, device=queries.device)
-        buckets = distance_buckets(keys - queries[:, None], self.causal)
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
+        keys = torch.arange(cached + packing.width, device=packing.positions.device)
+        buckets = distance_buckets(keys - keys[cached:, None], self.causal)
         return PositionTerms(bias=self.table(buckets).permute(2, 0, 1))
 
 
@@ -128,13 +131,14 @@ class Tupe(nn.Module):
         self.key = Linear(config.dim, config.heads * config.head_width, bias=False)
         self.relative = relative
 
-    def forward(self, packing: Packing) -> PositionTerms:
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
         with torch.autocast(packing.positions.device.type, enabled=False):
             vectors = self.norm(self.table.weight[: packing.start + packing.width])
             queries = self.query(vectors[packing.start :]).unflatten(-1, (self.heads, -1))
             keys = self.key(vectors).unflatten(-1, (self.heads, -1))
             bias = torch.einsum("qhd,khd->hqk", queries, keys) / math.sqrt(2 * keys.shape[-1])
-        return PositionTerms(bias=bias + self.relative(packing).bias if self.relative else bias)
+        bias = bias[..., packing.start - cached :]
+        return PositionTerms(bias=bias + self.relative(packing, cached).bias if self.relative else bias)
 
 
 class Distances(nn.Module):
@@ -144,8 +148,8 @@ class Distances(nn.Module):
         super().__init__()
         self.dim = dim
 
-    def forward(self, packing: Packing) -> PositionTerms:
-        farthest = packing.start + packing.width - 1
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
+        farthest = cached + packing.width - 1
         distances = torch.arange(farthest, -packing.width, -1, device=packing.positions.device)
         return PositionTerms(distances=_sinusoid_table(distances, self.dim))
 
@@ -168,10 +172,19 @@ class DistanceScores(nn.Module):
             # All rows in one product for each head, or the distances would be copied for every row.
             shifted = (queries + self.position_bias).transpose(0, 1).reshape(heads, -1, head_dim)
             scores = shifted @ (projected * head_dim**-0.5)
-        # Each query's keys are a window of its distances, one step to the left of the query before.
-        count = len(distances)
-        shape, strides = (rows, heads, width, count + 1 - width), (width * count, rows * width * count)
-        return queries + self.content_bias, scores.as_strided(shape, (*strides, count - 1, 1), width - 1)
+        return queries + self.content_bias, _by_key(scores.unflatten(1, (rows, width)).transpose(0, 1))
+
+
+def _by_key(scores: Tensor) -> Tensor:
+    """Each query's keys are a window of its distances, one step to the left of the query before."""
+    rows, heads, queries, distances = scores.shape
+    shape = (rows, heads, queries, distances + 1 - queries)
+    if torch.compiler.is_exporting():
+        # ONNX has no strides.
+        starts = torch.arange(queries - 1, -1, -1, device=scores.device)
+        windows = starts[:, None] + torch.arange(shape[-1], device=scores.device)
+        return scores.gather(-1, windows.expand(shape))
+    return scores.as_strided(shape, (*scores.stride()[:2], distances - 1, 1), queries - 1)
 
 
 def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -> nn.Module:

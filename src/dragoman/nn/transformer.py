@@ -147,9 +147,7 @@ class Stack(nn.Module):
 
         In an encoder, `visible` says which keys each query may see, as `[rows, queries, keys]`.
         """
-        terms = self.positions(packing)
-        if past and past[0].length < packing.start:
-            terms = terms.from_key(packing.start - past[0].length)
+        terms = self.positions(packing, past[0].length if past else 0)
         mask = _future_mask(packing) if self.causal else _padding_mask(packing, visible)
         if terms.bias is not None:
             mask = terms.bias[None] if mask is None else terms.bias + mask

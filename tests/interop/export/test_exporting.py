@@ -14,10 +14,11 @@ from pretrained import BUILDERS, SOURCES, save_random
 import dragoman
 from dragoman.folder.files import WEIGHTS
 from dragoman.folder.weights import tensor_bytes, weights_of
+from dragoman.interop.export import onnx_export
 from dragoman.interop.export.exporting import export_model
 from dragoman.storage import write_folder
 
-ctranslate2, onnxruntime = map(pytest.importorskip, ("ctranslate2", "onnxruntime"))
+ctranslate2, onnx, onnxruntime = map(pytest.importorskip, ("ctranslate2", "onnx", "onnxruntime"))
 
 
 def random_like(run, folder, **settings):
@@ -150,42 +151,97 @@ def test_what_a_format_cannot_express_is_refused_by_name(
     assert cli("translate", trained.path, "--ensemble", fast).status == 2
 
 
-@pytest.mark.parametrize(
-    ("run", "settings"),
-    [
-        ("recogniser", {}),
-        ("recogniser", {"positions": "xl", "bias": True, "qk_norm": False, "encoder_layers": 2}),
-        ("recogniser", {"positions": "t5", "gated_ffn": True, "rms_norm": True, "norm": "post"}),
-        ("listener", {"encoder_layers": 2}),
-        ("listener", {"positions": "xl"}),
-        ("listener", {"positions": "sinusoidal"}),
-        ("listener", {"positions": "learned", "max_positions": 1024}),
-    ],
-)
-def test_onnx_matches_at_any_length_in_mixed_batches(request, run, settings, tmp_path):
-    model = random_like(request.getfixturevalue(run), tmp_path / "model", **settings)
-    network, copy = dragoman.load(model)._model.network, exported(model, tmp_path / "out")._model.network
-    long = np.tile(spoken("cad ab dc b")[0], 30)
-    recordings = [torch.from_numpy(long[: int(seconds * RATE) + 7]) for seconds in (7, 0.3, 40, 0)]
-    grid = torch.nn.utils.rnn.pad_sequence(recordings, batch_first=True, padding_value=0.5).numpy()
-    session = onnxruntime.InferenceSession(tmp_path / "out/model.onnx")
-    found, frames = session.run(None, {"samples": grid, "lengths": np.array(list(map(len, recordings)))})
-    with torch.no_grad():
-        for row, count, recording in zip(found, frames, recordings, strict=True):
+def long_recording(seconds):
+    return torch.from_numpy(np.tile(spoken("cad ab dc b")[0], 30)[: int(seconds * RATE) + 7])
+
+
+@torch.no_grad()
+def assert_whole_graph_matches(graph, network):
+    recordings = [long_recording(seconds) for seconds in (7, 0.3, 40, 0)]
+    session = onnxruntime.InferenceSession(graph)
+    for batch in (recordings, recordings[-1:]):
+        grid = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True, padding_value=0.5).numpy()
+        found, frames = session.run(None, {"samples": grid, "lengths": np.array(list(map(len, batch)))})
+        assert found.shape[1] == frames.max()
+        for row, count, recording in zip(found, frames, batch, strict=True):
             np.testing.assert_allclose(
                 row[:count], network.encode_recordings([recording]).posteriors[0], atol=5e-3
             )
-        states = (copy.start_stream(), network.start_stream()) if run == "listener" else ()
-        for chunk in recordings[0].split(1920) if states else ():
-            one, other = (
-                each.encode_chunk(chunk, state)[1]
-                for each, state in zip((copy, network), states, strict=True)
-            )
-            np.testing.assert_allclose(one, other, atol=5e-3)
+
+
+@torch.no_grad()
+def assert_step_graph_matches(graph, network):
+    """Chunks of one frame, of a few, and of more than the left context; the last ends within a frame."""
+    session, ours = onnxruntime.InferenceSession(graph), network.start_stream()
+    shapes = {
+        each.name: [0 if isinstance(size, str) else size for size in each.shape]
+        for each in session.get_inputs()[1:]
+    }
+    state = {name: np.zeros(shape, np.float32 if shape else np.int64) for name, shape in shapes.items()}
+    ends = np.cumsum([1, 1, *[3] * 25, 70, 2]) * 640
+    for chunk in long_recording(7).tensor_split(ends.tolist()):
+        outputs = ["log_probabilities", *(f"next_{name}" for name in state)]
+        found, *after = session.run(outputs, state | {"samples": chunk.numpy()[None]})
+        np.testing.assert_allclose(found[0], network.encode_chunk(chunk, ours)[1], atol=5e-3)
+        state = dict(zip(state, after, strict=True))
+
+
+@pytest.fixture(scope="module")
+def graphs(listener, tmp_path_factory):
+    export_model(listener.path, "onnx", False, folder := tmp_path_factory.mktemp("graphs"))
+    return folder
+
+
+def test_onnx_matches_at_any_length_in_mixed_batches_and_in_chunks(listener, graphs):
+    network = dragoman.load(listener)._model.network
+    assert_whole_graph_matches(graphs / "model.onnx", network)
+    assert_step_graph_matches(graphs / "step.onnx", network)
+
+
+def test_a_graph_names_its_axes_and_no_file_of_ours(graphs):
+    session = onnxruntime.InferenceSession(graphs / "model.onnx")
+    assert [each.shape for each in session.get_inputs()] == [["batch", "samples"], ["batch"]]
+    assert [each.shape[:2] for each in session.get_outputs()] == [["batch", "frames"], ["batch"]]
+    assert b"conformer.py" not in (graphs / "model.onnx").read_bytes()
+
+
+# Tracing takes seconds, so each architecture tries only one of its graphs.
+@pytest.mark.parametrize(
+    ("run", "settings"),
+    [
+        ("recogniser", {"positions": "xl", "bias": True, "qk_norm": False}),
+        ("recogniser", {"positions": "learned", "max_positions": 1024, "gated_ffn": True, "rms_norm": True}),
+        ("listener", {"positions": "t5", "norm": "post", "encoder_layers": 2}),
+        ("listener", {"positions": "xl"}),
+        ("listener", {"positions": "sinusoidal"}),
+    ],
+)
+def test_each_architecture_is_traced(request, run, settings, tmp_path):
+    model = dragoman.load(random_like(request.getfixturevalue(run), tmp_path / "model", **settings))._model
+    if run == "listener":
+        assert_step_graph_matches(onnx_export._Step(model).traced().SerializeToString(), model.network)
+    else:
+        assert_whole_graph_matches(onnx_export._Whole(model).traced().SerializeToString(), model.network)
+
+
+@pytest.fixture
+def traced_already(graphs, monkeypatch):
+    for graph, name in ((onnx_export._Whole, "model.onnx"), (onnx_export._Step, "step.onnx")):
+        monkeypatch.setattr(graph, "traced", lambda _, name=name: onnx.load(graphs / name))
+
+
+def test_int8_takes_the_linear_layers_and_leaves_the_features_and_the_ctc_layer(
+    listener, traced_already, tmp_path
+):
+    export_model(listener.path, "onnx", True, tmp_path / "out")
+    for name in ("model.onnx", "step.onnx"):
+        operators = [node.op_type for node in onnx.load(tmp_path / "out" / name).graph.node]
+        # The front end's projection, and two in each of the layer's four blocks.
+        assert operators.count("MatMulInteger") == 1 + 8
 
 
 @pytest.mark.parametrize("int8", [False, True])
-def test_an_exported_recogniser_transcribes_and_streams(cli, listener, tmp_path, int8):
+def test_an_exported_recogniser_transcribes_and_streams(cli, listener, traced_already, tmp_path, int8):
     original, copy = dragoman.load(listener), exported(listener.path, tmp_path / "out", int8)
     recordings = [spoken(text, seed)[0] for seed, text in enumerate(sentences(8, seed=2))]
     for options in ({}, {"chunk_ms": 160}, {"beam": 3}):
