@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import suppress
 
 from dragoman.cli.main import main
-from dragoman.training.guard import headroom
+from dragoman.training.guard import overflow
 from dragoman.training.guard.guard import Guard
 from dragoman.training.loop import Trainer
 
@@ -30,8 +30,8 @@ def timed(account, function):
 
 
 if __name__ == "__main__":
-    hooked = headroom.hooked
-    headroom.hooked = lambda model, hook: hooked(model, timed("guard", hook))
+    hooked = overflow.hooked
+    overflow.hooked = lambda model, hook: hooked(model, timed("guard", hook))
     Guard.judge = timed("guard", Guard.judge)
     Guard.judge_result = timed("guard", Guard.judge_result)
     Trainer._update = timed("updates", Trainer._update)

@@ -12,6 +12,8 @@ from dragoman.batches.batch import Batch, pad
 from dragoman.config.schema import ModelConfig
 from dragoman.models.encoder_decoder import EncoderDecoder
 
+# Real corpora, if they lie beside the checkout. Tests that need them are skipped otherwise.
+DATA = Path(__file__).parents[2] / "shared/data"
 BOS, EOS = 0, 1
 SCHEMES = ["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r"]
 SHAPE = {"dim": 32, "heads": 2, "ffn_dim": 48, "encoder_layers": 1, "decoder_layers": 1}

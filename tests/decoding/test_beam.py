@@ -5,7 +5,7 @@ import torch
 from helpers import BOS, EOS, batch_of, random_network, random_pairs
 
 from dragoman.batches.batch import pad
-from dragoman.decoding.beam import BeamSearch
+from dragoman.decoding.beam import BeamSearch, best_of_rows
 from dragoman.decoding.scorers import DecoderScorer
 
 SOURCE = [2, 4, 3]
@@ -90,3 +90,18 @@ def test_finished_inputs_are_dropped_and_source_keys_are_stored_once():
     state = network.start(network.encode(*pad([SOURCE, SOURCE], None, EOS)))
     BeamSearch([Recording(network)], BOS, EOS, beam=3)([state], [2, 4], shortest=[9, 9])
     assert shapes == [(2, 2), (6, 2), (3, 1), (3, 1)]
+
+
+@pytest.mark.parametrize("size", [3, 640, 1001, 8015])
+@pytest.mark.parametrize("count", [1, 10])
+def test_the_best_of_each_row_are_those_of_a_full_sort(size, count):
+    torch.manual_seed(size)
+    scores = torch.randn(5, size)
+    scores[0, -3:] += 9  # past the last whole group
+    scores[1, :: max(1, size // 16)] += 9  # all in one group
+    scores[2, 2:] = -torch.inf
+    scores[3] = 0
+    best, columns = best_of_rows(scores, count)
+    assert torch.equal(best.sort(descending=True).values, scores.sort(descending=True).values[:, :count])
+    assert torch.equal(scores.gather(1, columns), best)
+    assert all(len(set(row)) == len(row) for row in columns.tolist())

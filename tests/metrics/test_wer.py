@@ -1,8 +1,8 @@
 import random
 import tracemalloc
-from pathlib import Path
 
 import pytest
+from helpers import DATA
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
@@ -11,7 +11,7 @@ from dragoman.corpora.transcripts import matched_transcripts
 from dragoman.errors import InputError
 from dragoman.metrics.wer import Errors, character_errors, error_report, normalize, word_errors
 
-PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "wer"
+PUBLISHED = DATA / "wer"
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 TEXTS = st.text("ab好 \t\u3000", max_size=12)
 

@@ -1,20 +1,19 @@
 """Fine-tuning imported models, and Whisper at work."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from audio_helpers import RATE, sentences, spoken, write_audio, write_speech
-from helpers import assert_same_run, write_pairs
+from helpers import DATA, assert_same_run, write_pairs
 from pretrained import PAIRS, SOURCES, published, save_random
 
 import dragoman
 from dragoman.decoding.attention_times import attended_spans
 from dragoman.metrics.wer import word_errors
 
-SONNET = Path(__file__).parents[3] / "shared/data/long-audio/sonnet1"
+SONNET = DATA / "long-audio/sonnet1"
 QUICK = {"precision": "fp32", "validation.max_examples": 4, "search.max_length": 8, "batch.tokens": 300}
 
 

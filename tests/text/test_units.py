@@ -5,9 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dragoman.decoding.policies import agreed_units
-from dragoman.inference.results import added_text
-from dragoman.metrics.latency import Timing, latency
 from dragoman.text.units import UnitReader, growths, split_units
 from dragoman.tokenizers import SentencePieceTokenizer, TokenizerPair, Vocabulary, unit_table
 
@@ -79,18 +76,6 @@ def test_words_that_were_split_beforehand_end_with_their_last_piece():
     assert [table.ends_unit(token) for token in range(3)] == [True, False, True]
 
 
-def test_local_agreement_is_on_whole_words_that_both_go_beyond():
-    table = unit_table(Vocabulary(["a", "b@@", "c", "d"]))
-    assert agreed_units([0, 1, 2, 0], [0, 1, 3, 0], table) == 1
-    assert agreed_units([0, 1, 2, 0], [0, 1, 2, 3], table) == 3
-    assert agreed_units([0], [0, 1], table) == agreed_units([], [0, 1], table) == 0
-
-
-def test_added_text_survives_a_moved_space():
-    assert added_text("er sagt", "er sagt: ja") == ": ja"
-    assert added_text('er sagt " ja', 'er sagt "ja" dazu') == '" dazu'
-
-
 def test_a_line_extends_the_one_before_or_begins_a_sentence():
     lines = ["A", "A dog ru ", "A dog runs", "A dog runs", "A cat", "", "A cat", "caf", "cafe", "café"]
     assert [tuple(each) for each in growths(lines)] == [
@@ -105,16 +90,3 @@ def test_the_spaces_in_a_stream_file_do_not_begin_a_sentence():
         False,
         False,
     ]
-
-
-def test_latency_by_its_formulas():
-    assert latency([Timing([3, 4, 5, 6, 6, 6], 6, 6)]) == pytest.approx(
-        {"al": 3, "laal": 3, "dal": 3, "ap": 30 / 36}
-    )
-    # Too long an output flatters AL, and not LAAL.
-    assert latency([Timing([1, 1, 2, 4], 4, 2)]) == pytest.approx({"al": -1, "laal": 0.5, "dal": 1, "ap": 1})
-
-
-def test_sentences_without_output_or_source_do_not_count():
-    assert latency([Timing([], 3, 3), Timing([], 0, 0)]) == {}
-    assert latency([Timing([], 3, 3), Timing([2, 2], 2, 0)])["al"] == 2

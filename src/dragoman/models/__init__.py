@@ -1,1 +1,1 @@
-"""Whole networks, their losses, and the folder that stores them."""
+"""Whole networks, and their losses."""

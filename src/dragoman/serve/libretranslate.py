@@ -12,11 +12,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from dragoman.serve import limits
-from dragoman.serve.catalog import AUTO, UNNAMED, Route
 from dragoman.serve.documents import Html, PlainText
 from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
-from dragoman.serve.service import service_of
+from dragoman.serve.service import AUTO, UNNAMED, Route, service_of
 from dragoman.text.languages import english_name, standard
 
 if TYPE_CHECKING:

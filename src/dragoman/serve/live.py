@@ -20,11 +20,10 @@ from starlette.types import Message
 from dragoman.inference.results import Update
 from dragoman.limits import HIGHEST_SAMPLE_RATE, LOWEST_SAMPLE_RATE
 from dragoman.serve import limits
-from dragoman.serve.catalog import AUTO, Catalog, Route
 from dragoman.serve.openai import word_fields
 from dragoman.serve.reading import Language, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
-from dragoman.serve.service import Service, service_of
+from dragoman.serve.service import AUTO, Catalog, Route, Service, service_of
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.sentences import split_sentences, split_to_fit
 

@@ -24,10 +24,9 @@ from dragoman.documents.subtitles import pieces_of, srt, vtt
 from dragoman.errors import InputError
 from dragoman.inference.results import Transcript, Word
 from dragoman.serve import limits
-from dragoman.serve.catalog import AUTO, UNNAMED, Served, ServedRecognizer
 from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
-from dragoman.serve.service import Service, service_of
+from dragoman.serve.service import AUTO, UNNAMED, Served, ServedRecognizer, Service, service_of
 from dragoman.text.sentences import ends_sentence
 
 _PAUSE_SECONDS = 0.8

@@ -36,8 +36,8 @@ from dragoman.folder.model import StoredModel, empty_model, load_model, read_des
 from dragoman.iteration import cores
 from dragoman.nn.devices import fastest_precision, training_flops
 from dragoman.tasks.defaults import Machine, inherited, resolved
-from dragoman.tasks.language import LanguageSetup
 from dragoman.tasks.setup import Findings, Resolve, Setup
+from dragoman.tasks.text import LanguageSetup
 from dragoman.tasks.translation import TranslationSetup
 from dragoman.text.languages import same_language
 from dragoman.training import distributed

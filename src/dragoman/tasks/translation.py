@@ -20,10 +20,9 @@ from dragoman.inference.translation.wait_k import sentence_of_tokens
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
 from dragoman.models.output import Loss
 from dragoman.nn.positions import position_limit
-from dragoman.tasks.language import TextTask
 from dragoman.tasks.priming import prime
 from dragoman.tasks.setup import Findings, Resolve
-from dragoman.tasks.text import TextSetup
+from dragoman.tasks.text import TextSetup, TextTask
 from dragoman.text.lines import single_line
 from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair

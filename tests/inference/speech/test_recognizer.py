@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,13 +16,14 @@ from audio_helpers import (
     write_audio,
     write_speech,
 )
+from helpers import DATA
 
 import dragoman
 from dragoman.inference.speech.backend import SpeechBackend
 from dragoman.metrics.wer import word_errors
 
 TEXT = "cad b aab"
-SHARED = Path(__file__).parents[3] / "shared/data"
+SHARED = DATA
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the real corpora are not beside the checkout")
 
 

@@ -1,11 +1,11 @@
 """Imported models against `transformers`."""
 
 import os
-from pathlib import Path
 
 import pytest
 import torch
 from audio_helpers import RATE, spoken
+from helpers import DATA
 from pretrained import BUILDERS, SOURCES, TARGETS, published, save_random, transformers
 
 import dragoman
@@ -27,7 +27,7 @@ ARTICLE = (
     "Shop owners on the island welcomed the news, as many have lost half of their customers. A ferry will "
     "keep running until the bridge reopens, the mayor said."
 )
-AN4 = Path(__file__).parents[3] / "shared/data/an4/audio"
+AN4 = DATA / "an4/audio"
 
 
 def assert_same_logits(ours, theirs, tokenizer, kind, sources, targets):
