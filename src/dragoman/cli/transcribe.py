@@ -103,7 +103,7 @@ def transcribe(
         inputs: Iterable[tuple[str, Sound]] = (
             [("-", live.piped_audio(sample_rate, recognizer.sample_rate))] if piped else clips
         )
-        results = _noting(transcribe_inputs(recognizer, inputs, search, chunk_ms), unread)
+        results = _noting(transcribe_inputs(recognizer, inputs, search, chunk_ms, not piped), unread)
         texts = _subtitles(_pieces(results), chosen) if subtitles else _lines(results, chosen)
     with writing(output, live=piped) as write:
         for text in texts:

@@ -124,10 +124,14 @@ def listed_utterances(
 
 
 def transcribe_inputs(
-    recognizer: Recognizer, inputs: Iterable[tuple[str, Sound]], options: SearchOptions, chunk_ms: int | None
+    recognizer: Recognizer,
+    inputs: Iterable[tuple[str, Sound]],
+    options: SearchOptions,
+    chunk_ms: int | None,
+    keep_going: bool = True,
 ) -> Iterator[Transcript]:
     """Any number of recordings, with a warning for each that could not be read, or was cut."""
-    for transcript in transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, True):
+    for transcript in transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, keep_going):
         if transcript.error:
             log.warning("%s", transcript.error)
         if transcript.truncated:
