@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from audio_helpers import write_audio
+from audio_helpers import chirp, write_audio
 from manifest_helpers import brief, json_lines, read, refusal, times, warnings, write
 
 SPANS = [(0.7, 15.7), (16.4, 88.9)]
@@ -41,6 +41,13 @@ def segments(header, cells=SECONDS, files="aa"):
 def test_times_in_any_unit(header, cells):
     assert times(segments(header, cells)) == [pytest.approx(span) for span in SPANS]
     assert not warnings("a.csv")
+
+
+def test_audio_that_is_cut_already_is_not_cut_again():
+    write_audio("a.wav", chirp(2))
+    write_audio("b.wav", chirp(3))
+    assert times(segments("begin_time,end_time", ("0.5,2.5", "0.5,2.5"), "ab")) == [(0, None), (0.5, 2.5)]
+    assert "read whole (a.csv:2)" in warnings("a.csv")
 
 
 def test_times_in_samples():

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path, PureWindowsPath
 
-from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate
+from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate, read_audio
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.speech.utterance import (
     BAD_TIMES,
@@ -57,6 +57,8 @@ _COMMA = "a time such as 1,200, which is read as 1.2 seconds"
 _BAD_SAMPLES = "a start and stop that are not sample numbers in order (for seconds, name them start and end)"
 _CHOOSE_TIMES = "--column start=NAME --column end=NAME"
 _MANY_TEXTS = f"one of several texts for a file that is read to its end; for times, give {_CHOOSE_TIMES}"
+_SAME_SECONDS = 0.05
+_CLIPS_TRIED = 20
 
 _Span = tuple[float, float | None]
 
@@ -108,7 +110,11 @@ class Columns:
             bases.insert(0, folder / "clips")
         utterances = located(utterances, bases)
         self._check_repeats(utterances)
-        return _in_seconds(utterances) if self._counts_samples else utterances
+        return (
+            _in_seconds(utterances)
+            if self._counts_samples
+            else _without_old_times(utterances, self._problems)
+        )
 
     def _chosen(self, role: str, name: str) -> str:
         inner = f"{column_name(name)}.path"
@@ -265,6 +271,28 @@ def _in_seconds(utterances: list[Utterance]) -> list[Utterance]:
         return Clip(clip.path, clip.start / rate, None if clip.end is None else clip.end / rate)
 
     return [item._replace(clip=converted(item.clip)) for item in utterances]
+
+
+def _without_old_times(utterances: list[Utterance], problems: Problems) -> list[Utterance]:
+    """Data sets such as AMI hold each segment cut out already, with its times in the whole recording."""
+    counts = Counter(item.clip.path for item in utterances)
+    clips = [item.clip for item in utterances if item.clip.start and counts[item.clip.path] == 1]
+    cut = set(filter(_is_cut, clips)) if any(map(_is_cut, clips[:_CLIPS_TRIED])) else set()
+    for item in (item for item in utterances if item.clip in cut):
+        problems.add(
+            "audio as long as its times span, which is read whole", item.file, item.line, dropped=False
+        )
+    return [item._replace(clip=Clip(item.clip.path)) if item.clip in cut else item for item in utterances]
+
+
+def _is_cut(clip: Clip) -> bool:
+    """Whether the file is just as long as the clip."""
+    length = (clip.end or 0) - clip.start
+    try:
+        rest = read_audio(Clip(clip.path, length - _SAME_SECONDS, length + 1), noticed=[])
+    except InputError:
+        return False
+    return len(rest) < 2 * _SAME_SECONDS * SAMPLE_RATE
 
 
 def _stem(column: str) -> str:

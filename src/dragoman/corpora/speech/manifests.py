@@ -18,7 +18,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from dragoman import limits
-from dragoman.audio.decoding import SAMPLE_RATE, Clip, native_rate, read_audio
+from dragoman.audio.decoding import native_rate
 from dragoman.corpora.binary_tables import binary_table, open_parquet, reading
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.speech import layouts
@@ -32,7 +32,6 @@ from dragoman.text.lines import BOM, check_size, expand, peek, read_lines, read_
 _ROLES = ("audio", "text", "start", "end", "speaker", "id")
 _SAMPLE_CHARACTERS = 2**16
 _BATCH_ROWS = 8
-_SAME_SECONDS = 0.05
 # FFmpeg would find the MP3 frames inside these.
 _ARCHIVE_SUFFIXES = (".parquet", ".parq", ".pq", ".arrow", ".tar", ".zip")
 # A list of objects, or SpeechBrain's objects by id; unless another object starts on a later line.
@@ -172,10 +171,9 @@ class _Reader:
             faults = (Unusable(row.fault or "no fields", file, row.line) for row in table.sample)
             return self._usable(faults, empty)
         columns = Columns(table, self.columns, self.need_text, self.problems)
-        if not columns.embedded:
-            return columns.resolved(self._usable(columns.entries(repeat(None)), empty), folder)
-        entries = columns.entries(_unpacked(file, table.binary[columns.embedded], self.unpack_to))
-        return list(map(_uncut, columns.resolved(self._usable(entries, empty), folder)))
+        embedded = table.binary.get(columns.embedded or "")
+        files = _unpacked(file, embedded, self.unpack_to) if embedded else repeat(None)
+        return columns.resolved(self._usable(columns.entries(files), empty), folder)
 
     def _table(self, file: str) -> Table:
         names_columns = partial(is_header, given=self.columns)
@@ -251,17 +249,6 @@ def _unpacked(file: str, column: str, folder: Path | None) -> Iterator[str | Non
         except OSError as error:
             raise InputError(f"its audio cannot be unpacked into {folder}: {error.strerror}", file) from None
         yield str(path)
-
-
-def _uncut(item: Utterance) -> Utterance:
-    """Data sets such as AMI hold each segment cut out already, with its times in the whole recording."""
-    path, start, end, *_ = item.clip
-    if start and end:
-        with suppress(InputError):
-            length = len(read_audio(Clip(path, end=end - start + 1), noticed=[])) / SAMPLE_RATE
-            if abs(length - (end - start)) < _SAME_SECONDS:
-                return item._replace(clip=Clip(path))
-    return item
 
 
 def _contents(file: str, column: str) -> Iterator[bytes | None]:
