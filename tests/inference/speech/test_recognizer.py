@@ -79,7 +79,7 @@ def test_audio_past_a_limit_is_named_and_the_rest_goes_on(cli, recogniser, tmp_p
     )
     done = cli("transcribe", recogniser.path, slow, good)
     assert (done.status, done.out) == (4, f"\n{TEXT}\n") and "slow.wav: the sample rate must be" in done.err
-    assert cli("transcribe", recogniser.path, "-", stdin=Path(slow).read_bytes()).status == 2
+    assert cli("transcribe", recogniser.path, "-", stdin=(tmp_path / "slow.wav").read_bytes()).status == 2
 
 
 def test_results_do_not_depend_on_the_batch(model, unseen):
