@@ -1,7 +1,5 @@
 """Rows with named columns, streamed from TSV, CSV or JSON Lines."""
 
-from __future__ import annotations
-
 import csv
 import json
 import re
@@ -26,7 +24,8 @@ _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
 _EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count|итого|всего|合計|合计|总计):?",
+    r"\s*(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count"
+    r"|итого|всего|合計|合计|总计):?\s*\t\s*\d[\d\s.,:%]*",
     re.IGNORECASE,
 )
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -71,6 +70,9 @@ class Table:
         # A key missing from the first row must not change the order of the columns.
         fullest_first = sorted(self.sample, key=lambda row: -len(row.cells))
         self.columns = columns or list(dict.fromkeys(name for row in fullest_first for name in row.cells))
+        # The first row that is more than a title.
+        full = (row for row in self.sample if _count_filled(row.cells.values()) > 1)
+        self.first = next(chain(full, fullest_first), Row(0, {}))
         self._rows = chain(self.sample, rows)
 
     def __iter__(self) -> Iterator[Row]:
@@ -92,13 +94,13 @@ class Table:
     def unclear(self, cause: str, *roles: str) -> InputError:
         """A refusal that shows the columns, and the flags that would settle it."""
         flags = " ".join(f"--column {role}=NAME" for role in roles)
-        first = max((row for row in self.sample if row.cells), key=lambda row: len(row.cells), default=None)
-        if self.has_header or not first:
+        if self.has_header or not self.first.cells:
             columns = ", ".join([*self.binary, *self.columns][:40]) or "none"
             return InputError(f"{cause}. Its columns are {columns}; choose with {flags}", self.file)
-        cells = ", ".join(f"{name} ({excerpt(cell, 30)})" for name, cell in islice(first.cells.items(), 20))
+        shown = islice(self.first.cells.items(), 20)
+        cells = ", ".join(f"{name} ({excerpt(cell, 30)})" for name, cell in shown)
         advice = f"choose with {flags}, where NAME is a column's number, or its name if this row is a header"
-        return InputError(f"{cause}. Its columns are {cells}; {advice}", self.file, first.line)
+        return InputError(f"{cause}. Its columns are {cells}; {advice}", self.file, self.first.line)
 
 
 @lru_cache(maxsize=1024)
@@ -129,7 +131,7 @@ def text_table(lines: Iterable[str], file: str, is_header: IsHeader) -> Table:
 
 def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimiter: str) -> Table:
     """Find the header among rows of cells, and leave out titles and blank rows. A sheet has no delimiter."""
-    records = (record for record in records if _width(record[1]))
+    records = (record for record in records if "".join(record[1]).strip())
     sample = list(islice(records, SAMPLE_ROWS))
     header_line, names = _find_header(sample, is_header) or (0, [])
     body = [cells for number, cells in sample if number > header_line]
@@ -146,25 +148,26 @@ def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimi
     def rows() -> Iterator[Row]:
         order = columns
         for number, cells in chain(sample, records):
-            filled = _width(cells)
+            text = "\t".join(cells)
             if number <= header_line:
                 if number < header_line and _count_filled(cells) > 1:
                     yield Row(number, {}, "a row above the header", text=" ".join(cells))
             # Files joined with `cat` repeat their header, perhaps with its columns in another order.
             elif known and _repeats(known, cells):
                 order = [column_name(cell) or str(index + 1) for index, cell in enumerate(cells)]
-                order = order[: max(filled, width)]
+                order = order[: max(_width(cells), width)]
             # An extra delimiter can push text into an optional column, and only an empty cell off the end.
-            elif filled > len(order) or (
-                delimiter and filled > 2 and len(cells) > max(len(order), usual_length)
+            elif len(cells) > len(order) and _width(cells) > (
+                min(2, len(order)) if delimiter and len(cells) > usual_length else len(order)
             ):
                 yield Row(number, {}, too_many, text=delimiter.join(cells))
-            elif _is_total(cells):
+            elif _TOTAL.fullmatch(text):
                 yield Row(number, {}, TOTALS, text=" ".join(cells))
             else:
                 # A sheet stores no empty cells at the end of a row.
                 cells += [""] * (0 if delimiter else len(order) - len(cells))
-                yield Row(number, dict(zip(order, cells, strict=False)), doubt=_doubt(cells, delimiter))
+                doubt = _doubt(cells, delimiter) if delimiter and "\n" in text else None
+                yield Row(number, dict(zip(order, cells, strict=False)), None, doubt)
 
     return Table(file, rows(), columns, has_header=bool(names))
 
@@ -206,17 +209,17 @@ def _find_header(sample: list[Record], is_header: IsHeader) -> Record | None:
     for index, (number, cells) in enumerate(sample[:_TITLE_ROWS]):
         names = [column_name(cell) for cell in cells]
         if is_header(names):
-            # Straight after rows like itself, "it, es" or "from, de" is a pair of short words.
-            above = [_count_filled(row) >= _count_filled(names) for _, row in sample[:index]]
-            follows_data = index and above[-1] and sample[index - 1][0] == number - 1
-            if not (follows_data or sum(above) > 3) or is_header([name for name in names if len(name) > 3]):
+            # Below rows like itself, "it, es" is a pair of short words, and "German, English" a joined file.
+            above = [line for line, row in sample[:index] if _count_filled(row) >= _count_filled(names)]
+            doubts = (number - 1 in above) + (len(above) > 2)
+            if not doubts or (doubts == 1 and is_header([name for name in names if len(name) > 3])):
                 return number, names
     return None
 
 
 def _records(lines: Iterator[Line], delimiter: str, start: list[Line]) -> Iterator[Record]:
     """The number of each record's first line, and its cells. Quotes that are not CSV's are text."""
-    is_csv = _tsv_quoting(start) if delimiter == "\t" else lambda text: True
+    is_quoted = _tsv_quoting(start) if delimiter == "\t" else None
     closing_space = re.compile(rf'(?<!")((?:"")*+") +(?={re.escape(delimiter)}|$)')
     again: deque[Line] = deque()
     taken: list[Line] = []
@@ -224,21 +227,21 @@ def _records(lines: Iterator[Line], delimiter: str, start: list[Line]) -> Iterat
     def next_line() -> Line | None:
         return again.popleft() if again else next(lines, None)
 
-    def from_here(first: Line) -> Iterator[str]:
-        for line in chain([first], islice(iter(next_line, None), _LINES_IN_A_CELL)):
-            taken.append(line)
-            yield (closing_space.sub(r"\1", line[1]) if '" ' in line[1] else line[1]) + "\n"
+    def feed() -> str:
+        if len(taken) > _LINES_IN_A_CELL or not (line := next_line()):
+            raise csv.Error
+        taken.append(line)
+        return (closing_space.sub(r"\1", line[1]) if '" ' in line[1] else line[1]) + "\n"
 
+    reader = csv.reader(iter(feed, None), delimiter=delimiter[0], skipinitialspace=True, strict=True)
     for number, text in iter(next_line, None):
         cells = None
         if '"' in text and len(delimiter) == 1:
+            again.appendleft((number, text))
             taken.clear()
-            reader = csv.reader(
-                from_here((number, text)), delimiter=delimiter, skipinitialspace=True, strict=True
-            )
             with suppress(csv.Error):
                 cells = next(reader)
-            if not (cells and is_csv("\n".join(line for _, line in taken))):
+            if not cells or (is_quoted and not is_quoted("\n".join(line for _, line in taken))):
                 cells = None
                 again.extendleft(reversed(taken[1:]))
         yield number, cells or text.split(delimiter)
@@ -278,7 +281,7 @@ def _width(cells: list[str]) -> int:
     return width
 
 
-def _count_filled(cells: list[str]) -> int:
+def _count_filled(cells: Iterable[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
@@ -295,23 +298,15 @@ def _share_of_even_rows(sample: list[Record]) -> float:
 
 def _repeats(header: set[str], cells: list[str]) -> bool:
     """Whether most of a row's cells are the header's names."""
-    names = {cell.strip().lower().lstrip("# ") for cell in cells}
-    shared = len(header & names)
+    if header.isdisjoint(map(str.lower, map(str.strip, cells))):
+        return False
+    shared = len(header.intersection(map(column_name, cells)))
     return shared >= min(2, len(header)) and 2 * shared > _count_filled(cells)
-
-
-def _is_total(cells: list[str]) -> bool:
-    """Whether a row is a label such as Total, and numbers."""
-    label, *rest = filter(None, map(str.strip, cells))
-    return bool(rest and _TOTAL.fullmatch(label)) and all(re.fullmatch(r"[\d\s.,:%]+", cell) for cell in rest)
 
 
 def _doubt(cells: list[str], delimiter: str) -> str | None:
     """Two stray quotes make one valid cell of the rows between them. Only the shape of its lines tells."""
-    text = delimiter.join(cells)
-    if "\n" not in text or not delimiter:
-        return None
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = [line for line in delimiter.join(cells).split("\n") if line.strip()]
     whole = sum(line.count(delimiter) == len(cells) - 1 for line in lines)
     if whole > max(1, len(lines) / 2):
         return "a quoted cell whose lines look like whole rows; if they are, remove the stray quote"

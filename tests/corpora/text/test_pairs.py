@@ -130,7 +130,7 @@ def test_a_possible_header_of_unknown_names_gets_a_warning():
         ("a.txt", "A dog, running.\nA cat\n", "only one column"),
         ("a.tsv", "a\tb\tc\n", "among 3 columns"),
         ("a.tsv", "English\tElvish\n" + TSV, ":1: cannot tell whether .* is a header"),
-        ("a.tsv", "en\tqab\n" + TSV, ":1: cannot tell whether .* is a header"),
+        ("a.tsv", "en\tqab\n" + TSV * 3, ":1: cannot tell whether this row is a header"),
         ("a.csv", "en,de,fr\na,b,c\n", "en, de, fr; choose with --source-lang"),
         ("a.csv", "en,de,de\na,b,c\n", "more than one column"),
         ("a.csv", "en,de\na,b\nc,d,e\nf,g,h\n", r":3: an extra ',' .*most rows \(2 of 3\)"),
@@ -211,11 +211,10 @@ def test_given_languages_beat_roles_and_make_id_a_language(header):
     assert texts(ParallelText(pairs=files, source_lang="id", target_lang="de")) == [("anjing", "Hund")]
 
 
-def test_a_nearly_constant_column_is_refused_or_named():
-    files = sheet("source,text,target", "wiki,dog#,Hund#", 20)
-    with pytest.raises(InputError, match=r"source hardly varies.*source, text, target; choose with --column"):
-        list(ParallelText(pairs=files))
-    assert texts(ParallelText(pairs=files, columns={"source": "text"}))[0] == ("dog", "Hund")
+def test_a_nearly_constant_column_is_passed_over_refused_or_named():
+    assert texts(ParallelText(pairs=sheet("source,text,target", "wiki,dog#,Hund#", 20)))[0] == ("dog", "Hund")
+    with pytest.raises(InputError, match=r"column 1 hardly varies.*choose with --column"):
+        list(ParallelText(pairs=sheet("good,It works.", "bad,It fails#.", 20)))
     corpus = ParallelText(pairs=sheet("source,english text here,target", "wiki,dog#,Hund#", 20))
     assert len(list(corpus)) == 20
     assert "'source' is read as text but hardly varies (a.csv)" in corpus.problems.messages()[0]
@@ -346,6 +345,28 @@ def test_a_row_that_is_half_a_header_is_refused_until_it_is_named(header):
         list(ParallelText(pairs=files))
     source, target = header.split("\t")
     assert texts(ParallelText(pairs=files, columns={"source": source, "target": target})) == PAIRS
+
+
+@pytest.mark.parametrize("title", ["", "My corpus\n"])
+@pytest.mark.parametrize("header", [("Quelle", "Ziel"), ("原文", "译文"), ("question", "answer")])
+def test_single_unknown_words_above_sentences_are_refused_until_settled(title, header):
+    files = write("a.tsv", title + table_of([header, *PAIRS * 3]))
+    with pytest.raises(InputError, match=r"cannot tell whether this row is a header.*--column source=NAME"):
+        list(ParallelText(pairs=files))
+    assert texts(ParallelText(pairs=files, columns={"source": header[0]})) == PAIRS * 3
+    assert texts(ParallelText(pairs=files, columns={"source": "1"})) == [header, *PAIRS * 3]
+
+
+@pytest.mark.parametrize("name", ["Lfd", ""])
+def test_a_column_of_numbers_that_opens_with_a_name_shows_a_header(name):
+    rows = [(name, "Wort", "Bedeutung"), *((str(n), *pair) for n, pair in enumerate(WORDS))]
+    with pytest.raises(InputError, match="cannot tell whether this row is a header"):
+        list(ParallelText(pairs=write("a.tsv", table_of(rows))))
+
+
+def test_pairs_above_a_joined_header_are_not_taken_for_titles():
+    with pytest.raises(InputError, match=r"a.tsv:5: .* looks like another header"):
+        list(ParallelText(pairs=write("a.tsv", f"{TSV}{TSV}German\tEnglish\n{TSV * 3}")))
 
 
 def test_a_few_unknown_words_above_sentences_get_a_warning():

@@ -1,10 +1,8 @@
 """Deciding which column, or which language of a file, is the source and which the target."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,13 +30,16 @@ _SIDE_OF_ROLE = {"text": "source", "translation": "target"}
 _NESTED = re.compile(r"translation\.([a-z]{2,3}(?:[-_]\w+)*)")
 _WORD = re.compile(r"[^\W_]+")
 # A number, a date, or one token such as utt1, menu.open or a file's name.
-_KEY = r"^\s*(\d[\d.,:/-]*( [\d:]{5,})?|(?=[!-~]*(\d|[a-zA-Z][._/][a-zA-Z]))[!-~]{1,200})\s*$"
+_KEY = re.compile(r"[-+]?\d[\d.,:/-]*( [\d:]{5,})?|(?=[!-~]*(\d|[a-zA-Z][._/][a-zA-Z]))[!-~]{1,200}")
+_NUMBER = re.compile(r"[\W\d]+")
+# col1 and col2, 0 and 1, Sentence A and Sentence B.
+_NUMBERED_NAMES = re.compile(r"(.*)0\t\1[1]|(.*)1\t\2[2]|(.*[ _])a\t\3b", re.IGNORECASE)
 _STOPS = (".", "!", "?", "。")
-_FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase"}
+_FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase", "words"}
 # These are language codes, but more often head keys, row numbers or times. The rarest language is first.
 _ALSO_NUMBERING = ("nr", "ts", "id", "no")
+_MAY_BE_A_HEADER = "cannot tell whether this row is a header"
 _CHOOSE = "choose with --source-lang and --target-lang"
-_language_of = lru_cache(maxsize=2**16)(languages.recognize)
 
 
 class Direction:
@@ -149,35 +150,49 @@ class Columns:
             meanings = {meaning for meaning in meanings if meaning.role not in _PREPOSITIONS}
         return len(meanings) > 1
 
-    def is_another_header(self, source: str, target: str, in_word_list: bool) -> bool:
-        """Whether a later pair is the header of a file that was joined on."""
-        if len(source) > 40 or len(target) > 40 or source.endswith(_STOPS):
-            return False
-        names = [column_name(source), column_name(target)]
-        if not all(name in self._wanted_names() or _may_be_a_name(name) for name in names):
-            return False
-        one, other = map(self._meanings(names).__getitem__, names)
-        if not (any(one) and any(other)) or one.side == other.side or _PREPOSITIONS & set(names):
-            return False
-        known = self._direction if self._direction.source or self._direction.target else Direction("en", None)
-        ours = sum(bool(each.role) or known.wants(each.language) for each in (one, other))
-        # Short words such as "is" and "an" are codes too.
-        return ours == 2 or (ours == 1 and (not in_word_list or min(map(len, names)) > 3))
+    def later_headers(self, table: Table) -> Callable[[str, str], bool]:
+        """Tells whether a pair is the header of a file that was joined on."""
+        ours = set(map(languages.primary, [*(self._wanted_names() or ["en"]), *_ROLES, *_FILLER_WORDS]))
+        is_word_list = 2 * sum(" " in "".join(row.cells.values()) for row in table.sample) < len(table.sample)
 
-    def choose(self, table: Table) -> tuple[str, str]:
+        @lru_cache(maxsize=2**16)
+        def opens_a_name(word: str) -> bool:
+            return not ours.isdisjoint(map(languages.primary, _WORD.findall(word)))
+
+        def is_header(source: str, target: str) -> bool:
+            if not (opens_a_name(source.partition(" ")[0]) or opens_a_name(target.partition(" ")[0])):
+                return False
+            names = [column_name(source), column_name(target)]
+            if max(map(len, names)) > 40 or _PREPOSITIONS & set(names):
+                return False
+            one, other = map(self._meanings(names).__getitem__, names)
+            if not (any(one) and any(other)) or one.side == other.side:
+                return False
+            # Short words such as "is" and "an" are codes too.
+            is_sure = all(languages.primary(role or tag or "") in ours for role, tag in (one, other))
+            return is_sure or not is_word_list or min(map(len, names)) > 3
+
+        return is_header
+
+    def choose(self, table: Table, problems: Problems) -> tuple[str, str]:
         """The source and target columns."""
         given = {role: table.column(role, name) for role, name in self._given.items()}
+        free = [name for name in table.columns if name not in given.values()]
         try:
-            if "source" in given or "target" in given:
-                source, target = self._as_given(table, given)
+            if is_given := "source" in given or "target" in given:
+                source, target = self._as_given(table, given, free)
             else:
-                free = [name for name in table.columns if name not in given.values()]
                 source, target = self._named(table, free) if table.has_header else self._unnamed(table, free)
-            for name in (source, target):
-                if table.columns.count(name) > 1 or source == target:
-                    raise InputError(f"more than one column stands for {name}")
+            if table.columns.count(source) + table.columns.count(target) > 2 or source == target:
+                raise InputError("more than one column stands for a side")
+            if not (table.has_header or is_given):
+                _check_first_row(table, (source, target), problems)
         except InputError as error:
             raise table.unclear(error.cause, "source", "target") from None
+        labels = [name for name in (source, target) if _is_label(table, name)]
+        if len(labels) == 1 and not is_given:
+            kind = f"a whole file whose column {labels[0]!r} is read as text but hardly varies"
+            problems.add(kind, table.file, None, dropped=False)
         return source, target
 
     def _wanted_names(self) -> list[str]:
@@ -216,10 +231,10 @@ class Columns:
         remark = re.fullmatch(r"(.{4,}?) ?[(\[].*[)\]]", column)
         return self._meaning(remark[1]) if remark else _NOTHING
 
-    def _as_given(self, table: Table, given: dict[str, str]) -> tuple[str, str]:
+    def _as_given(self, table: Table, given: dict[str, str], free: list[str]) -> tuple[str, str]:
         """A side that is not given is the one other column that can be it."""
         meanings = self._meanings(table.columns)
-        free = [name for name in table.columns if name not in given.values() and _has_words(table, name)]
+        free = [name for name in free if not _mostly(table, name, _NUMBER)]
         for side in ("source", "target"):
             if side not in given:
                 wanted = [name for name in free if self._direction.wants(meanings[name].language)]
@@ -232,9 +247,7 @@ class Columns:
 
     def _named(self, table: Table, columns: list[str]) -> tuple[str, str]:
         nested = list(filter(_NESTED.fullmatch, columns))
-        meanings = self._meanings(nested or columns)
-        if not nested:
-            meanings = self._without_strays(meanings, table)
+        meanings = self._meanings(nested) or self._without_strays(self._meanings(columns), table)
         source, target = _by_role(meanings)
         by_language: dict[str, list[str]] = {}
         for name in sorted(meanings, key=lambda name: (name != source, name == target)):
@@ -257,21 +270,25 @@ class Columns:
         return sources[0], targets[0]
 
     def _without_strays(self, meanings: dict[str, _Meaning], table: Table) -> dict[str, _Meaning]:
-        """Leave out columns that only look like a side: keys, and `mt` or `sl` beside both roles."""
+        """Leave out columns that only look like a side: keys, labels, and `mt` or `sl` beside both roles."""
         keys = [
             name
             for code in _ALSO_NUMBERING
             for name in meanings
             if meanings[name].language == code and code in _WORD.findall(name)
         ]
-        numbers = [name for name in keys if _share(table, name, r"\d|^\s*$") > 0.5]
-        kept = {name: meaning for name, meaning in meanings.items() if any(meaning) and name not in numbers}
-        for key in keys:
-            if key in kept and not self._direction.wants(kept[key].language):
-                sides = {meaning.side for name, meaning in kept.items() if name != key}
+        kept = {
+            name: meaning
+            for name, meaning in meanings.items()
+            if any(meaning) and not (name in keys and _mostly(table, name, _KEY))
+        }
+        labels = [name for name in kept if kept[name].role and _is_label(table, name)]
+        for name in keys + labels:
+            if name in kept and not self._direction.wants(kept[name].language):
+                sides = {meaning.side for other, meaning in kept.items() if other != name}
                 # `mt` cannot stand in for `Target (id)`, but `target` can for `target_id`.
-                if len(sides) > 1 and (not kept[key].role or kept[key].side in sides):
-                    del kept[key]
+                if len(sides) > 1 and (not kept[name].role or kept[name].side in sides):
+                    del kept[name]
 
         # `from` and `to` are as often the times of a subtitle.
         roles = {meaning.side for meaning in kept.values() if meaning.role not in (None, *_PREPOSITIONS)}
@@ -287,60 +304,40 @@ class Columns:
                 "has only one column, but a pair needs two, split by a tab (or in a .csv by a comma or "
                 "semicolon); for a file in one language use --source and --target"
             )
-        first = next(row for row in table.sample if row.cells).cells
-        all_codes = all(re.fullmatch(r"[a-z]{2,3}|[A-Z]{2,3}", cell.strip()) for cell in first.values())
+        first = table.first.cells
         for name in map(column_name, first.values()):
             # A short code alone means little: "no" and "it" open many a word list.
-            telling = len(name) > 3 or name in ("src", "tgt", "trg") or (all_codes and has_sentences(table))
+            telling = len(name) > 3 or name in ("src", "tgt", "trg")
             if telling and name not in _PREPOSITIONS and any(self._meaning(name)):
                 raise InputError(f"cannot tell whether the row with {name!r} is a header")
-        texts = [name for name in columns if len(columns) == 2 or _has_words(table, name)]
+        numbers = [name for name in columns if len(columns) > 2 and _mostly(table, name, _NUMBER)]
+        texts = [name for name in columns if name not in numbers]
         if len(texts) != 2:
             raise InputError(f"cannot tell the source and target among {len(table.columns)} columns")
-        if _are_twins(*(column_name(first.get(name, "")) for name in texts)):
-            raise InputError("cannot tell whether this row is a header")
+        if any(_cells(table, name) and not re.search(r"\d", first.get(name, "")) for name in numbers):
+            raise InputError(_MAY_BE_A_HEADER)
+        if len(keys := [name for name in texts if _mostly(table, name, _KEY)]) == 1:
+            raise InputError(f"column {keys[0]} holds numbers or keys, not text")
+        if len(labels := [name for name in texts if _is_label(table, name)]) == 1:
+            raise InputError(f"column {labels[0]} hardly varies, as labels do")
         return texts[0], texts[1]
 
-    def check(self, table: Table, sides: tuple[str, str], problems: Problems) -> None:
-        """Refuse or warn where the cells show that the choice may be wrong."""
-        first = next(row for row in table.sample if row.cells)
-        cells = [first.cells.get(name, "").strip() for name in sides]
-        if not table.has_header and _stands_out(cells, table, sides):
-            kind = "a first row that may be a header; if it is, give its names with --column"
-            problems.add(kind, table.file, first.line, dropped=False, text=" | ".join(cells))
-        if self._given.keys() & {"source", "target"}:
-            return
-        keys = [name for name in sides if _share(table, name, _KEY) > 0.8]
-        if len(keys) == 1 and (not table.has_header or keys[0] in _ALSO_NUMBERING):
-            raise table.unclear(f"column {keys[0]} holds numbers or keys, not text", "source", "target")
-        labels = [name for name in sides if _is_label(table, name)]
-        others = [name for name in table.columns if name not in (*sides, *_ALSO_NUMBERING)]
-        is_unclear = (
-            any(any(self._meaning(name)) for name in others) if table.has_header else len(labels) == 1
-        )
-        if labels and is_unclear:
-            raise table.unclear(f"column {labels[0]} hardly varies, as labels do", "source", "target")
-        if len(labels) == 1:
-            kind = f"a whole file whose column {labels[0]!r} is read as text but hardly varies"
-            problems.add(kind, table.file, None, dropped=False)
 
-
-def _stands_out(first: list[str], table: Table, sides: tuple[str, str]) -> bool:
-    """Whether a first row is single words above sentences, or a few words above punctuated sentences."""
-    if not all(re.fullmatch(r"[\w/-]+( [\w/()-]+){0,2}", cell) for cell in first):
-        return False
-    if any(" " in cell for cell in first):
-        return all(_share(table, name, r"[.!?。।؟]\W*$") > 0.75 for name in sides)
-    return has_sentences(table)
-
-
-def _may_be_a_name(cell: str) -> bool:
-    """A quick test that nearly every pair fails."""
-    return any(
-        word in _ROLES or _language_of(word)
-        for word in _WORD.findall(cell)
-        if len(word) > 3 or " " not in cell
-    )
+def _check_first_row(table: Table, sides: tuple[str, str], problems: Problems) -> None:
+    """A few bare words above sentences may be a header of names that we do not know."""
+    line = table.first.line
+    rows = (row.cells for row in table.sample if row.line >= line and row.cells)
+    first, *others = ([cells.get(name, "").strip() for name in sides] for cells in rows)
+    words = max(cell.count(" ") for cell in first) + 1
+    name = re.compile(rf"[\w/-]+( [\w/()-]+){{0,{min(words, 3) - 1}}}")
+    alike = sum(all(map(name.fullmatch, row)) for row in others)
+    stands_out = all(map(name.fullmatch, first)) and 4 * alike < len(others)
+    is_alone = stands_out and words == 1 and not alike and len(others) >= 5
+    if is_alone or _NUMBERED_NAMES.fullmatch("\t".join(first)):
+        raise InputError(_MAY_BE_A_HEADER)
+    if stands_out:
+        kind = "a first row that may be a header; if it is, give its names with --column"
+        problems.add(kind, table.file, line, dropped=False, text=" | ".join(first))
 
 
 def _language_in(column: str) -> str | None:
@@ -348,16 +345,8 @@ def _language_in(column: str) -> str | None:
     words = _WORD.findall(column)
     if len(words) > 5 or re.search(r'[.!?。,;|"]', column):
         return None
-    found = {_language_of(word) for word in words if len(word) > 3} - {None}
+    found = {languages.recognize(word) for word in words if len(word) > 3} - {None}
     return found.pop() if len(found) == 1 else None
-
-
-def _are_twins(one: str, other: str) -> bool:
-    """Whether two cells are alike but for a number, a letter or a language, as "col1" and "col2" are."""
-    if one != other and (_language_in(one) or _language_in(other)):
-        words, other_words = set(_WORD.findall(one)), set(_WORD.findall(other))
-        return bool(words & other_words) and len(words ^ other_words) == 2
-    return one[:-1] == other[:-1] and bool(re.search(r"(0\t.*1|1\t.*2|[ _]a\t.*b)$", f"{one}\t{other}"))
 
 
 def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
@@ -371,21 +360,16 @@ def _by_role(meanings: dict[str, _Meaning]) -> tuple[str | None, str | None]:
     )
 
 
-def _share(table: Table, column: str, pattern: str) -> float:
-    """The share of a column's first cells in which the pattern is found."""
-    cells = [row.cells[column] for row in table.sample if column in row.cells]
-    return sum(bool(re.search(pattern, cell)) for cell in cells) / max(1, len(cells))
+def _cells(table: Table, column: str) -> list[str]:
+    return [cell for row in table.sample if (cell := row.cells.get(column, "").strip())]
 
 
-def _has_words(table: Table, column: str) -> bool:
-    return _share(table, column, r"[^\W\d_]") > _share(table, column, r"^\W*\d[\W\d]*$")
-
-
-def has_sentences(table: Table) -> bool:
-    return any(_share(table, column, r"\S \S") > 0.5 for column in table.columns)
+def _mostly(table: Table, column: str, form: re.Pattern[str]) -> bool:
+    cells = _cells(table, column)
+    return 2 * sum(bool(form.fullmatch(cell)) for cell in cells) >= len(cells)
 
 
 def _is_label(table: Table, column: str) -> bool:
     """Whether a column's first cells repeat a few values, as sentences do not."""
-    counts = Counter(filter(None, (row.cells.get(column) for row in table.sample)))
+    counts = Counter(_cells(table, column))
     return counts.total() >= 10 and sum(count for _, count in counts.most_common(3)) >= 0.9 * counts.total()

@@ -134,7 +134,7 @@ class Corpus:
     def remember(self, folder: Path) -> None:
         if self._spool:
             asked, found = ((each.source_lang, each.target_lang) for each in (self._config, self))
-            Notes(
+            notes = Notes(
                 stamp=self._stamp,
                 asked=asked,
                 languages=found,
@@ -142,7 +142,8 @@ class Corpus:
                 places=self.places,
                 dev=self.dev,
                 dev_count=self.dev_count,
-            ).write(folder)
+            )
+            write_file(folder / _NOTES, notes.model_dump_json().encode())
 
     def close(self) -> None:
         if self._spool:
@@ -224,9 +225,6 @@ class Notes(BaseModel):
     dev: list[Pair]
     dev_count: int
 
-    def write(self, run: Path) -> None:
-        write_file(run / _NOTES, self.model_dump_json().encode())
-
 
 def stamp_of(config: DataConfig, most_dev_pairs: int) -> str | None:
     """Changes whenever a file does. None if there is no telling, as with a pipe."""
@@ -255,8 +253,5 @@ def recall(run: Path, stamp: str | None, config: DataConfig, rank: int) -> Notes
             raise InputError("every machine must see this run's folder, but one cannot", run)
         return notes
     asked = (config.source_lang, config.target_lang)
-    return (
-        notes
-        if notes and stamp and notes.stamp == stamp and asked in (notes.asked, notes.languages)
-        else None
-    )
+    is_current = notes and stamp and notes.stamp == stamp and asked in (notes.asked, notes.languages)
+    return notes if is_current else None

@@ -1,6 +1,4 @@
-"""Sentence pairs, streamed from aligned files and from TSV, CSV, JSON Lines and TMX."""
-
-from __future__ import annotations
+"""Sentence pairs, streamed from aligned files, tables and translation memories."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +10,7 @@ from typing import NamedTuple
 from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import SAMPLE_ROWS, Row, Table, text_table
-from dragoman.corpora.text.columns import Columns, Direction, has_sentences, matching
+from dragoman.corpora.text.columns import Columns, Direction, matching
 from dragoman.corpora.text.tmx import Tmx, is_xml
 from dragoman.errors import InputError
 from dragoman.text import languages
@@ -32,8 +30,11 @@ _UNTRANSLATED = "a unit without both languages"
 _ERROR = "a spreadsheet's error in place of text"
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
 _GAPS = (_EMPTY, _UNTRANSLATED, _ERROR)
-# #N/A, #NAME? and their like in any language, LibreOffice's errors, and a formula that was not worked out.
-_SHEET_ERROR = re.compile(r"#(N/[AD]|NV|Н/Д|¡?¿?[A-ZА-Я/0]{3,}[!?])|Err:\d{3}|=[A-Z]+\(.*\)")
+# #N/A, #NAME? and their like in any language, LibreOffice's errors, and a formula that is not worked out yet.
+_SHEET_ERROR = re.compile(
+    r"#(N/[AD]|NV|Н/Д|¡?¿?[A-ZА-Я/0]{3,}[!?])|Err:\d{3}|=[A-Z]+\(.*\)|Loading(\.\.\.|…)"
+)
+_DOTS = ("..", "…")
 
 
 class Pair(NamedTuple):
@@ -121,7 +122,9 @@ class ParallelText:
 
     def _pair(self, source: str, target: str, file: str, line: int, target_file: str) -> Pair | Unusable:
         source, target = clean(source), clean(target)
-        if _is_error(source, target) or _is_error(target, source):
+        has_error = _SHEET_ERROR.fullmatch(source) or _SHEET_ERROR.fullmatch(target)
+        # Where a program says "Loading...", the other side has dots too.
+        if has_error and not (source.endswith(_DOTS) and target.endswith(_DOTS)):
             return Unusable(_ERROR, file, line, _shown(source, target))
         if not ((source and target) or self._keep_empty):
             return Unusable(_EMPTY, target_file if source else file, line, source or target)
@@ -154,32 +157,26 @@ class ParallelText:
         lines = split_lines(decode(chain(start, blocks), self._encoding, file), file)
         return self._table(text_table(lines, file, self._columns.is_header))
 
-    def _from_row(self, row: Row, source: str, target: str, file: str) -> Pair | Unusable:
-        if source not in row.cells or target not in row.cells:
-            return Unusable(
-                row.fault or "a missing field", file, row.line, row.text or _shown(*row.cells.values())
-            )
-        return self._pair(one_line(row.cells[source]), one_line(row.cells[target]), file, row.line, file)
+    def _from_row(self, row: Row, source: str, target: str, file: str, lack: str) -> Pair | Unusable:
+        cells = row.cells
+        if source not in cells or target not in cells:
+            return Unusable(row.fault or lack, file, row.line, row.text or _shown(*cells.values()))
+        return self._pair(one_line(cells[source]), one_line(cells[target]), file, row.line, file)
 
     def _table(self, table: Table) -> Iterator[Pair | Unusable]:
-        columns = ("", "")  # With no readable row to choose by, the faults of the rows say what is wrong.
-        if any(row.cells for row in table.sample):
-            columns = self._columns.choose(table)
-            self._columns.check(table, columns, self.problems)
-        in_word_list = not has_sentences(table)
+        source = target = ""  # With no readable row to choose by, the faults of the rows say what is wrong.
+        if table.first.cells:
+            source, target = self._columns.choose(table, self.problems)
+        is_header = self._columns.later_headers(table)
         for row in table:
             if row.doubt:
                 self.problems.add(row.doubt, table.file, row.line, dropped=False)
-            pair = self._from_row(row, *columns, table.file)
-            may_be_header = row.fields is None and (table.has_header or row is not table.sample[0])
-            if (
-                may_be_header
-                and isinstance(pair, Pair)
-                and self._columns.is_another_header(*pair[:2], in_word_list)
-            ):
+            pair = self._from_row(row, source, target, table.file, "a missing field")
+            is_suspect = row.fields is None and isinstance(pair, Pair) and is_header(pair.source, pair.target)
+            if is_suspect and (table.has_header or row is not table.first):
                 raise InputError(
-                    f"{pair.text!r} looks like another header; give each part as a file of its own, "
-                    "or remove this line if it is a pair",
+                    f"{_shown(*row.cells.values())!r} looks like another header; give each part as a file of "
+                    "its own, or remove this line if it is a pair",
                     table.file,
                     row.line,
                 )
@@ -198,29 +195,17 @@ class ParallelText:
         rivals = {tag for unit in sample if wanted <= unit.cells.keys() for tag in unit.cells} - wanted
 
         @lru_cache(maxsize=256)
-        def sides(tags: tuple[str, ...]) -> tuple[str, str] | None:
+        def sides(tags: tuple[str, ...]) -> tuple[str, str]:
             seen.update(dict.fromkeys(tags[: max(0, 100 - len(seen))]))
-            return self._direction.choose_if_present([tag for tag in tags if tag not in rivals], memory.file)
+            present = [tag for tag in tags if tag not in rivals]
+            return self._direction.choose_if_present(present, memory.file) or ("", "")
 
         for unit in chain(sample, units):
-            if chosen := sides(tuple(unit.cells)):
-                found = True
-                yield self._from_row(unit, *chosen, memory.file)
-            else:
-                yield Unusable(
-                    unit.fault or _UNTRANSLATED,
-                    memory.file,
-                    unit.line,
-                    unit.text or _shown(*unit.cells.values()),
-                )
+            source, target = sides(tuple(unit.cells))
+            found = found or bool(source)
+            yield self._from_row(unit, source, target, memory.file, _UNTRANSLATED)
         if seen and not found:
             self._direction.choose(list(seen), memory.file)
-
-
-def _is_error(text: str, other: str) -> bool:
-    # Google Sheets writes this while a formula runs. Where a program says it, the other side has dots too.
-    is_loading = text in ("Loading...", "Loading…") and not other.endswith(("..", "…"))
-    return is_loading or bool(_SHEET_ERROR.fullmatch(text))
 
 
 def _shown(*cells: str) -> str:

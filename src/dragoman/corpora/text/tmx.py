@@ -1,7 +1,5 @@
 """Translation units, streamed from TMX. No entity is resolved and no DTD is fetched."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterator
@@ -28,13 +26,13 @@ _BREAK_TYPE = re.compile(r"(x-)?(lb|pb|cb|br|tab|\w*break)", re.IGNORECASE)
 _BREAK_CODE = re.compile(r"</?(br|p|div|li|td|(\w+:)?tab)\b|\\(n|t|line|par|tab)\b", re.IGNORECASE)
 _MARKUP = re.compile(r"[<>\\]")
 _INSIDE_A_WORD = re.compile(r"shy|wbr|hyphen|\\-")
-_SUSPECT = re.compile(
-    r"(?s:<!\[CDATA\[.*?\]\]>)"  # Matched only to be left as it is.
-    r"|&(?!(amp|lt|gt|quot|apos);)(#x?[\da-fA-F]{1,8}|\w+);"
-    r"|[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]"
-)
+_CONTROL = re.compile(r"[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]")
+# CDATA is matched only to be left as it is.
+_REFERENCE = re.compile(r"(?s:<!\[CDATA\[.*?\]\]>)|&(?!(amp|lt|gt|quot|apos);)(#x?[\da-fA-F]{1,8}|\w+);")
+_PARTS = [f"{{*}}{spelt}" for name in ("tmx", "header", "tu") for spelt in (name, name.upper(), name.title())]
 # A non-character stands in for what XML does not allow, so that only its unit is lost.
 _ILLEGAL = "\ufdd0"
+_NOT_TMX = "this XML is not TMX: it does not open with <tmx>"
 _standard_tag = lru_cache(maxsize=256)(languages.standard)
 
 
@@ -54,34 +52,20 @@ class Tmx:
         start = next(blocks, b"")
         declared = any_specified_encoding(start.partition(b">")[0])
         self._pieces = decode(chain([start], blocks) if start else [], encoding or declared, file)
-        self._line = 0
+        self._line = 1
 
     def __iter__(self) -> Iterator[Row]:
-        depth = 0
-        for event, element in self._events():
-            depth += 1 if event == "start" else -1
-            if event == "start":
-                if depth == 1:
-                    self._check_root(element)
-                elif depth > limits.XML_DEPTH:
-                    self._refuse(f"XML nests deeper than {limits.XML_DEPTH} levels")
-            elif (name := _name(element)) == "header":
-                source = element.get("srclang") or "*all*"
-                self.source_lang = None if source.lower() == "*all*" else _standard_tag(source)
-            elif name == "tu":
-                yield self._unit(element)
-                # The units before this one are done with, and would fill the memory.
-                for earlier in list(element.itersiblings(preceding=True)):
-                    element.getparent().remove(earlier)
-        if depth:
-            self._refuse("not well-formed XML: the file is cut short")
-
-    def _events(self) -> Iterator[tuple[str, etree._Element]]:
         parser = etree.XMLPullParser(
-            ("start", "end"), encoding="utf-8", resolve_entities=False, remove_comments=True, remove_pis=True
+            ("start", "end"),
+            tag=_PARTS,
+            encoding="utf-8",
+            resolve_entities=False,
+            remove_comments=True,
+            remove_pis=True,
         )
+        root = unit = None
         skipped_lines = since_event = 0
-        started = False
+        started = ended = False
         for piece in _legal(self._pieces):
             if not started:
                 # XML allows nothing before the declaration; editors do.
@@ -93,50 +77,63 @@ class Tmx:
             since_event += len(piece)
             for event, element in parser.read_events():
                 since_event, self._line = 0, element.sourceline + skipped_lines
-                yield event, element
+                if root is None:
+                    root = self._root_of(element)
+                elif event == "start":
+                    continue
+                elif (name := _name(element.tag)) == "tu":
+                    yield self._unit(unit := element)
+                elif name == "header":
+                    source = element.get("srclang") or "*all*"
+                    self.source_lang = None if source.lower() == "*all*" else _standard_tag(source)
+                ended = event == "end" and element is root
+            if root is not None and root.xpath("/".join("*" * limits.XML_DEPTH)):
+                self._refuse(f"XML nests deeper than {limits.XML_DEPTH} levels")
+            if unit is not None:  # Those before it are done with, and would fill the memory.
+                del unit.getparent()[: unit.getparent().index(unit)]
             for error in parser.feed_error_log.filter_from_fatals():
-                raise InputError(
-                    f"not well-formed XML: {error.message}", self.file, error.line + skipped_lines
-                )
+                self._line = error.line + skipped_lines
+                self._refuse(f"not well-formed XML: {error.message}")
             if since_event > limits.LINE_CHARACTERS:
-                self._refuse(
-                    f"a segment, tag or comment is longer than {limits.LINE_CHARACTERS:,} characters"
-                )
+                cause = f"a segment, tag or comment is longer than {limits.LINE_CHARACTERS:,} characters"
+                self._refuse(_NOT_TMX if root is None else cause)
+        if started and not ended:
+            self._refuse(_NOT_TMX if root is None else "not well-formed XML: the file is cut short")
 
     def _refuse(self, cause: str) -> NoReturn:
         raise InputError(cause, self.file, self._line)
 
-    def _check_root(self, root: etree._Element) -> None:
-        if _name(root) != "tmx":
-            self._refuse(f"this XML is not TMX: it opens with <{_name(root)}>, not <tmx>")
-        dtd = root.getroottree().docinfo.internalDTD
+    def _root_of(self, element: etree._Element) -> etree._Element:
+        if _name(element.tag) != "tmx" or element.getparent() is not None:
+            self._refuse(_NOT_TMX)
+        dtd = element.getroottree().docinfo.internalDTD
         if dtd is not None and dtd.entities():
             self._refuse("XML entity declarations are not allowed")
+        return element
 
     def _unit(self, unit: etree._Element) -> Row:
         cells: dict[str, str] = {}
-        for variant in unit:
-            for segment in (child for child in variant if _name(child) == "seg"):
-                # TMX 1.1 and 1.2 say `lang`.
-                language = variant.get(_XML_LANG) or variant.get("lang")
-                if not language:
-                    return Row(self._line, {}, "a segment with no xml:lang")
-                text = _words(segment)
-                if len(text) > limits.LINE_CHARACTERS:
-                    self._refuse(
-                        f"a segment is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
-                    )
-                if _ILLEGAL in text:
-                    fault = "a control character, or an entity that XML does not define such as &nbsp;"
-                    return Row(self._line, {}, fault, text=text.replace(_ILLEGAL, "\ufffd"))
-                # A unit may offer alternatives in one language. The first is the preferred one.
-                cells.setdefault(_standard_tag(language), text)
+        for segment in unit.iter("{*}seg", "{*}SEG", "{*}Seg"):
+            variant = segment.getparent()
+            # TMX 1.1 and 1.2 say `lang`.
+            language = variant.get(_XML_LANG) or variant.get("lang")
+            if not language:
+                return Row(self._line, {}, "a segment with no xml:lang")
+            text = _words(segment)
+            if len(text) > limits.LINE_CHARACTERS:
+                self._refuse(f"a segment is longer than the limit of {limits.LINE_CHARACTERS:,} characters")
+            if _ILLEGAL in text:
+                fault = "a control character, or an entity that XML does not define such as &nbsp;"
+                return Row(self._line, {}, fault, text=text.replace(_ILLEGAL, "\ufffd"))
+            # A unit may offer alternatives in one language. The first is the preferred one.
+            cells.setdefault(_standard_tag(language), text)
         return Row(self._line, cells)
 
 
-def _name(element: etree._Element) -> str:
-    """The tag without its namespace. An entity has none."""
-    return element.tag.rpartition("}")[2].lower() if isinstance(element.tag, str) else ""
+@lru_cache(maxsize=256)
+def _name(tag: object) -> str:
+    """A tag without its namespace. An entity has none."""
+    return tag.rpartition("}")[2].lower() if isinstance(tag, str) else ""
 
 
 def _legal(pieces: Iterator[str]) -> Iterator[str]:
@@ -146,7 +143,8 @@ def _legal(pieces: Iterator[str]) -> Iterator[str]:
         # A reference may be cut in two.
         cut = re.search(r"&#?\w*$", piece[-40:])
         rest = cut[0] if cut else ""
-        yield _SUSPECT.sub(_stand_in, piece.removesuffix(rest))
+        piece = _CONTROL.sub(_ILLEGAL, piece.removesuffix(rest))
+        yield _REFERENCE.sub(_stand_in, piece) if "&" in piece else piece
     yield rest
 
 
@@ -162,7 +160,7 @@ def _words(element: etree._Element) -> str:
     """The text of a segment. A line feed stands for each tag that parts words."""
     text = element.text or ""
     for child in element:
-        name, code, after = _name(child), child.text or "", child.tail or ""
+        name, code, after = _name(child.tag), child.text or "", child.tail or ""
         if name not in _NATIVE_CODE:
             text += _words(child) if name else _ILLEGAL
         elif _BREAK_TYPE.fullmatch(child.get("type", "")) or _BREAK_CODE.search(code):
