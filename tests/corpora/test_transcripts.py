@@ -16,6 +16,7 @@ KEYED = {
     "sheet.csv": "Results;\nid;transcript\nutt1;a b\nutt2;\n;\nutt3;c, d\n",
     "bare.csv": 'utt1,a b\nutt2,\nutt3,"c, d"\n',
     "semicolons.tsv": "utt1;a b\nutt2;\nutt3;c, d\n",
+    "bars.txt": "utt1|a b\nutt2|\nutt3|c, d\n",
     "id-last.txt": "a b\tutt1\n\tutt2\nc, d\tutt3\n",
     "out.jsonl": '{"id": "utt1", "text": "a b", "words": [{"word": "a"}]}\n'
     '{"id": "utt2", "error": "no such file"}\n\n{"id": "utt3", "text": "c, d"}\n',
@@ -94,7 +95,6 @@ def test_references_without_a_hypothesis_get_an_empty_one(match):
         "1.\tOpen the lid\n2.\tPour\n",
         "ANN\tHello\nBOB\tHi\nANN\tBye\nBOB\tBye\n",
         "Total\t5 euros\nA sentence.\nAnother one.\n",
-        "text\nid\n",
         "[\nmusic\n",
         '{"a" is a letter}\nSo is b.\n',
         '"Stop\nhe said"\n',
@@ -115,6 +115,11 @@ def test_plain_lines_are_cleaned_and_must_agree_in_number(match):
 
 def test_json_lines_without_ids_pair_in_order(match):
     assert match('{"text": "x", "score": -1}\n{"text": "", "score": 0}\n', "a\nb\n").hypotheses == ["x", ""]
+
+
+def test_tables_with_a_source_and_no_ids_pair_in_order(match):
+    matched = match("source,translation\ndog,Hund\n", "src\tref\ndog\tRüde\n", ("hyp.csv", "ref.tsv"))
+    assert (matched.hypotheses, matched.references) == (["Hund"], ["Rüde"])
 
 
 def test_one_table_can_hold_both_sides(match):
@@ -154,6 +159,20 @@ def test_columns_can_be_given(match, text, columns):
         match(text, references, columns=columns | {"text": "other"})
 
 
+def test_numbers_that_open_lines_are_ids_in_another_order_and_get_a_warning_in_the_same(match, caplog):
+    assert match("1 x\n2 y\n", "2 b\n1 a\n").hypotheses == ["y", "x"]
+    assert match("1 x\n2 y\n", "1 a\n2 b\n").references == ["1 a", "2 b"]
+    assert "1 are scored as words" in caplog.text
+
+
+def test_whole_rows_of_a_table_are_scored_only_with_a_warning(match, caplog):
+    text = "a dog\tein Hund\na cat\teine Katze\n"
+    assert match(text, text, columns={"text": "2"}).references == ["ein Hund", "eine Katze"]
+    assert not caplog.text
+    assert match(text, text).references == text.splitlines()
+    assert "whole lines are scored" in caplog.text
+
+
 def test_parquet_holds_references(tmp_path):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     rows = [{"audio": {"bytes": b"", "path": f"utt{n}.wav"}, "sentence": "a" * n} for n in (1, 2, 3)]
@@ -185,6 +204,9 @@ def test_matching_by_id_can_be_forbidden(match):
         ("hyp", "utt1\ta\nutt2\tb\tc\nutt3\td\n", "hyp:2: an extra tab"),
         ("hyp", "utt1\tspk\ta\nutt2\tspk\tb\n", "hyp:1: cannot tell the id.*--column id=NAME"),
         ("hyp", "id\tguess\nutt1\ta\nutt2\tb\n", "hyp:1: cannot tell the id.*--column id=NAME"),
+        ("hyp.csv", "Datei;Inhalt\nutt1;a\nutt2;b\n", "csv:1: cannot tell the id.*--column id=NAME"),
+        ("hyp.csv", "English,translation\na b,c\nd e,f\n", "csv:1: .* is a header.*--column text=NAME"),
+        ("hyp.csv", "Hypothesis\na\nb\n", "csv:1: .* is a header.*--column text=NAME"),
         ("hyp", "id\ttext\nutt1\ta\n\tb\n", "hyp:3: there is no id"),
         ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "ut', "jsonl:2: invalid JSON"),
         ("hyp.jsonl", '{"id": "utt1", "text": "a"}\n{"id": "utt2", "txet": "b"}', "jsonl:2: .* no 'text'"),

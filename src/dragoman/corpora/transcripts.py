@@ -25,6 +25,7 @@ _AUDIO_NAMES = (
 _TEXT_NAMES = ("text", "sentence", "transcription", "transcript", "wrd", "words", "translation", "target")
 _HYPOTHESIS_NAMES = ("hypothesis", "hyp", "prediction", "pred_text", *_TEXT_NAMES)
 _REFERENCE_NAMES = ("reference", "ref", *_TEXT_NAMES)
+_ALL_TEXT_NAMES = {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}
 
 _KALDI = re.compile(r"(?P<id>\S+)(?P<text>.*)", re.DOTALL)
 # Sphinx writes a score after the id.
@@ -86,10 +87,8 @@ def matched_transcripts(
         output.find_shuffled_ids(wanted)
         output.find_ids_like(wanted)
         wanted.find_ids_like(output)
-    for file in (output, wanted):
-        for entry in file.entries:
-            if entry.fault:
-                raise InputError(entry.fault, file.name, entry.line)
+    output.check()
+    wanted.check()
     if not by_line and output.keyed and wanted.keyed:
         log.info("Matching the two files by id; --by-line pairs their lines as they are instead.")
         return _by_id(output, wanted)
@@ -141,6 +140,7 @@ class _File:
         self._lines = [] if self.table else list(read_lines(source, encoding, self.name))
         self.entries = [_Entry(number, "", clean(line)) for number, line in enumerate(self._lines, 1)]
         self._has_tabs = _mostly("\t" in line for line in self._lines if line.strip())
+        self._has_cells = self._has_tabs or self._suffix in (".csv", ".tsv", ".xlsx")
         self.keyed = False
         self._plain = not self.table and self._suffix not in (".jsonl", ".ndjson", ".json")
         self.given: dict[str, str] = {}
@@ -151,6 +151,16 @@ class _File:
                 raise
         else:
             self._read_columns(self.table, text_names, given)
+
+    def check(self) -> None:
+        """Refuse a bad row, and never score the rows of a table as sentences in silence."""
+        if bad := next((entry for entry in self.entries if entry.fault), None):
+            raise InputError(bad.fault or "", self.name, bad.line)
+        if self._plain and self._has_cells and self.table:
+            if not _ALL_TEXT_NAMES.isdisjoint(map(column_name, self.table.first.cells.values())):
+                raise self.table.unclear("cannot tell whether this row is a header", "text")
+            if len(self.table.columns) > 1:
+                log.warning("%s: whole lines are scored; for one column, give --column text=NAME.", self.name)
 
     def by_id(self) -> dict[str, _Entry]:
         found: dict[str, _Entry] = {}
@@ -172,20 +182,18 @@ class _File:
             self._use(entries)
 
     def find_shuffled_ids(self, other: _File) -> None:
-        """Short codes such as S17 or A320 are ids if the files' lines do not pair in order, or else words."""
+        """Codes such as 17 or A320 are ids if the files' lines do not pair in order, or else words."""
         for form in (_TRN, _KALDI) if self._plain and other._plain else ():
             mine, theirs = ([entry.id for entry in file._split(form)] for file in (self, other))
-            if (
-                len(mine) > 1
-                and all(map(_is_code, mine + theirs))
-                and 2 * len({*mine} & {*theirs}) > len(mine)
-            ):
-                if len(mine) != len(theirs) or _mostly(map(str.__ne__, mine, theirs)):
-                    other._use(other._split(form))
-                else:
-                    log.warning(
-                        "Codes such as %s are scored as words; put a tab after any that are ids.", mine[0]
-                    )
+            are_codes = all(_CODE.fullmatch(key) or key.isdigit() for key in mine + theirs)
+            if not (are_codes and 2 * len({*mine} & {*theirs}) > len(mine) > 1):
+                continue
+            if len(mine) != len(theirs) or _mostly(map(str.__ne__, mine, theirs)):
+                other._use(other._split(form))
+            else:
+                log.warning(
+                    "Codes such as %s are scored as words; put a tab after any that are ids.", mine[0]
+                )
 
     def find_ids_like(self, other: _File) -> None:
         """Take ids of any shape, if most of them are the other file's too."""
@@ -200,7 +208,7 @@ class _File:
         self.entries, self.keyed, self._plain = entries, keyed, False
 
     def _read_columns(self, table: Table, text_names: tuple[str, ...], given: Mapping[str, str]) -> None:
-        if table.has_header or self._has_tabs or self._suffix in (".csv", ".xlsx"):
+        if table.has_header or self._has_cells:
             self.given = {role: column for role, name in given.items() if (column := table.find(name))}
         text, key, audio = (
             self.given.get(role) or next((name for name in names if name in table.columns), "")
@@ -223,7 +231,7 @@ class _File:
 
     def _two_columns(self) -> list[_Entry]:
         """The rows of `id TAB text`, or of such a CSV. No rows if the first cells are not ids."""
-        if not self._has_tabs and self._suffix not in (".csv", ".tsv"):
+        if not (self._has_cells or _mostly("|" in line for line in self._lines)):
             return []
         entries, table = self._cells()
         ids = [entry.id for entry in entries if entry.id]
@@ -232,10 +240,14 @@ class _File:
         are_names = self._has_tabs and 2 * len(set(ids)) > len(ids) > 1
         if not (_mostly(re.fullmatch(r"\S*\w", key) for key in ids) and (numbered or are_names)):
             return []
-        if len(table.columns) > 2 or entries[0].id.lower() in _ID_NAMES + _AUDIO_NAMES:
+        first = entries[0]
+        is_name = numbered and not re.search(r"\d", first.id) and len(first.text.split()) < 3
+        if len(table.columns) < 3 and is_name and first.text.lower() in _ALL_TEXT_NAMES:
+            return entries[1:]
+        is_name = is_name and all(re.search(r"\d", key) for key in ids[1:])
+        if len(table.columns) > 2 or is_name or first.id.lower() in _ID_NAMES + _AUDIO_NAMES:
             raise table.unclear("cannot tell the id and the text", "id", "text")
-        is_header = entries[0].text.lower() in _HYPOTHESIS_NAMES + _REFERENCE_NAMES
-        return entries[1:] if is_header and numbered and not re.search(r"\d", entries[0].id) else entries
+        return entries
 
     def _cells(self) -> tuple[list[_Entry], Table]:
         """The lines as a table of id and text, in either order."""
@@ -262,16 +274,11 @@ class _File:
 def _is_header(given: set[str], names: list[str]) -> bool:
     if given and given <= set(names):
         return True
-    has_text = not {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}.isdisjoint(names)
-    return has_text and not {*_ID_NAMES, *_AUDIO_NAMES}.isdisjoint(names)
+    return bool(_ALL_TEXT_NAMES & {*names} and {*_ID_NAMES, *_AUDIO_NAMES, "source", "src"} & {*names})
 
 
 def _entry(row: Row, name: str, text: str) -> _Entry:
     return _Entry(row.line, clean(name), clean(text), row.fault or row.doubt)
-
-
-def _is_code(word: str) -> bool:
-    return bool(_CODE.fullmatch(word) and not _NUMBER.fullmatch(word))
 
 
 def _are_codes(entries: list[_Entry]) -> bool:
