@@ -13,7 +13,7 @@ from dragoman.config.schema import KEYS, TaskName
 from dragoman.config.settings import Settings, gather_settings
 from dragoman.errors import InputError
 from dragoman.folder.files import find_model, read_config
-from dragoman.interop.hub.cache import local_model
+from dragoman.interop.hub.importing import local_model
 from dragoman.messages import show_messages
 from dragoman.storage import user_path
 
@@ -110,10 +110,15 @@ def load(
     folder = find_model(local_model(model))
     if task not in (None, found := task_of_model(folder)):
         raise InputError(f"this is {_USES[found]}", model)
-    if "export" in read_config(folder):
-        from dragoman.interop.export.runtimes import load_exported
+    if (exported := "export" in read_config(folder)) and found == "translation":
+        from dragoman.inference.translation.translator import Translator
+        from dragoman.interop.export.ctranslate2_runtime import load_backend
 
-        return load_exported(folder, device, threads)
+        return Translator(load_backend(folder, device, threads))
+    if exported:
+        from dragoman.interop.export.onnx_graphs import load_recognizer
+
+        return load_recognizer(folder, device, threads)
 
     from dragoman.folder.model import load_model
     from dragoman.inference.wrapping import wrap

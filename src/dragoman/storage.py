@@ -27,6 +27,7 @@ RUN_FILES = (RECIPE, METRICS, INCIDENTS, SAMPLES, REPORT)
 RUN_FOLDERS = MODEL, CHECKPOINTS, TENSORBOARD = "model", "checkpoints", "tensorboard"
 TOKEN_STORE = "token-store"
 _UNFINISHED = ".unfinished"
+_HUB_ID = r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(@\w[\w./-]{0,63})?"
 
 
 def belongs_to_a_run(path: Path) -> bool:
@@ -45,10 +46,10 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def is_hub_id(name: str, beside: Path = Path()) -> bool:
-    """Whether a name is like `owner/model`, and cannot be a mistyped path: there is no folder `owner`."""
+    """Whether a name is like `owner/model[@revision]`, and no mistyped path: there is no folder `owner`."""
     owner = name.partition("/")[0]
     is_local = any(os.path.lexists(base / owner) for base in (beside, Path()))
-    return bool(re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", name, re.ASCII)) and not is_local
+    return bool(re.fullmatch(_HUB_ID, name, re.ASCII)) and not is_local
 
 
 @contextmanager

@@ -44,8 +44,7 @@ def import_(
     from dragoman.interop.hub.importing import import_model
     from dragoman.storage import user_path
 
-    model = import_model(source, user_path(out), source_lang, target_lang)
-    parameters = sum(weight.numel() for weight in model.network.parameters())
+    parameters = import_model(source, user_path(out), source_lang, target_lang)
     print(f"Model: {out} ({parameters / 1e6:,.1f}M parameters)")
 
 

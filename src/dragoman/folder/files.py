@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from dragoman.storage import (
 FORMAT_VERSION = 1
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+_HUB_URL = r"\b(?:huggingface|hf)\.co/([\w.-]+(?:/[\w.-]+)?)(?:/(?:tree|blob|resolve|commit)/([\w.-]+))?"
 _MODEL_SUFFIXES = (".bin", ".json", ".model", ".onnx", ".safetensors", ".spm")
 
 
@@ -33,9 +35,21 @@ def find_model(path: str | Path) -> Path:
             return candidate
     if (folder / RECIPE).is_file():
         raise InputError("this run has no model yet; the first validation writes one", folder)
-    raise InputError(
-        f"not a model folder: it has no {CONFIG}" if folder.exists() else "no such folder", folder
-    )
+    if not folder.exists():
+        raise no_such_model(folder)
+    raise InputError(f"not a model folder: it has no {CONFIG}", folder)
+
+
+def no_such_model(name: str | Path) -> InputError:
+    """Says what to type, where the name may have meant a model on the hub."""
+    path, advice = Path(name), ""
+    if url := re.search(_HUB_URL, path.as_posix()):
+        model, revision = url.groups()
+        at = f"@{revision}" if revision not in (None, "main") else ""
+        advice = f"; for a model on the Hugging Face hub, give its id: {model}{at}"
+    elif path.absolute().parent == Path.cwd():
+        advice = "; a model on the Hugging Face hub is named with its owner, as in google-t5/t5-small"
+    return InputError(f"no such folder{advice}", name)
 
 
 def is_stored_file(path: Path) -> bool:

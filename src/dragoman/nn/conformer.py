@@ -123,6 +123,7 @@ class Convolution(nn.Module):
             grid = torch.where(packing.is_real[..., None], grid, 0.0)
         if past:
             past.gated = grid[:, packing.width :]
+        if past and not torch.compiler.is_exporting():
             mixed = self._over_chunk(grid)
         else:
             mixed = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]

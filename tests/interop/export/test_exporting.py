@@ -1,8 +1,10 @@
 """Exported models against their originals."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from pretrained import BUILDERS, SOURCES, save_random
 import dragoman
 from dragoman.folder.files import WEIGHTS
 from dragoman.folder.weights import tensor_bytes, weights_of
-from dragoman.interop.export import onnx_export
+from dragoman.interop.export import onnx_graphs
 from dragoman.interop.export.exporting import export_model
 from dragoman.storage import write_folder
 
@@ -122,6 +124,50 @@ def test_a_ctranslate2_model_runs_without_torch(fast, trained):
     assert done.stdout == dragoman.load(trained).translate(SOURCES[0], beam=1)[0].text + "\n"
 
 
+def stored_with(model, folder, **search):
+    config = json.loads((shutil.copytree(model, folder) / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"search": config["search"] | search}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        {"min_length_ratio": 1.6},
+        {"min_length_ratio": 9},
+        {"min_length": 25, "max_length": 40},
+        {"max_length_ratio": 0.1, "min_length": 30},
+        {"no_repeat_ngram": 1, "min_length": 20},
+    ],
+)
+def test_the_stored_search_keys_are_honoured(trained, fast, toy, tmp_path, search):
+    texts, original = [source for source, _ in toy[2000:2012]], trained.path / "model"
+    found, expected, plain = (
+        texts_of(dragoman.load(each).translate(texts, beam=1))
+        for each in (
+            stored_with(fast, tmp_path / "a", **search),
+            stored_with(original, tmp_path / "b", **search),
+            fast,
+        )
+    )
+    assert found == expected != plain
+
+
+def test_a_stored_temperature_gets_a_warning(cli, fast, tmp_path):
+    done = cli("translate", stored_with(fast, tmp_path / "a", temperature=2), stdin="A dog.\n")
+    assert done.status == 0 and "ignores search.temperature=2" in done.err
+    assert "ignores" not in cli("translate", fast, stdin="A dog.\n").err
+
+
+@pytest.mark.parametrize("out", [".", "../link"])
+def test_the_files_arrive_in_the_working_folder_and_through_a_link(cli, trained, tmp_path, monkeypatch, out):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    monkeypatch.chdir(tmp_path / "real")
+    assert cli("export", trained.path, "--format", "ctranslate2", "--out", out).status == 0
+    assert Path("model.bin").is_file() and (tmp_path / "link").is_symlink()
+
+
 def test_a_wrong_export_is_not_kept(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("dragoman.interop.export.ctranslate2_export._ACTIVATIONS", {"relu": "Tanh"})
     with pytest.raises(dragoman.InputError, match="does not match"):
@@ -219,14 +265,14 @@ def test_a_graph_names_its_axes_and_no_file_of_ours(graphs):
 def test_each_architecture_is_traced(request, run, settings, tmp_path):
     model = dragoman.load(random_like(request.getfixturevalue(run), tmp_path / "model", **settings))._model
     if run == "listener":
-        assert_step_graph_matches(onnx_export._Step(model).traced().SerializeToString(), model.network)
+        assert_step_graph_matches(onnx_graphs._Step(model).traced().SerializeToString(), model.network)
     else:
-        assert_whole_graph_matches(onnx_export._Whole(model).traced().SerializeToString(), model.network)
+        assert_whole_graph_matches(onnx_graphs._Whole(model).traced().SerializeToString(), model.network)
 
 
 @pytest.fixture
 def traced_already(graphs, monkeypatch):
-    for graph, name in ((onnx_export._Whole, "model.onnx"), (onnx_export._Step, "step.onnx")):
+    for graph, name in ((onnx_graphs._Whole, "model.onnx"), (onnx_graphs._Step, "step.onnx")):
         monkeypatch.setattr(graph, "traced", lambda _, name=name: onnx.load(graphs / name))
 
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import safetensors.torch
@@ -60,29 +61,86 @@ def test_an_imported_folder_stands_alone(cli, marian, tmp_path):
 def test_a_folder_is_converted_once_and_again_when_it_changes(marian, monkeypatch):
     expected = output(marian)
     with monkeypatch.context() as patch:
-        patch.setattr("dragoman.interop.hub.importing.import_model", None)
+        patch.setattr("dragoman.interop.hub.conversion.convert", None)
         assert output(marian) == expected
     edit_weights(marian, lambda weights: weights["final_logits_bias"].mul_(-30))
     assert output(marian) != expected
 
 
-def test_a_hub_id_is_fetched_once_and_a_mistyped_path_never(marian, monkeypatch, tmp_path, cli):
-    asked = []
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """By id and revision: a folder, or the name of the error that the hub's client raises."""
+    library, models = pytest.importorskip("huggingface_hub"), {}
 
-    def download(name, allow_patterns):
-        asked.append(name)
-        if name != "someone/model":
-            raise OSError("404 Client Error\nMore")
-        return marian
+    def download(name, revision, allow_patterns, ignore_patterns):
+        library.utils.validate_repo_id(name)
+        found = models.get(
+            (name, revision), "RevisionNotFoundError" if (name, None) in models else "RepositoryNotFoundError"
+        )
+        if isinstance(found, str):
+            raise getattr(library.errors, found)("401 Client Error.\nMore", response=Mock(headers={}))
+        snapshot = tmp_path / "snapshots" / found.name
+        files = [each.relative_to(found).as_posix() for each in found.rglob("*") if each.is_file()]
+        for file in library.utils.filter_repo_objects(
+            files, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns
+        ):
+            (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(found / file, snapshot / file)
+        return snapshot
 
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr(library, "snapshot_download", download)
+    monkeypatch.setenv("DRAGOMAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+    return models
+
+
+def test_a_hub_id_is_fetched_once_and_a_mistyped_path_never(marian, hub, cli):
+    hub["someone/model", None] = hub["marian/typo", None] = marian
     assert output("someone/model") == output(marian)
-    asked.clear()
+    del hub["someone/model", None]
     assert cli("translate", "someone/model", stdin="A dog.\n").status == 0
-    assert "no such folder" in cli("translate", "marian/typo").err and not asked
-    done = cli("translate", "someone/other")
-    assert done.status == 2 and "someone/other: no such folder" in done.err and "404" in done.err
+    assert "no such folder" in cli("translate", "marian/typo").err
+
+
+def test_each_revision_is_a_model_of_its_own(marian, hub, cli, tmp_path):
+    older = shutil.copytree(marian, tmp_path / "older")
+    edit_weights(older, lambda weights: weights["final_logits_bias"].mul_(-30))
+    hub["someone/model", None], hub["someone/model", "refs/pr/1"] = marian, older
+    assert output("someone/model") == output(marian) != output(older) == output("someone/model@refs/pr/1")
+    assert cli("import", "someone/model@refs/pr/1", "--out", "kept").status == 0
+    assert output("kept") == output(older)
+
+
+@pytest.mark.parametrize("part", ["", "model"])
+def test_a_model_or_run_of_ours_loads_from_the_hub(trained, hub, tmp_path, part):
+    hub["someone/ours", None] = trained.path / part
+    assert output("someone/ours") == output(trained.path)
+    assert not list(tmp_path.rglob("checkpoints"))
+
+
+@pytest.mark.parametrize("command", [["translate"], ["import", "--out", "out"]])
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        (
+            "someone/gated",
+            "ask for access at https://huggingface.co/someone/gated, then log in with `hf auth",
+        ),
+        ("someone/other", "no such model on the Hugging Face hub; if it is private, log in"),
+        ("someone/gated@v9", "someone/gated has no branch, tag or commit v9"),
+        ("someone/down", "has not sent it: 401 Client Error."),
+        ("https://huggingface.co/google-t5/t5-small", "give its id: google-t5/t5-small\n"),
+        ("https://huggingface.co/google-t5/t5-small/tree/v2?x=1", "give its id: google-t5/t5-small@v2\n"),
+    ],
+)
+def test_a_model_that_the_hub_does_not_send_says_what_to_do(hub, cli, command, name, advice):
+    hub["someone/gated", None], hub["someone/down", None] = "GatedRepoError", "HfHubHTTPError"
+    done = cli(*command, name)
+    assert done.status == 2 and advice in done.err
+
+
+def test_a_name_without_its_owner_says_what_to_type(hub, cli):
+    assert "with its owner, as in google-t5/t5-small" in cli("translate", "t5-small").err
 
 
 @pytest.mark.parametrize("form", ["shards", "pytorch", "half"])
@@ -181,18 +239,17 @@ def test_older_tokenizer_files_give_the_same_tokens(saved, tmp_path):
 
 
 def test_t5s_two_tokenizer_files_agree(tmp_path):
-    from dragoman.interop.hub.published import Published
-    from dragoman.interop.hub.tokenizers import read_tokenizers
+    from dragoman.interop.hub.published import Published, TokenizerReader
 
     folder = Path(published("google-t5/t5-small"))
     for name in ("config.json", "spiece.model"):
         shutil.copy(folder / name, tmp_path)
-    new, old = (read_tokenizers(Published(str(each))).source for each in (folder, tmp_path))
+    new, old = (TokenizerReader(Published(str(each))).read().source for each in (folder, tmp_path))
     assert new.encode(SOURCES) == old.encode(SOURCES)
     assert new.eos_id not in new.encode(["a </s> b"])[0]
 
 
-def test_text_that_spells_a_mark_stays_text(saved):
+def test_text_that_spells_a_special_token_stays_text(saved):
     tokenizer, text = dragoman.load(saved("bart"))._model.tokenizers.source, "a </s> <s><mask> <unk> 猫"
     assert tokenizer.decode(tokenizer.encode([text])[0]) == text
 
@@ -218,6 +275,14 @@ def test_a_multilingual_model_needs_its_languages(cli, saved, tmp_path):
         (tmp_path / name).write_text("\n".join(texts))
     files = ["--source", tmp_path / "a.en", "--target", tmp_path / "a.de", "--max-length", 8]
     assert json.loads(cli("evaluate", nllb, *files, "--json").out)["chrf"] == 100
+
+
+@pytest.mark.parametrize(("code", "tag"), [("nb", "nob_Latn"), ("npi_Deva", "npi_Deva")])
+def test_the_language_given_to_import_can_be_given_again(cli, saved, tmp_path, code, tag):
+    flags = ["--source-lang", "en", "--target-lang", code]
+    assert cli("import", saved("nllb"), "--out", tmp_path / "fixed", *flags).status == 0
+    done = cli("translate", tmp_path / "fixed", *flags, "--max-length", 8, stdin="\n".join(SOURCES[:3]))
+    assert done.out.splitlines() == output(saved("nllb"), source_lang="en", target_lang=tag)
 
 
 def test_the_nearest_listed_language_is_chosen():

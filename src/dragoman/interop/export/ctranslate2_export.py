@@ -1,8 +1,7 @@
 """A translation model as CTranslate2's files."""
 
-from __future__ import annotations
-
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from torch import Tensor, nn
 from dragoman.config.schema import ModelConfig, PositionScheme
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
+from dragoman.folder.config import Export
+from dragoman.folder.files import CONFIG
 from dragoman.folder.model import TranslationModel
 from dragoman.interop.export.ctranslate2_runtime import token_names
 from dragoman.nn.packing import Packing
@@ -22,7 +23,7 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu-tanh": "GELUTanh", "swish"
 _SINUSOID_ROWS = 2048
 
 
-def refuse_inexpressible(model: TranslationModel) -> None:
+def _refuse_inexpressible(model: TranslationModel) -> None:
     shape = model.config.model
     schemes = {"model.positions": shape.positions, "model.decoder_positions": shape.decoder_positions}
     found = [f"{key}={name}" for key, name in schemes.items() if name in ("tupe", "tupe-r", "xl")]
@@ -32,24 +33,18 @@ def refuse_inexpressible(model: TranslationModel) -> None:
         raise InputError(f"CTranslate2 cannot express {' or '.join(found)}")
 
 
-def table_rows(model: TranslationModel) -> tuple[int | None, int | None]:
-    shape = model.config.model
-    rows = {"learned": shape.max_positions, "sinusoidal": max(_SINUSOID_ROWS, shape.max_positions)}
-    return rows.get(shape.positions), rows.get(shape.decoder_positions or shape.positions)
-
-
-def write(model: TranslationModel, folder: Path, int8: bool) -> dict[str, Any]:
-    """Returns the keys that CTranslate2 wants in `config.json`."""
+def write(model: TranslationModel, folder: Path, int8: bool) -> bytes:
+    """Returns the content of `config.json`, which has CTranslate2's keys beside ours."""
+    _refuse_inexpressible(model)
     specs = import_extra("ctranslate2.specs", "--format ctranslate2")
     shape, network, target = model.config.model, model.network, model.tokenizers.target
     schemes = (shape.positions, shape.decoder_positions or shape.positions)
     encoder = specs.TransformerEncoderSpec(shape.encoder_layers, **_options(specs, shape, schemes[0]))
     decoder = specs.TransformerDecoderSpec(shape.decoder_layers, **_options(specs, shape, schemes[1]))
-    stacks = zip(
-        (encoder, decoder), (network.encoder, network.decoder), schemes, table_rows(model), strict=True
-    )
-    for spec, stack, scheme, rows in stacks:
-        _set_stack(spec, stack, shape, scheme, rows)
+    tables = {"learned": shape.max_positions, "sinusoidal": max(_SINUSOID_ROWS, shape.max_positions)}
+    rows = tables.get(schemes[0]), tables.get(schemes[1])
+    _set_stack(encoder, network.encoder, shape, schemes[0], rows[0])
+    _set_stack(decoder, network.decoder, shape, schemes[1], rows[1])
     encoder.embeddings[0].weight = _array(network.source_embedding.weight)
     decoder.embeddings.weight = _array(network.target_embedding.weight)
     _set_linear(decoder.projection, network.output)
@@ -67,10 +62,11 @@ def write(model: TranslationModel, folder: Path, int8: bool) -> dict[str, Any]:
     whole.validate()
     whole.optimize("int8" if int8 else None)
     whole.save(str(folder))
-    return read_json(folder / "config.json")
+    export = Export(format="ctranslate2", int8=int8, positions=rows)
+    return model.config.model_copy(update={"export": export}).to_bytes(**read_json(folder / CONFIG))
 
 
-def _options(specs: Any, shape: ModelConfig, scheme: PositionScheme) -> dict[str, Any]:
+def _options(specs: ModuleType, shape: ModelConfig, scheme: PositionScheme) -> dict[str, object]:
     rotary = {"rotary_dim": shape.head_width, "rotary_base": shape.rotary_base} if scheme == "rotary" else {}
     return {
         "num_heads": shape.heads,

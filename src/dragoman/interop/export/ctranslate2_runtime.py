@@ -1,20 +1,24 @@
 """The back end of a translator that was exported to CTranslate2. Nothing here imports torch."""
 
-from __future__ import annotations
-
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from dragoman import limits
 from dragoman.config.options import SearchOptions
+from dragoman.config.schema import SearchConfig
 from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
 from dragoman.folder.config import LENGTH_SLACK, Described, TranslationConfig
+from dragoman.inference.backend import check_count
 from dragoman.inference.translation.translator import TranslationBackend
+from dragoman.iteration import blocks, cores
+from dragoman.threads import share_cores
 from dragoman.tokenizers import Tokenizer, TokenizerPair
 
 _BATCH_SENTENCES = 32
@@ -22,7 +26,11 @@ _BATCH_SENTENCES = 32
 _WIDE = 384
 # Any other option is refused, so that none is ever ignored.
 _OPTIONS = ("source_lang", "target_lang", "beam", "n_best", "length_penalty", "max_length", "batch_size")
+# Any other search key that a model stores gets a warning. `lm_weight` does nothing without `--lm`.
+_KEYS = (*_OPTIONS, "min_length", "max_length_ratio", "min_length_ratio", "no_repeat_ngram", "lm_weight")
 _USE_ORIGINAL = "use the model that it was exported from"
+
+log = logging.getLogger(__name__)
 
 
 def token_names(tokenizer: Tokenizer) -> list[str]:
@@ -91,6 +99,9 @@ class CTranslate2Backend(TranslationBackend[CTranslate2Model]):
         # Different tokens can spell one text, so n-best needs some hypotheses to spare.
         width, prompt = max(config.beam, 2 * self.n_best - 1), model.named_target([])
         most = [min(model.room(1), config.length_limit(len(source) + 1, LENGTH_SLACK)) for source in sources]
+        least = [
+            max(1, config.min_length, int(config.min_length_ratio * (len(each) + 1))) for each in sources
+        ]
 
         def begin(group: list[int]) -> list[Any]:
             longest = max(most[index] for index in group)
@@ -101,7 +112,7 @@ class CTranslate2Backend(TranslationBackend[CTranslate2Model]):
                 num_hypotheses=width if self.n_best > 1 else 1,
                 length_penalty=config.length_penalty,
                 max_decoding_length=len(prompt) + longest,
-                min_decoding_length=len(prompt) + min(longest, max(1, config.min_length)),
+                min_decoding_length=len(prompt) + min(longest, least[group[0]]),
                 no_repeat_ngram_size=config.no_repeat_ngram,
                 suppress_sequences=[[model.target_names[token]] for token in model.banned_ids],
                 max_input_length=0,
@@ -111,7 +122,8 @@ class CTranslate2Backend(TranslationBackend[CTranslate2Model]):
             )
 
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
-        groups = (order[start : start + size] for start in range(0, len(order), size))
+        # A batch has one minimum length.
+        groups = (group for _, alike in groupby(order, least.__getitem__) for group in blocks(alike, size))
         pending = dict(zip(order, [each for group in groups for each in begin(group)], strict=True))
         results = []
         for index in range(len(sources)):
@@ -126,8 +138,13 @@ class CTranslate2Backend(TranslationBackend[CTranslate2Model]):
         return results
 
 
-def load_backend(folder: Path, device: str | None, threads: int) -> CTranslate2Backend:
+def load_backend(folder: Path, device: str | None, threads: int | None) -> CTranslate2Backend:
+    check_count("--threads", threads, 1024)
+    share_cores(threads := threads or cores())
     config = TranslationConfig.read(folder)
+    for key, value in config.search:
+        if key not in _KEYS and value != SearchConfig.model_fields[key].default:
+            log.warning("A CTranslate2 model ignores search.%s=%s; for that, %s.", key, value, _USE_ORIGINAL)
     tokenizers = TokenizerPair.load(folder, config.tokenizer)
     library = import_extra("ctranslate2", "this exported model")
     if not (match := re.fullmatch(r"(auto|cpu|cuda)(?::(\d+))?", device or "auto")):

@@ -1,30 +1,28 @@
 """From a model of ours to an exported folder, which is kept only once it has been checked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-import dragoman.interop.export.ctranslate2_export as ctranslate2
 from dragoman.audio.decoding import Clip, read_audio
 from dragoman.batches.batch import pad
 from dragoman.errors import InputError
-from dragoman.folder.config import Export, task_of_model
 from dragoman.folder.files import CONFIG, find_model
-from dragoman.folder.model import ConformerModel, SpeechModel, TranslationModel, load_model
+from dragoman.folder.model import ConformerModel, TranslationModel, WhisperModel, load_model
+from dragoman.inference.speech.ctc import CtcEncoder
 from dragoman.inference.translation.transformer import TransformerBackend
-from dragoman.interop.export import onnx_export
-from dragoman.interop.export.runtimes import load_exported
-from dragoman.interop.hub.cache import local_model
+from dragoman.inference.translation.translator import Translator
+from dragoman.interop.export import ctranslate2_export, onnx_graphs
+from dragoman.interop.export.ctranslate2_runtime import load_backend
+from dragoman.interop.hub.importing import local_model
 from dragoman.nn.conformer import SUBSAMPLING
 from dragoman.storage import SAMPLES, new_folder, read_json, refuse_taken, write_file
 
-_FORMATS = {"translation": "ctranslate2", "speech": "onnx"}
 # The mean difference of log-probabilities at which an export is taken to be wrong, in fp32 and in int8.
 _TOLERANCES = (0.01, 1.0)
 _PLAIN_TEXTS = (
@@ -46,28 +44,25 @@ def export_model(source: str | Path, format_name: str, int8: bool, out: Path) ->
     """Returns what the check found."""
     refuse_taken(out)
     folder = find_model(local_model(source))
-    task = task_of_model(folder)
-    if _FORMATS.get(task) != format_name:
-        raise InputError(
-            "translation models export to ctranslate2, and recognisers to onnx; nothing else does", source
-        )
-    model: Any = load_model(folder)
-    writer: Any = onnx_export if task == "speech" else ctranslate2
-    writer.refuse_inexpressible(model)
-    if task == "speech":
-        search = model.config.search.model_copy(update={"beam": 1, "ctc_weight": 1.0})
-        changes = {"search": search, "export": Export(format="onnx", int8=int8)}
-    else:
-        changes = {"export": Export(format="ctranslate2", int8=int8, positions=ctranslate2.table_rows(model))}
+    model, inputs = load_model(folder), _sample_inputs(folder)
+    match model, format_name:
+        case TranslationModel() as translator, "ctranslate2":
+            write, compare = partial(ctranslate2_export.write, translator), partial(_translators, translator)
+        case ConformerModel() as recogniser, "onnx":
+            write, compare = partial(onnx_graphs.write, recogniser), partial(_recognisers, recogniser)
+        case WhisperModel(), "onnx":
+            raise InputError(
+                "the ONNX export holds an encoder and its CTC layer, and Whisper has no CTC layer"
+            )
+        case _:
+            raise InputError(
+                "translation models export to ctranslate2, and recognisers to onnx; nothing else does", source
+            )
     try:
         with new_folder(out) as draft, torch.no_grad():
-            config = model.config.model_copy(update=changes).to_bytes(**writer.write(model, draft, int8))
-            for name, content in (model.tokenizers.files() | {CONFIG: config}).items():
+            for name, content in (model.tokenizers.files() | {CONFIG: write(draft, int8)}).items():
                 write_file(draft / name, content)
-            compare: Any = _recognisers if task == "speech" else _translators
-            verdict = _verdict(
-                list(compare(model, load_exported(draft, "cpu", None), _sample_inputs(folder))), int8
-            )
+            verdict = _verdict(list(compare(draft, inputs)), int8)
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", out) from None
     size = sum(file.stat().st_size for file in out.iterdir())
@@ -95,8 +90,9 @@ def _sample_inputs(folder: Path) -> list[str]:
         return []
 
 
-def _translators(model: TranslationModel, exported: Any, texts: list[str]) -> Iterator[Comparison]:
-    source_lang, target_lang = exported.directions[0]
+def _translators(model: TranslationModel, folder: Path, texts: list[str]) -> Iterator[Comparison]:
+    backend = load_backend(folder, "cpu", None)
+    source_lang, target_lang = Translator(backend).directions[0]
     model = model.with_languages(source_lang, target_lang)
     network, (source, target) = model.network, (model.tokenizers.source, model.tokenizers.target)
     inputs = [
@@ -104,9 +100,7 @@ def _translators(model: TranslationModel, exported: Any, texts: list[str]) -> It
         for tokens in model.tokenizers.encode_sources(texts or _PLAIN_TEXTS)
     ]
     ours = TransformerBackend.of(model).greedy().search(inputs)
-    backend = exported._backend.with_options(
-        {"source_lang": source_lang, "target_lang": target_lang}
-    ).greedy()
+    backend = backend.with_options({"source_lang": source_lang, "target_lang": target_lang}).greedy()
     for tokens, (best,), (their_best,) in zip(inputs, ours, backend.search(inputs), strict=True):
         output = best.tokens[: len(best.tokens) - best.truncated]
         (fed,), _ = pad([output], target.bos_id, target.eos_id)
@@ -118,8 +112,9 @@ def _translators(model: TranslationModel, exported: Any, texts: list[str]) -> It
         yield Comparison(best.tokens == their_best.tokens, torch.tensor(found) - expected)
 
 
-def _recognisers(model: ConformerModel, exported: Any, files: list[str]) -> Iterator[Comparison]:
-    networks = (model.network, exported._model.network)
+def _recognisers(model: ConformerModel, folder: Path, files: list[str]) -> Iterator[Comparison]:
+    exported = onnx_graphs.OnnxEncoder(folder, model.config, torch.get_num_threads())
+    networks: list[CtcEncoder] = [model.network, exported]
     for samples in _sample_audio(model, files):
         routes = [[network.encode_recordings([samples]).posteriors[0] for network in networks]]
         if model.config.streaming.enabled:
@@ -137,7 +132,7 @@ def _recognisers(model: ConformerModel, exported: Any, files: list[str]) -> Iter
         yield Comparison(torch.equal(*paths), (found - expected).gather(1, best)[:, 0])
 
 
-def _sample_audio(model: SpeechModel, files: list[str]) -> list[Tensor]:
+def _sample_audio(model: ConformerModel, files: list[str]) -> list[Tensor]:
     """Those recordings, as far as they are still there; or else bursts of noise."""
     rate, recordings = model.config.features.sample_rate, []
     for file in files:

@@ -1,4 +1,4 @@
-"""A Conformer's features, encoder and CTC layer as ONNX graphs, which torch traces from the network."""
+"""A Conformer's features, encoder and CTC layer as ONNX graphs: torch traces them, ONNX Runtime runs them."""
 
 from __future__ import annotations
 
@@ -10,21 +10,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
-from dragoman.folder.model import ConformerModel
-from dragoman.interop.export.onnx_runtime import STEP, WHOLE
-from dragoman.models.speech import ConformerNetwork, EncoderState
+from dragoman.folder.config import Export, SpeechConfig
+from dragoman.folder.model import ConformerModel, Model
+from dragoman.inference.speech.ctc import CtcBackend
+from dragoman.inference.speech.recognizer import Recognizer
+from dragoman.models.speech import ConformerNetwork, EncoderOutput, EncoderState
 from dragoman.nn.conformer import SUBSAMPLING, ConformerPast, subsampled, without_padding
+from dragoman.nn.devices import choose_device
 from dragoman.nn.filterbank import Filterbank
+from dragoman.nn.packing import Packing
+from dragoman.tokenizers import TokenizerPair
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from onnxruntime import InferenceSession
 
+WHOLE, STEP = "model.onnx", "step.onnx"
 _OPSET = 18  # the oldest that the exporter writes
 # The lengths of the example that is traced. The graphs take any others.
 _EXAMPLE_FRAMES, _EXAMPLE_CACHED = 50, 7
@@ -32,14 +41,10 @@ _EXAMPLE_FRAMES, _EXAMPLE_CACHED = 50, 7
 Axes = Sequence[int | str]  # a size, or the name of one that varies
 
 
-def refuse_inexpressible(model: ConformerModel) -> None:
-    if not model.config.has_ctc:
-        raise InputError("the ONNX export holds an encoder and its CTC layer, and Whisper has no CTC layer")
+def write(model: ConformerModel, folder: Path, int8: bool) -> bytes:
+    """Returns the content of `config.json`."""
     if (scheme := model.config.model.positions) in ("tupe", "tupe-r"):
         raise InputError(f"the ONNX export cannot express model.positions={scheme}")
-
-
-def write(model: ConformerModel, folder: Path, int8: bool) -> dict[str, object]:
     import_extra("onnxscript", "--format onnx")
     graphs: dict[str, _Graph] = {WHOLE: _Whole(model)}
     if model.config.streaming.enabled:
@@ -49,7 +54,9 @@ def write(model: ConformerModel, folder: Path, int8: bool) -> dict[str, object]:
             _write_int8(graph.traced(), folder / name)
         else:
             (folder / name).write_bytes(graph.traced().SerializeToString())
-    return {}
+    search = model.config.search.model_copy(update={"beam": 1, "ctc_weight": 1.0})
+    export = Export(format="onnx", int8=int8)
+    return model.config.model_copy(update={"search": search, "export": export}).to_bytes()
 
 
 @contextmanager
@@ -200,3 +207,59 @@ def _write_int8(traced: ModelProto, path: Path) -> None:
     quantization.quantize_dynamic(
         traced, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_quantize=products
     )
+
+
+class OnnxEncoder:
+    """A `CtcEncoder`. No decoder reads its frames, so they are empty."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, folder: Path, config: SpeechConfig, threads: int):
+        self.frame_seconds = SUBSAMPLING * config.features.frame_seconds
+        self._whole = _session(folder / WHOLE, threads)
+        if config.streaming.enabled:
+            self._step = _session(folder / STEP, threads)
+
+    def encode_recordings(self, recordings: Sequence[Tensor]) -> EncoderOutput:
+        # One at a time: int8 scales its inputs by the batch, and a result must not depend on that.
+        feeds = ({"samples": each.numpy()[None], "lengths": np.array([len(each)])} for each in recordings)
+        rows = [torch.from_numpy(self._whole.run(None, feed)[0][0]) for feed in feeds]
+        grid = pad_sequence(rows, batch_first=True)
+        packing = Packing.dense(len(grid), grid.shape[1], 0, self.device)
+        return EncoderOutput(grid.flatten(0, 1)[:, :0], packing, torch.tensor(list(map(len, rows))), grid)
+
+    def start_stream(self) -> dict[str, np.ndarray]:
+        """Zeros, and nothing along the axes that grow."""
+        shapes = {
+            each.name: [size if isinstance(size, int) else 0 for size in each.shape]
+            for each in self._step.get_inputs()
+        }
+        return {name: np.zeros(shape, np.float32 if shape else np.int64) for name, shape in shapes.items()}
+
+    def encode_chunk(self, samples: Tensor, state: dict[str, np.ndarray]) -> tuple[Tensor, Tensor]:
+        found, *after = self._step.run(None, state | {"samples": samples.numpy()[None]})
+        names = [each.name.removeprefix("next_") for each in self._step.get_outputs()[1:]]
+        state.update(zip(names, after, strict=True))
+        posteriors = torch.from_numpy(found[0])
+        return posteriors[:, :0], posteriors
+
+
+def load_recognizer(folder: Path, device: str | None, threads: int | None) -> Recognizer:
+    if choose_device(device or "cpu", threads).type != "cpu":
+        raise InputError("an ONNX model runs here on the CPU only; on a GPU, use the original", folder)
+    config = SpeechConfig.read(folder)
+    encoder = OnnxEncoder(folder, config, threads or torch.get_num_threads())
+    return Recognizer(CtcBackend.of(Model(config, TokenizerPair.load(folder, config.tokenizer), encoder)))
+
+
+def _session(path: Path, threads: int) -> InferenceSession:
+    runtime = import_extra("onnxruntime", "this exported model")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    # Spinning threads would hold the cores that the search needs next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    # Its errors have no common base.
+    except Exception as error:
+        raise InputError(f"damaged or missing: {error}", path) from None
