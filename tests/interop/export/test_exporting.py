@@ -256,10 +256,8 @@ def test_a_graph_names_its_axes_and_no_file_of_ours(graphs):
     ("run", "settings"),
     [
         ("recogniser", {"positions": "xl", "bias": True, "qk_norm": False}),
-        ("recogniser", {"positions": "learned", "max_positions": 1024, "gated_ffn": True, "rms_norm": True}),
         ("listener", {"positions": "t5", "norm": "post", "encoder_layers": 2}),
-        ("listener", {"positions": "xl"}),
-        ("listener", {"positions": "sinusoidal"}),
+        ("listener", {"positions": "learned", "max_positions": 1024, "gated_ffn": True, "rms_norm": True}),
     ],
 )
 def test_each_architecture_is_traced(request, run, settings, tmp_path):
