@@ -95,8 +95,10 @@ def test_json_lines():
 
 def test_json_depth_is_limited_but_brackets_in_text_are_not():
     assert cells(json.dumps({"a": "[" * 100}), "a.jsonl") == [("[" * 100,)]
-    with pytest.raises(InputError, match=f"a.jsonl:1: .*deeper than {limits.JSON_DEPTH}"):
-        cells('{"a":' + "[" * 100_000, "a.jsonl")
+    assert cells('{"a":' * limits.JSON_DEPTH + "1" + "}" * limits.JSON_DEPTH, "a.jsonl") == [("1",)]
+    for value in ("[" * limits.JSON_DEPTH + "]" * limits.JSON_DEPTH, "[" * 500_000):
+        with pytest.raises(InputError, match=f"a.jsonl:1: .*deeper than {limits.JSON_DEPTH}"):
+            cells(f'{{"a": {value}}}', "a.jsonl")
 
 
 @pytest.mark.parametrize("indent", [None, 2])

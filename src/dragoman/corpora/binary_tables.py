@@ -1,7 +1,5 @@
 """Tables from Parquet files and Excel workbooks, each through the library of an extra."""
 
-from __future__ import annotations
-
 import io
 import logging
 import warnings

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dragoman import limits
@@ -25,11 +25,10 @@ _EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _TOTAL = re.compile(
     r"\s*(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count"
-    r"|итого|всего|合計|合计|总计):?\s*\t\s*\d[\d\s.,:%]*",
+    r"|итого|всего|合計|合计|总计):? *+\t\s*+\d[\d\s.,:%]*",
     re.IGNORECASE,
 )
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
@@ -313,18 +312,21 @@ def _doubt(cells: list[str], delimiter: str) -> str | None:
     return None
 
 
-def _nests_too_deeply(text: str) -> bool:
-    if text.count("{") + text.count("[") <= limits.JSON_DEPTH:
-        return False
-    brackets = re.findall(r"[][{}]", _JSON_STRING.sub("", text))
-    return any(depth > limits.JSON_DEPTH for depth in accumulate(1 if b in "[{" else -1 for b in brackets))
+def _check_depth(value: object, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise RecursionError
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_depth(inner, levels - 1)
 
 
 def json_row(text: str, file: str, number: int) -> Row:
-    if _nests_too_deeply(text):
-        raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", file, number)
     try:
         value = _JSON.decode(text.strip())
+        if text.count("{") + text.count("[") > limits.JSON_DEPTH:
+            _check_depth(value, limits.JSON_DEPTH)
+    except RecursionError:
+        raise InputError(f"JSON nests deeper than {limits.JSON_DEPTH} levels", file, number) from None
     except ValueError:
         return Row(number, {}, "invalid JSON", text=text)
     if not isinstance(value, dict):

@@ -191,6 +191,7 @@ def sheet(header, row, count):
         ("id,source,de", "menu.open#,dog#,Hund#"),
         ("id,text,de", "menu.open#,dog#,Hund#"),
         ("id,source,target,mt", "menu.open#,dog#,Hund#,Katze#"),
+        ("id,from,to", "1,dog#,Hund#"),
         ("id,en,de", "menu.open#,dog#,Hund#"),
         ("id,en,no", "menu.open#,dog#,Hund#"),
         ("source_id,source,target", "menu.open#,dog#,Hund#"),

@@ -87,7 +87,7 @@ def test_entities_are_never_resolved(tmp_path):
     ("text", "cause"),
     [
         (memory(unit(en="<hi>" * limits.XML_DEPTH)), ":3: XML nests deeper"),
-        (memory(unit(en="a" * 201)), ":3: a segment.* is longer"),
+        (memory(unit(en="a" * 201)), ":3: a (segment|unit).* is longer"),
         (memory(f"<!-- {'a' * 400} -->"), ":3: .*tag or comment is longer"),
         ("\n\n" + memory(unit(en="a & b")), ":5: not well-formed"),
         (memory(unit(en="a"))[:-10], "cut short"),

@@ -145,9 +145,10 @@ class Columns:
         if given and given <= set(names):
             return True
         meanings = set(self._meanings(names).values()) - {_NOTHING}
-        # Beside a language's code, as in "from, de", these are words.
-        if any(meaning.language for meaning in meanings):
-            meanings = {meaning for meaning in meanings if meaning.role not in _PREPOSITIONS}
+        words = [name for name in names if name and not _NUMBER.fullmatch(name)]
+        # Alone with a language's code, as in "from, de", these are words.
+        if len(words) == 2 and [len(word) < 4 for word in words if word not in _PREPOSITIONS] == [True]:
+            return False
         return len(meanings) > 1
 
     def later_headers(self, table: Table) -> Callable[[str, str], bool]:
@@ -366,7 +367,9 @@ def _cells(table: Table, column: str) -> list[str]:
 
 def _mostly(table: Table, column: str, form: re.Pattern[str]) -> bool:
     cells = _cells(table, column)
-    return 2 * sum(bool(form.fullmatch(cell)) for cell in cells) >= len(cells)
+    others = sum(not form.fullmatch(cell) for cell in cells)
+    # In a short table, the one other cell may be the column's name.
+    return others <= len(cells) / 5 or (others == 1 and len(cells) > 2)
 
 
 def _is_label(table: Table, column: str) -> bool:

@@ -1,7 +1,5 @@
 """One reading of the user's files: training and development pairs, and what is wrong with them."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import stat

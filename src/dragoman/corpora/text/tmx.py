@@ -95,7 +95,7 @@ class Tmx:
                 self._line = error.line + skipped_lines
                 self._refuse(f"not well-formed XML: {error.message}")
             if since_event > limits.LINE_CHARACTERS:
-                cause = f"a segment, tag or comment is longer than {limits.LINE_CHARACTERS:,} characters"
+                cause = f"a unit, tag or comment is longer than {limits.LINE_CHARACTERS:,} characters"
                 self._refuse(_NOT_TMX if root is None else cause)
         if started and not ended:
             self._refuse(_NOT_TMX if root is None else "not well-formed XML: the file is cut short")
