@@ -147,7 +147,8 @@ class Columns:
         meanings = set(self._meanings(names).values()) - {_NOTHING}
         words = [name for name in names if name and not _NUMBER.fullmatch(name)]
         # Alone with a language's code, as in "from, de", these are words.
-        if len(words) == 2 and [len(word) < 4 for word in words if word not in _PREPOSITIONS] == [True]:
+        codes = [word for word in words if len(word) < 4 and word not in _ROLES]
+        if len(words) == 2 and codes and not _PREPOSITIONS.isdisjoint(words):
             return False
         return len(meanings) > 1
 
