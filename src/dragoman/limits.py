@@ -11,6 +11,9 @@ YAML_DEPTH = 16
 YAML_ITEMS = 10_000
 JSON_DEPTH = 32
 XML_DEPTH = 64
+# A document is held in memory whole. Most of a large DOCX file is pictures.
+DOCUMENT_BYTES = 512 * 2**20
+DOCUMENT_TEXT_BYTES = 64 * 2**20
 # A manifest that is one JSON value, unlike JSON Lines, is held in memory whole.
 JSON_DOCUMENT_CHARACTERS = 500_000_000
 LOWEST_SAMPLE_RATE = 1_000

@@ -59,7 +59,7 @@ class ReadOptions(TypedDict, total=False):
 class DataOptions(LanguageOptions, ReadOptions, total=False):
     source: Annotated[Files, _files("Source text, a sentence a line. Can be repeated.", "FILE")]
     target: Annotated[Files, _files("Its translation, line for line.", "FILE")]
-    pairs: Annotated[Files, _files("Pairs in TSV, CSV, JSON Lines, TMX, Parquet or XLSX.", "FILE_OR_GLOB")]
+    pairs: Annotated[Files, _files("TSV, CSV, JSON Lines, TMX, PO, XLIFF, Parquet or XLSX.", "FILE_OR_GLOB")]
     audio: Annotated[Files, _files("Recordings with transcripts.", "MANIFEST_OR_FOLDER")]
     text: Annotated[Files, _files("Text for a language model, a sentence a line.", "FILE")]
     dev_source: Annotated[Files, _files("Development source. Default: hold some out.", "FILE", "training")]

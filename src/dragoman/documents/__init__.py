@@ -1,1 +1,1 @@
-"""Files that hold text among other things, such as subtitles."""
+"""Files that hold text among other things: subtitles, web pages, catalogs, Word documents."""

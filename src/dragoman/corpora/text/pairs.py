@@ -1,8 +1,8 @@
-"""Sentence pairs, streamed from aligned files, tables and translation memories."""
+"""Sentence pairs, streamed from aligned files, tables, translation memories and catalogs."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +10,10 @@ from typing import NamedTuple
 from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import SAMPLE_ROWS, Row, Table, text_table
+from dragoman.corpora.text.catalogs import Entry, is_xliff, read_entries
 from dragoman.corpora.text.columns import Columns, Direction, matching
 from dragoman.corpora.text.tmx import Tmx, is_xml
+from dragoman.documents.document import format_by_suffix, whole
 from dragoman.errors import InputError
 from dragoman.text import languages
 from dragoman.text.lines import (
@@ -27,9 +29,10 @@ from dragoman.text.lines import (
 
 _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
+_FUZZY = "a translation that is marked as needing review"
 _ERROR = "a spreadsheet's error in place of text"
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
-_GAPS = (_EMPTY, _UNTRANSLATED, _ERROR)
+_GAPS = (_EMPTY, _UNTRANSLATED, _FUZZY, _ERROR)
 # #N/A, #NAME? and their like in any language, LibreOffice's errors, and a formula that is not worked out yet.
 _SHEET_ERROR = re.compile(
     r"#(N/[AD]|NV|Н/Д|¡?¿?[A-ZА-Я/0]{3,}[!?])|Err:\d{3}|=[A-Z]+\(.*\)|Loading(\.\.\.|…)"
@@ -152,6 +155,10 @@ class ParallelText:
             return self._table(table)
         blocks = read_blocks(file, file)
         start = list(islice(blocks, 1))
+        format = "xliff" if any(map(is_xliff, start)) else format_by_suffix(file)
+        if format in ("po", "xliff"):
+            content = whole(chain(start, blocks), file)
+            return self._catalog(read_entries(content, format, file, self._encoding), file)
         if any(map(is_xml, start)) or uncompressed_name(file).suffix.lower() == ".tmx":
             return self._memory(Tmx(chain(start, blocks), file, self._encoding))
         lines = split_lines(decode(chain(start, blocks), self._encoding, file), file)
@@ -181,6 +188,21 @@ class ParallelText:
                     row.line,
                 )
             yield pair
+
+    def _catalog(self, entries: Iterable[Entry], file: str) -> Iterator[Pair | Unusable]:
+        @cache
+        def is_reversed(*named: str) -> bool:
+            source, target = (languages.standard(tag) if tag else None for tag in named)
+            if source and target:
+                return self._direction.choose([source, target], file)[0] != source
+            return any(named) and self._direction.is_reversed(source, target, file)
+
+        for line, source, target, is_fuzzy, named in entries:
+            if is_fuzzy or not target.strip():
+                yield Unusable(_FUZZY if target.strip() else _UNTRANSLATED, file, line, source)
+            else:
+                source, target = (target, source) if is_reversed(*named) else (source, target)
+                yield self._pair(one_line(source), one_line(target), file, line, file)
 
     def _memory(self, memory: Tmx) -> Iterator[Pair | Unusable]:
         units = iter(memory)
