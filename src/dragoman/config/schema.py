@@ -336,6 +336,7 @@ class SearchConfig(Section):
     ctc_weight: Annotated[Share, SPEECH] = 0.4
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
+    protect: Annotated[bool, TRANSLATION] = True
 
     def length_limit(self, size: int, slack: int) -> int:
         return min(limits.OUTPUT_TOKENS, self.max_length or int(self.max_length_ratio * size) + slack)

@@ -25,7 +25,8 @@ from dragoman.config.schema import (
 )
 from dragoman.config.settings import pruned
 from dragoman.errors import InputError
-from dragoman.folder.files import CONFIG, config_bytes, read_config
+from dragoman.folder.files import CONFIG, read_config
+from dragoman.storage import json_bytes
 from dragoman.text.languages import broader, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import written_without_spaces
@@ -59,6 +60,8 @@ class Export(Section):
 
 class Description(Section):
     """Each kind of model adds to it."""
+
+    format_version: ClassVar[int] = 1
 
     task: TaskName
     source_lang: str | None
@@ -97,7 +100,8 @@ class Description(Section):
         values = self.model_dump(mode="json")
         optional = {name for name, each in type(self).model_fields.items() if each.default is None}
         values = {key: value for key, value in values.items() if value is not None or key not in optional}
-        return config_bytes(pruned(values, self.task) | {"tokenizer": self.tokenizer} | more)
+        values = pruned(values, self.task) | {"tokenizer": self.tokenizer} | more
+        return json_bytes({"format_version": self.format_version, **values})
 
     @property
     def suppressed_ids(self) -> tuple[int, ...]:
@@ -151,6 +155,8 @@ class LanguageConfig(Description):
 
 
 class TranslationConfig(Description):
+    format_version: ClassVar[int] = 2  # `search.protect`, the lexicon and stand-ins
+
     task: TaskName = "translation"
     streaming: StreamingConfig = StreamingConfig()
     search: SearchConfig

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,12 @@ from dragoman.storage import (
     MODEL,
     RECIPE,
     SAMPLES,
-    json_bytes,
     read_json,
     user_path,
 )
 
-FORMAT_VERSION = 1
+# The newest that this release reads. A model is written in the oldest that can hold it.
+FORMAT_VERSION = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 _HUB_URL = r"\b(?:huggingface|hf)\.co/([\w.-]+(?:/[\w.-]+)?)(?:/(?:tree|blob|resolve|commit)/([\w.-]+))?"
@@ -63,10 +62,6 @@ def is_stored_file(path: Path) -> bool:
     # Our config names the tokenizer's files.
     is_part = path.suffix in _MODEL_SUFFIXES or path.name == "merges.txt" or repr(path.name) in repr(config)
     return is_part and bool(config.keys() & {"format_version", "model_type"})
-
-
-def config_bytes(config: Mapping[str, Any]) -> bytes:
-    return json_bytes({"format_version": FORMAT_VERSION, **config})
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -31,14 +32,32 @@ _TENSION = 4.0
 _RARE_COUNT = 5.0
 
 
+class Counts:
+    """Of a sample that is spread over the corpus. Nothing is counted until it is needed."""
+
+    def __init__(self, store: TokenStore):
+        links = np.einsum("i,i", store.source_lengths, store.target_lengths, dtype=np.int64)
+        self._store, self._size = store, math.ceil(len(store) * _LINKS / max(1, int(links)))
+
+    @cached_property
+    def sample(self) -> tuple[Sequence[Tokens], Sequence[Tokens]]:
+        pairs = map(self._store.pair, sorted(spread(len(self._store), self._size)))
+        sources, targets = zip(*pairs, strict=True)
+        return sources, targets
+
+    @cached_property
+    def translations(self) -> Table:
+        return translations(*self.sample)
+
+
 @torch.no_grad()
-def prime(model: TranslationModel, store: TokenStore) -> None:
+def prime(model: TranslationModel, counts: Counts) -> None:
     """Like target tokens get like embeddings, a source token gets those of its translations, and the last
     layer copies what it attends to. The other branches start at zero."""
     network, tokenizer = model.network, model.tokenizers.target
     source_table, target_table = network.source_embedding.weight, network.target_embedding.weight
     length = target_table.norm(dim=1).mean()
-    sources, targets = _sample(store)
+    sources, targets = counts.sample
 
     company = _sparse(
         neighbours(targets, tokenizer.bos_id, tokenizer.eos_id, tokenizer.size),
@@ -48,7 +67,7 @@ def prime(model: TranslationModel, store: TokenStore) -> None:
     target = _blend(
         _main_directions(company, target_table.shape[1]), target_table, torch.tensor(_COMPANY_SHARE)
     )
-    translated = _sparse(translations(sources, targets), len(source_table), tokenizer.size) @ target
+    translated = _sparse(counts.translations, len(source_table), tokenizer.size) @ target
     as_source = _counts(sources, len(source_table)) * translated.any(1, keepdim=True)
     if source_table is target_table:
         # A token of both languages leans to the side on which it is more common.
@@ -57,20 +76,14 @@ def prime(model: TranslationModel, store: TokenStore) -> None:
     else:
         source_table.copy_(length * _blend(translated, source_table, as_source.clamp(max=1)))
     target_table.copy_(length * target)
+    for source_id, target_id in model.tokenizers.stand_in_ids:
+        source_table[source_id] = target_table[target_id]
     network.output.weight.copy_(target_table)
 
     network.start_as_identity()
     attention = cast(Layer, network.decoder.layers[-1]).cross_attention
     nn.init.eye_(attention.key_value.weight.chunk(2)[1])
     nn.init.eye_(attention.output.weight).mul_(_COPY_GAIN)
-
-
-def _sample(store: TokenStore) -> tuple[Sequence[Tokens], Sequence[Tokens]]:
-    """Spread over the corpus."""
-    links = np.einsum("i,i", store.source_lengths, store.target_lengths, dtype=np.int64)
-    count = math.ceil(len(store) * _LINKS / max(1, int(links)))
-    sources, targets = zip(*map(store.pair, sorted(spread(len(store), count))), strict=True)
-    return sources, targets
 
 
 def _counts(texts: Sequence[Tokens], vocabulary: int) -> Tensor:

@@ -7,9 +7,9 @@ import logging
 import math
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -33,11 +33,13 @@ from dragoman.nn.positions import position_limit
 from dragoman.storage import TOKEN_STORE, json_bytes
 from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.setup import BaseTask, Findings, Resolve, Setup, describe_lengths, with_languages
+from dragoman.text.marks import STAND_INS
 from dragoman.tokenizers import TokenizerPair, build_tokenizers, looks_bpe_split, target_tokenizer
 from dragoman.training import distributed
 from dragoman.training.task import Validation, validate_shared
 
 TextModel = TypeVar("TextModel", bound=TranslationModel | StoredLanguageModel)
+TokenPair = tuple[Tokens, Tokens]
 DevExamples = list[tuple[Pair, Example]]
 
 _SAMPLE_BYTES = 2**20
@@ -140,7 +142,8 @@ class TextSetup(Setup[TextModel]):
             sources, targets = [pair.source for pair in sample], [pair.target for pair in sample]
         if not corpus.has_source:
             return target_tokenizer(config, targets)
-        return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang)
+        reserved = STAND_INS if self._recipe.search.protect else ""
+        return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang, reserved)
 
     def _store(self, tokenizers: TokenizerPair, max_length: int) -> TokenStore:
         """The run's, written unless it is there already."""
@@ -281,6 +284,8 @@ class TextTask(BaseTask[TextModel]):
 
     # A development token costs about this many training tokens.
     _VALIDATION_COST = 0.4
+    # A pure function of the position in the plan, an example's id, and its tokens.
+    augment: Callable[[int, int, TokenPair], TokenPair] | None = None
 
     def __init__(self, model: TextModel, store: TokenStore, dev: DevExamples, recipe: Recipe):
         super().__init__(model, recipe)
@@ -299,7 +304,10 @@ class TextTask(BaseTask[TextModel]):
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
-        return self._batch(ids, [self._store.pair(index) for index in ids.tolist()], position or 0)
+        pairs: list[TokenPair] = [self._store.pair(index) for index in ids.tolist()]
+        if self.augment and position is not None:
+            pairs = list(map(partial(self.augment, position), ids.tolist(), pairs))
+        return self._batch(ids, pairs, position or 0)
 
     def loss(self, batch: Batch) -> Loss:
         return self._loss(batch, self._smoothing)
@@ -328,7 +336,7 @@ class TextTask(BaseTask[TextModel]):
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return self.model(batch, smoothing)
 
-    def _batch(self, ids: Ids, pairs: Sequence[tuple[Tokens, Tokens]], position: int) -> Batch:
+    def _batch(self, ids: Ids, pairs: Sequence[TokenPair], position: int) -> Batch:
         sources, targets = zip(*pairs, strict=True)
         tokenizer = self._stored.tokenizers.target
         batch = Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,20 +21,26 @@ from dragoman.inference.translation.wait_k import sentence_of_tokens
 from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
 from dragoman.models.output import Loss
 from dragoman.nn.positions import position_limit
-from dragoman.tasks.priming import prime
+from dragoman.tasks.copying import Copying
+from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
 from dragoman.tasks.text import TextSetup, TextTask
 from dragoman.text.lines import single_line
 from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
+from dragoman.tokenizers.lexicon import Lexicon
 from dragoman.training.task import Validation, samples_of
 
 # Ordinary sentences are never cut up, even for a model that saw only short ones.
 _FEWEST_SENTENCE_TOKENS = 64
 _PASSAGE_QUANTILE = 0.995
+_LEXICON_BYTES = 2**24
 
 
 class TranslationSetup(TextSetup[TranslationModel]):
+    _counts: Counts | None = None
+
     def configure(
         self, resolve: Resolve, initial: TranslationModel | None
     ) -> tuple[Recipe, TranslationModel]:
@@ -52,15 +59,32 @@ class TranslationSetup(TextSetup[TranslationModel]):
         )
         model = TranslationModel.create(config, tokenizers)
         if recipe.prime:
-            prime(model, store)
+            self._counts = Counts(store)
+            prime(model, self._counts)
         return recipe, model
 
     def task(self, recipe: Recipe, model: TranslationModel) -> TranslationTask:
         model = model.with_languages(None, None)
-        return TranslationTask(model, *self._examples(recipe, model), recipe)
+        store, dev = self._examples(recipe, model)
+        task = TranslationTask(model, store, dev, recipe)
+        if model.tokenizers.stand_in_ids:
+            counts = self._counts or Counts(store)
+            task.augment = Copying(model.tokenizers, counts, recipe.seed, int(task.plan.sizes.max()))
+        return task
 
     def check(self, resolve: Resolve, initial: TranslationModel | None) -> Findings:
         return super().check(resolve, initial and self._add_languages(initial))
+
+    def _tokenizers(
+        self, resolve: Resolve, initial: TranslationModel | None
+    ) -> tuple[Statistics, TokenizerPair]:
+        statistics, tokenizers = super()._tokenizers(resolve, initial)
+        # A model that came with no lexicon knows words that no list of ours would have.
+        known = initial.tokenizers.lexicon if initial else Lexicon(frozenset(), ())
+        if not (known and self._recipe.search.protect and tokenizers.source.takes_raw_text):
+            return statistics, replace(tokenizers, lexicon=None)
+        sample = [(pair.source, pair.target) for pair in self._sample_of(_LEXICON_BYTES)]
+        return statistics, replace(tokenizers, lexicon=Lexicon.learn(sample, known.words))
 
     def _add_languages(self, initial: TranslationModel) -> TranslationModel:
         """With the prompts for the corpus's languages."""

@@ -18,5 +18,8 @@ class Mark(enum.StrEnum):
         return f"{self}{number}\ufdd4"
 
 
+# Models that we train have a token for each of these, and learn to copy it.
+STAND_INS = "\ufde0\ufde1\ufde2\ufde3\ufde4\ufde5"
+
 # Its groups are the kind and the number.
 MARK = re.compile("([\ufdd0-\ufdd3])([0-9]{1,9})\ufdd4")

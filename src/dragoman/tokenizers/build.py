@@ -29,6 +29,7 @@ def build_tokenizers(
     target_texts: Iterable[str],
     source_lang: str | None,
     target_lang: str | None,
+    reserved: str = "",
 ) -> TokenizerPair:
     """Load what the recipe names, and train the rest. The texts are iterated at most once."""
     if config.from_ is not None:
@@ -37,12 +38,12 @@ def build_tokenizers(
             pair = _with_target(pair, _read_pair(Path(config.target_from)).target)
     elif config.target_from is not None:
         target = _read_pair(Path(config.target_from)).target
-        pair = TokenizerPair(_train(config, source_texts), target)
+        pair = TokenizerPair(_train(config, source_texts, reserved), target)
     elif config.shared:
-        tokenizer = _train(config, chain(source_texts, target_texts))
+        tokenizer = _train(config, chain(source_texts, target_texts), reserved)
         pair = TokenizerPair(tokenizer, tokenizer)
     else:
-        pair = TokenizerPair(_train(config, source_texts), _train(config, target_texts))
+        pair = TokenizerPair(_train(config, source_texts, reserved), _train(config, target_texts, reserved))
     return _with_preprocessing(pair, config, source_lang, target_lang)
 
 
@@ -82,11 +83,11 @@ def _read_table(path: Path) -> list[str]:
     return lines
 
 
-def _train(config: TokenizerConfig, texts: Iterable[str]) -> Tokenizer:
+def _train(config: TokenizerConfig, texts: Iterable[str], reserved: str = "") -> Tokenizer:
     if config.type == "words":
         return Vocabulary.train(texts, config.size)
     _refuse_preprocessing(config)
-    return SentencePieceTokenizer.train(texts, config.size or _DEFAULT_PIECES, config.type)
+    return SentencePieceTokenizer.train(texts, config.size or _DEFAULT_PIECES, config.type, reserved)
 
 
 def _read_pair(path: Path) -> TokenizerPair:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -13,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from dragoman import limits
 from dragoman.errors import InputError
 from dragoman.storage import read_bytes
+from dragoman.text.marks import STAND_INS
 from dragoman.text.scripts import has_unspaced_script
 from dragoman.text.units import split_units
 from dragoman.tokenizers.base import Tokenizer
 from dragoman.tokenizers.imported import ImportedTokenizer
+from dragoman.tokenizers.lexicon import Kind, Lexicon
 from dragoman.tokenizers.preprocessing import BpeCodes, Moses, Truecaser, detruecase
 from dragoman.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.tokenizers.vocabulary import Vocabulary, join_bpe
@@ -34,7 +37,7 @@ class StoredFile(_Stored):
     sha256: str
 
     @classmethod
-    def of(cls, name: str, content: bytes, **more: str) -> Self:
+    def of(cls, name: str, content: bytes, **more: object) -> Self:
         return cls(file=name, sha256=hashlib.sha256(content).hexdigest(), **more)
 
     def read(self, folder: Path) -> bytes:
@@ -81,6 +84,17 @@ class _StoredMoses(_Stored):
     target_lang: str
 
 
+class _StoredLexicon(StoredFile):
+    copied: list[Kind]
+
+    @classmethod
+    def describe(cls, lexicon: Lexicon) -> Self:
+        return cls.of("source-words.txt", lexicon.to_bytes(), copied=list(lexicon.copied))
+
+    def load(self, folder: Path) -> Lexicon:
+        return Lexicon(frozenset(filter(None, self.read_lines(folder))), tuple(self.copied))
+
+
 class _StoredPair(_Stored):
     source: StoredTokenizer
     target: StoredTokenizer
@@ -89,6 +103,7 @@ class _StoredPair(_Stored):
     truecase_model: StoredFile | None = None
     bpe_codes: StoredFile | None = None
     by_unit: bool = False
+    lexicon: _StoredLexicon | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,7 @@ class TokenizerPair:
     bpe_codes: BpeCodes | None = None
     # For a streaming model: no source token spans two units, so later text never changes earlier tokens.
     by_unit: bool = False
+    lexicon: Lexicon | None = None
 
     @property
     def shared(self) -> bool:
@@ -110,6 +126,14 @@ class TokenizerPair:
     def same_ids(self) -> bool:
         """Marian cuts each side in its own way, but into one table."""
         return self.source.fingerprint == self.target.fingerprint
+
+    @cached_property
+    def stand_in_ids(self) -> list[tuple[int, int]]:
+        """Each stand-in's id in the source and in the target, if both have them."""
+        sides = [self.source.pieces, self.target.pieces]
+        if not all(STAND_INS[-1] in pieces for pieces in sides):
+            return []
+        return [(sides[0].index(each), sides[1].index(each)) for each in STAND_INS]
 
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
         """Of text that is like the training text."""
@@ -156,6 +180,7 @@ class TokenizerPair:
             (stored.target, self.target),
             (stored.truecase_model, self.truecaser),
             (stored.bpe_codes, self.bpe_codes),
+            (stored.lexicon, self.lexicon),
         ]
         return {entry.file: part.to_bytes() for entry, part in parts if entry and part}
 
@@ -173,8 +198,9 @@ class TokenizerPair:
             raise InputError(f"{key} is not valid: {problem['msg']}", folder / "config.json") from None
         source = stored.source.load(folder)
         target = source if stored.target == stored.source else stored.target.load(folder)
+        lexicon = stored.lexicon.load(folder) if stored.lexicon else None
         if not (stored.moses or stored.truecase_model or stored.bpe_codes):
-            return cls(source, target, lowercase=stored.lowercase, by_unit=stored.by_unit)
+            return cls(source, target, lowercase=stored.lowercase, by_unit=stored.by_unit, lexicon=lexicon)
         if not (isinstance(source, Vocabulary) and isinstance(target, Vocabulary)):
             raise InputError("steps for raw text need tokenizers of type words", folder / "config.json")
 
@@ -185,10 +211,10 @@ class TokenizerPair:
             truecaser = Truecaser(entry.read_lines(folder), folder / entry.file, source.ids)
         if entry := stored.bpe_codes:
             bpe_codes = BpeCodes(entry.read_lines(folder), folder / entry.file, source.ids)
-        return cls(source, target, moses, stored.lowercase, truecaser, bpe_codes, stored.by_unit)
+        return cls(source, target, moses, stored.lowercase, truecaser, bpe_codes, stored.by_unit, lexicon)
 
     def _stored(self) -> _StoredPair:
-        truecaser, codes = self.truecaser, self.bpe_codes
+        truecaser, codes, lexicon = self.truecaser, self.bpe_codes, self.lexicon
         return _StoredPair(
             source=StoredTokenizer.describe(self.source, "tokenizer" if self.shared else "source-tokenizer"),
             target=StoredTokenizer.describe(self.target, "tokenizer" if self.shared else "target-tokenizer"),
@@ -197,4 +223,5 @@ class TokenizerPair:
             truecase_model=StoredFile.of("truecase-model.txt", truecaser.to_bytes()) if truecaser else None,
             bpe_codes=StoredFile.of("bpe-codes.txt", codes.to_bytes()) if codes else None,
             by_unit=self.by_unit,
+            lexicon=_StoredLexicon.describe(lexicon) if lexicon else None,
         )

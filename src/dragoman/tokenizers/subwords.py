@@ -55,14 +55,18 @@ class SentencePieceTokenizer:
         self.fingerprint = fingerprint_of("sentencepiece", pieces, self.bos_id, self.eos_id, self.unk_id)
 
     @classmethod
-    def train(cls, texts: Iterable[str], size: int, algorithm: Algorithm = "bpe") -> Self:
-        """Learn at most `size` pieces: fewer, if the text has no more to offer."""
+    def train(cls, texts: Iterable[str], size: int, algorithm: Algorithm = "bpe", reserved: str = "") -> Self:
+        """Learn at most `size` pieces: fewer, if the text has no more to offer.
+
+        Each `reserved` character gets a piece, if there is room.
+        """
         if size < SMALLEST_SIZE:
             raise InputError(
                 f"tokenizer.size is {size}, but the bytes and special tokens need at least {SMALLEST_SIZE}"
             )
+        reserved = reserved if size >= SMALLEST_SIZE + 10 * len(reserved) else ""
         # A large alphabet must leave room for longer pieces. Its rarest characters are spelled in bytes.
-        room = (size - SMALLEST_SIZE) // (1 if algorithm == "characters" else 2)
+        room = (size - SMALLEST_SIZE - len(reserved)) // (1 if algorithm == "characters" else 2)
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.Train(
             sentence_iterator=iter(_training_lines(list(texts), room)),
@@ -76,6 +80,7 @@ class SentencePieceTokenizer:
             remove_extra_whitespaces=False,
             num_threads=1,  # The result depends on the number of threads.
             minloglevel=2,
+            **({"user_defined_symbols": list(reserved)} if reserved else {}),
         )
         return cls(model.getvalue())
 
