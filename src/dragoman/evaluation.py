@@ -20,7 +20,7 @@ from dragoman.corpora.text.pairs import ParallelText
 from dragoman.corpora.transcripts import matched_transcripts
 from dragoman.errors import InputError
 from dragoman.inference.backend import LoadedModel, model_of
-from dragoman.inference.translation.translator import Translator, translate_lines
+from dragoman.inference.translation.translator import Translator, translate_lines, with_glossary
 from dragoman.messages import show_messages
 from dragoman.metrics.latency import Timing, latency
 from dragoman.metrics.scoring import METRICS, Scoring
@@ -207,6 +207,7 @@ def _translated(
     references = [tokenizers.plain_reference(pair.target) for pair in pairs]
     # The files may name the languages that a multilingual model needs.
     search = search | {"source_lang": text.source_lang, "target_lang": text.target_lang}
+    search = with_glossary(translator, search, data.encoding)
     for k in latencies:
         found = list(translate_lines(translator, sources, search, k))
         outputs = _Outputs(ids, [each.text for each in found], references, ("bleu", "chrf"), text.target_lang)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import dragoman
-from dragoman.config.options import flags_of
+from dragoman.config.options import Flag, flags_of
 
 if TYPE_CHECKING:
     from dragoman import Transcript, Translation
@@ -53,7 +53,7 @@ def flags(options: type, *without: str) -> Callable[[Command], Command]:
                 inspect.Parameter.POSITIONAL_OR_KEYWORD,
                 default=None,
                 annotation=Annotated[
-                    flag.parsed_as or kind, option(flag.help, flag.metavar, "--" + name.replace("_", "-"))
+                    flag.parsed_as or kind, option(flag.help, flag.metavar, _spelled(name, flag))
                 ],
             )
             for name, kind, flag in flags_of(options, without)
@@ -63,6 +63,11 @@ def flags(options: type, *without: str) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _spelled(name: str, flag: Flag) -> str:
+    dashed = name.replace("_", "-")
+    return f"--{dashed}/--no-{dashed}" if flag.is_on else f"--{dashed}"
 
 
 def with_models(options: Parsed, task: Literal["translation", "speech"], device: str | None) -> Any:
@@ -80,4 +85,5 @@ def json_line(result: "Translation | Transcript", **more: object) -> str:
 
     alternatives = {"alternatives": list(map(fields, result.alternatives))} if result.alternatives else {}
     delays = {"delays": result.delays} if result.delays else {}
-    return json.dumps(more | fields(result) | delays | alternatives, ensure_ascii=False) + "\n"
+    warnings = {"warnings": list(map(vars, result.warnings))} if hasattr(result, "warnings") else {}
+    return json.dumps(more | fields(result) | warnings | delays | alternatives, ensure_ascii=False) + "\n"

@@ -28,7 +28,7 @@ class Format(enum.StrEnum):
     VTT = "vtt"
 
 
-@o.flags(TranscribeOptions)
+@o.flags(TranscribeOptions, "translation")
 def transcribe(
     model: o.Model,
     audio: Annotated[

@@ -1,7 +1,6 @@
 """`dragoman translate`."""
 
 import enum
-import logging
 import os
 import sys
 from collections import deque
@@ -18,8 +17,6 @@ from dragoman.output import format_of, refuse_overwriting, writing
 
 if TYPE_CHECKING:
     from dragoman import TextStream
-
-log = logging.getLogger(__name__)
 
 
 class Format(enum.StrEnum):
@@ -46,7 +43,7 @@ def translate(
     **options: Any,
 ) -> None:
     """Translate text: one line out for each line in."""
-    from dragoman.inference.translation.translator import translate_lines
+    from dragoman.inference.translation.translator import translate_lines, with_glossary
 
     if options["n_best"] is not None and output_format is Format.TEXT:
         raise InputError("--n-best writes JSON Lines, so it cannot go with --format text")
@@ -61,7 +58,7 @@ def translate(
         deque(_input_lines(file, encoding), maxlen=0)
     lines = _input_lines(file, encoding)
     translator = dragoman.load(model, task="translation", device=device, threads=threads)
-    search = o.with_models(options, "translation", device)
+    search = with_glossary(translator, o.with_models(options, "translation", device), encoding)
     if stream:
         del search["n_best"], search["batch_size"]
         texts = _stream_file(partial(translator.stream, wait_k, tentative=False, **search), lines)
@@ -87,18 +84,18 @@ def _format_of(output: Path | None, file: str) -> str:
 
 def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Iterator[str]:
     """A line's text is written at once, but only the next line shows whether it gets the sentence's rest."""
+    from dragoman.inference.translation.translator import Tally
     from dragoman.text.units import growths
 
     def rest() -> str:
         committed = stream.finish().committed
-        if stream.truncated:
-            log.warning("The length limit cut a translation; see --max-length.")
+        tally.add(stream.warnings, stream.truncated)
         return committed
 
-    stream, ending = start(), ""
+    stream, ending, tally = start(), "", Tally("sentence")
     try:
         for begins, text in growths(lines):
-            if begins:
+            if begins and ending:
                 yield rest()
                 stream = start()
             yield ending + stream.push(text).committed
@@ -109,6 +106,7 @@ def _stream_file(start: "Callable[[], TextStream]", lines: Iterable[str]) -> Ite
         yield rest() + ending
         raise
     yield rest() + ending
+    tally.report()
 
 
 def _input_lines(file: str, encoding: str | None) -> Iterator[str]:

@@ -5,7 +5,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Annotated, ParamSpec, Protocol, TypedDict, TypeVar, get_args
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File] | None
+# Files; or terms, as a mapping or a list. A term with no target is kept as it is.
+Terms = File | Mapping[str, str | None] | Iterable[File | tuple[str, str | None]] | None
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 Part = TypeVar("Part")
@@ -31,8 +33,9 @@ class Flag:
     metavar: str | None = None
     parsed_as: object = None  # the type on the command line, where it is not the keyword's
     key: str | None = None  # the recipe key that it sets, where that is not `data.NAME`
-    only: str | None = None  # `speech`, `offline` or `training`: it is left out elsewhere
+    only: str | None = None  # `speech`, `translation`, `offline` or `training`: it is left out elsewhere
     default: object = None
+    is_on: bool = False  # unless turned off with --no-NAME
 
 
 def _files(text: str, metavar: str, only: str | None = None) -> Flag:
@@ -100,6 +103,13 @@ class SearchOptions(LanguageOptions, total=False):
     ]
     lm: Annotated[Loaded | None, Flag("Also use this language model.", "MODEL", str | None)]
     lm_weight: Annotated[float | None, Flag("Its weight. Default: the model's.", "X")]
+    glossary: Annotated[
+        Terms,
+        Flag("Terms and their translations. Can be repeated.", "FILE", list[Path] | None, only="translation"),
+    ]
+    protect: Annotated[
+        bool | None, Flag("Keep placeholders, numbers and names intact.", only="translation", is_on=True)
+    ]
     batch_size: Annotated[int | None, Flag("Most inputs at a time. Default: by length.", "N", only="offline")]
 
 

@@ -20,23 +20,25 @@ class Joined(NamedTuple):
     truncated: bool
 
 
-def best_joins(
-    pieces: Sequence[Sequence[Hypothesis]], text_of: Callable[[list[int]], str], space: str, count: int
-) -> list[Joined]:
+def spelled(hypotheses: Sequence[Hypothesis], text_of: Callable[[list[int]], str]) -> list[Joined]:
+    """A model that gives no token a finite score has no hypothesis, and gets an empty one."""
+    found = [Joined(text_of(each.tokens), each.score, each.truncated) for each in hypotheses]
+    return found or [Joined("", 0.0, True)]
+
+
+def best_joins(pieces: Sequence[Sequence[Joined]], space: str, count: int) -> list[Joined]:
     """The best distinct ways to join one hypothesis of each piece. Their scores are averaged."""
     best = [Joined("", 0.0, False)]
-    for hypotheses in pieces:
-        # A model that gives no token a finite score has no hypothesis.
-        endings = [(text_of(each.tokens), each) for each in hypotheses or [Hypothesis([], 0.0, True)]]
+    for endings in pieces:
         joined = [
             Joined(
-                space.join(filter(None, [start.text, text])),
+                space.join(filter(None, [start.text, each.text])),
                 start.score + each.score / len(pieces),
                 start.truncated or each.truncated,
             )
             for rank, start in enumerate(best)
             # A pairing has at least (rank + 1) * (its ending's rank + 1) - 1 better ones.
-            for text, each in endings[: count // (rank + 1)]
+            for each in endings[: count // (rank + 1)]
         ]
         distinct: dict[str, Joined] = {}
         for join in sorted(joined, key=lambda join: -join.score):

@@ -98,10 +98,10 @@ def check_count(name: str, value: int | None, most: int = 10**9) -> None:
         raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
 
 
-def checked_texts(texts: str | Iterable[str]) -> Iterator[str]:
+def checked_texts(texts: str | Iterable[str], *, indented: bool = False) -> Iterator[str]:
     for number, text in enumerate([texts] if isinstance(texts, str) else texts, start=1):
         check_text(text, f"text {number}")
-        yield clean(text)
+        yield text.rstrip() if indented else clean(text)
 
 
 def check_text(text: object, name: str) -> None:

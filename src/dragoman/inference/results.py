@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+WarningKind = Literal["missing_span", "missing_term", "lost_characters", "repetition"]
+
+
+@dataclass(frozen=True)
+class OutputWarning:
+    """Something that could not be guaranteed, and the text that it is about."""
+
+    kind: WarningKind
+    text: str
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Translation:
     truncated: bool
     alternatives: tuple[Translation, ...] = ()
     delays: tuple[int, ...] = ()
+    warnings: list[OutputWarning] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True)

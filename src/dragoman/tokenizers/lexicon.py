@@ -68,8 +68,10 @@ class Lexicon:
         """Whether training's translations would have copied this capitalised word."""
         return word not in self.words and _kind(word, is_first, self.words) in self.copied
 
-    def usual_case(self, word: str) -> str | None:
-        return next((form for form in (word.lower(), word.capitalize(), word) if form in self.words), None)
+    def usual_case(self, word: str) -> str:
+        """A novel word stays as it is, to be taken for a name."""
+        known = (form for form in (word.lower(), word.capitalize(), word) if form in self.words)
+        return next(known, word if _kind(word, False, self.words) == "novel" else word.lower())
 
     def to_bytes(self) -> bytes:
         return "".join(f"{word}\n" for word in sorted(self.words)).encode()

@@ -12,7 +12,9 @@ from dragoman.errors import InputError
 from dragoman.text import languages
 
 # Where a table has several names for one side, the earlier one counts.
-_SOURCE_NAMES = ("source", "src", "original", "input", "from", "sentence1", "text1", "text", "sentence")
+_SOURCE_NAMES = (
+    *("source", "src", "original", "input", "from", "sentence1", "text1", "text", "sentence", "term"),
+)
 _TARGET_NAMES = (
     *("target", "tgt", "trg", "translation", "translated", "reference", "ref", "output", "to"),
     *("sentence2", "text2"),
@@ -35,7 +37,7 @@ _NUMBER = re.compile(r"[\W\d]+")
 # col1 and col2, 0 and 1, Sentence A and Sentence B.
 _NUMBERED_NAMES = re.compile(r"(.*)0\t\1[1]|(.*)1\t\2[2]|(.*[ _])a\t\3b", re.IGNORECASE)
 _STOPS = (".", "!", "?", "。")
-_FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase", "words"}
+_FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase", "words", "term"}
 # These are language codes, but more often head keys, row numbers or times. The rarest language is first.
 _ALSO_NUMBERING = ("nr", "ts", "id", "no")
 _MAY_BE_A_HEADER = "cannot tell whether this row is a header"

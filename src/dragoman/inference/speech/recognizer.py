@@ -22,7 +22,7 @@ from dragoman.config.settings import data_config
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.manifests import read_utterances
 from dragoman.corpora.speech.utterance import Utterance
-from dragoman.decoding.hypotheses import Hypothesis, best_joins
+from dragoman.decoding.hypotheses import Hypothesis, best_joins, spelled
 from dragoman.errors import InputError
 from dragoman.folder.config import Described, SpeechConfig
 from dragoman.inference.backend import LoadedModel, check_count
@@ -59,7 +59,7 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         """Audio at another rate is converted to this one."""
         return self._model.config.features.sample_rate
 
-    @keywords(TranscribeOptions)
+    @keywords(TranscribeOptions, "translation")
     def transcribe(
         self,
         audio: Audio | Iterable[Audio],
@@ -78,7 +78,7 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         inputs = self._inputs(audio, sample_rate, options)
         return list(transcripts(self._backend.with_options(options), inputs, chunk_ms, keep_going))
 
-    @keywords(SearchOptions, "offline")
+    @keywords(SearchOptions, "translation", "offline")
     def stream(
         self,
         chunk_ms: int = USUAL_CHUNK_MS,
@@ -191,7 +191,8 @@ class _Draft:
     def finished(self, backend: AnyBackend) -> Transcript:
         if self.error:
             return Transcript(self.id, "", error=str(self.error))
-        joins = best_joins(self.pieces, backend.model.text_of, backend.model.config.space, backend.n_best)
+        pieces = [spelled(each, backend.model.text_of) for each in self.pieces]
+        joins = best_joins(pieces, backend.model.config.space, backend.n_best)
         ranked = tuple(Transcript(self.id, each.text, (), each.score, each.truncated) for each in joins)
         alternatives = ranked if backend.alternatives else ()
         return replace(ranked[0], words=tuple(self.words), alternatives=alternatives, seconds=self.seconds)

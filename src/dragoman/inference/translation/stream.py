@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.decoding.policies import Commit
 from dragoman.decoding.wait_k import Sentence
 from dragoman.folder.model import TranslationModel
 from dragoman.inference.backend import check_open, check_text
-from dragoman.inference.results import Update, added_text
-from dragoman.inference.search import Search
+from dragoman.inference.results import OutputWarning, Translation, Update
+from dragoman.inference.translation.live_protection import Chunk, ChunkReader, Restorer
 from dragoman.inference.translation.wait_k import LiveSentence
 from dragoman.nn.devices import usual_torch
 from dragoman.text.lines import clean
 from dragoman.text.sentences import split_sentences, split_to_fit
-from dragoman.text.units import LINE_BREAK, UnitReader, split_units
+from dragoman.text.units import LINE_BREAK, split_units
+
+if TYPE_CHECKING:
+    from dragoman.inference.translation.transformer import TransformerBackend
+
+
+class Event(enum.Enum):
+    BEGAN_CHUNK = enum.auto()
+    GREW = enum.auto()
+    ENDED = enum.auto()
 
 
 class SentenceBuilder:
@@ -33,27 +44,42 @@ class SentenceBuilder:
         self.restart()
 
     def restart(self) -> None:
-        self._text, self.sentence = "", Sentence(self._tokenizers.source.eos_id)
+        self.text, self.sentence = "", Sentence(self._tokenizers.source.eos_id)
 
     def copy(self) -> SentenceBuilder:
         twin = copy(self)
         twin.sentence = replace(self.sentence, prefixes=list(self.sentence.prefixes))
         return twin
 
-    def parts(self, unit: str) -> list[str]:
+    def take(self, chunk: Chunk) -> Iterator[Event]:
+        """Each event is yielded while `sentence` is the one that it is about."""
+        parts = [part for unit in chunk.shown for part in self._parts(unit)]
+        for index, part in enumerate(parts):
+            if not self._add(part):
+                yield Event.ENDED
+                self.restart()
+                self._add(part)
+            yield from [Event.GREW] if index else [Event.BEGAN_CHUNK, Event.GREW]
+        if chunk.ends_line:
+            yield Event.ENDED
+            self.restart()
+        elif not parts:
+            yield Event.BEGAN_CHUNK
+
+    def _parts(self, unit: str) -> list[str]:
         """The unit itself, unless it is too long to be a sentence on its own."""
         return split_to_fit(unit, lambda part: len(self._encode_unit(part, first=True)) < self._limit)
 
-    def add(self, unit: str) -> bool:
+    def _add(self, unit: str) -> bool:
         """False if the unit begins a new sentence, or this one is full. It is then left out."""
-        text = clean(self._text + unit)
-        if self._by_unit or not self._text:
-            tokens = self.sentence.prefixes[-1] + self._encode_unit(unit, first=not self._text)
+        text = clean(self.text + unit)
+        if self._by_unit or not self.text:
+            tokens = self.sentence.prefixes[-1] + self._encode_unit(unit, first=not self.text)
         else:
             tokens = self._tokenizers.source.encode([self._tokenizers.preprocess(text)])[0]
-        if self._text and (len(tokens) >= self._limit or len(split_sentences(text, self._language)) > 1):
+        if self.text and (len(tokens) >= self._limit or len(split_sentences(text, self._language)) > 1):
             return False
-        self._text = text
+        self.text = text
         self.sentence.prefixes.append(tokens)
         return True
 
@@ -62,106 +88,119 @@ class SentenceBuilder:
         return self._tokenizers.encode_unit(unit, first=first) or [self._tokenizers.source.unk_id]
 
 
-def sentences_of(text: str, models: Sequence[TranslationModel]) -> list[tuple[Sentence, list[int]]]:
-    """The sentences that a stream would make of this text, and the units read by each of their views."""
-    builder, found, read = SentenceBuilder(models), [], list[int]()
-    count = 0
+@dataclass
+class WholeSentence:
+    """One that a stream would have made, with the units that had been read by each of its views."""
 
-    def close(units_read: int) -> None:
-        if read:
-            found.append((replace(builder.sentence, ended=True), [*read, units_read]))
-        builder.restart()
-        read.clear()
+    sentence: Sentence
+    shown: str
+    read: list[int]
+    restorer: Restorer
 
-    for unit in UnitReader(builder.characters).push(text + LINE_BREAK):
-        if unit == LINE_BREAK:
-            close(count)
-            continue
-        count += 1
-        for part in builder.parts(unit):
-            if not builder.add(part):
-                close(count)
-                builder.add(part)
-            read.append(count)
+
+def sentences_of(text: str, backend: TransformerBackend) -> list[WholeSentence]:
+    builder, found = SentenceBuilder(backend.models), []
+    read, restorer = list[int](), Restorer(backend.familiarity)
+    reader = ChunkReader(backend.familiarity, backend.glossary, builder.characters)
+    for chunk in reader.push(text + LINE_BREAK):
+        for event in builder.take(chunk):
+            if event is Event.ENDED:
+                sentence = replace(builder.sentence, ended=True)
+                found.append(WholeSentence(sentence, builder.text, [*read, chunk.read], restorer))
+                read, restorer = [], Restorer(backend.familiarity)
+            elif event is Event.BEGAN_CHUNK:
+                restorer.expect(chunk)
+            else:
+                read.append(chunk.read)
     return found
 
 
-def delays_of(model: TranslationModel, best: Hypothesis, commits: list[Commit], read: list[int]) -> list[int]:
-    """For each unit of a sentence's translation, how many source units had been read when it was written."""
-    texts = [_settled_text(model, best.tokens[: each.tokens]) for each in commits] + [
-        model.text_of(best.tokens)
-    ]
-    delays: list[int] = []
-    for text, view in zip(texts, [each.view for each in commits] + [len(read)], strict=True):
-        delays += [read[view - 1]] * (len(split_units(text)) - len(delays))
-    return delays
+def written(
+    backend: TransformerBackend, whole: WholeSentence, hypothesis: Hypothesis, commits: Sequence[Commit]
+) -> Translation:
+    """What a stream would have made of this hypothesis, and when."""
+    restorer, delays = copy(whole.restorer), list[int]()
+    for commit in commits:
+        restorer.write(_settled_text(backend, hypothesis.tokens[: commit.tokens]))
+        delays += [whole.read[commit.view - 1]] * (len(split_units(restorer.text)) - len(delays))
+    _, warnings = _finished(backend, restorer, whole.shown, hypothesis.tokens)
+    delays += [whole.read[-1]] * (len(split_units(restorer.text)) - len(delays))
+    return Translation(restorer.text, hypothesis.score, hypothesis.truncated, (), tuple(delays), warnings)
 
 
-def _settled_text(model: TranslationModel, tokens: Sequence[int]) -> str:
-    text = model.text_of(tokens)
+def _finished(
+    backend: TransformerBackend, restorer: Restorer, shown: str, tokens: list[int]
+) -> tuple[str, list[OutputWarning]]:
+    """The rest of a sentence's translation, and the warnings on all of it."""
+    text, holes = backend.spelled(tokens)
+    rest = restorer.write(text, last=True)
+    return rest, [*restorer.warnings, *holes, *backend.doubts(shown, text)]
+
+
+def _settled_text(backend: TransformerBackend, tokens: list[int]) -> str:
+    text, _ = backend.spelled(tokens)
     # Detokenising may yet join the next token to the last word.
-    return text.rpartition(" ")[0] if model.tokenizers.moses else text
+    return text.rpartition(" ")[0] if backend.model.tokenizers.moses else text
 
 
 class TextStream:
     """From `Translator.stream`. Sentences are found as they come, so the text may be of any length."""
 
     @usual_torch()
-    def __init__(self, search: Search[TranslationModel], k: int, tentative: bool):
-        self._model, self._tentative = search.model, tentative
-        self._builder = SentenceBuilder(search.models)
-        self._reader = UnitReader(self._builder.characters)
-        self._start = partial(LiveSentence, search, k=k)
-        self._live = self._start(self._builder.sentence)
-        self._written = ""  # of the present sentence
-        self._space = ""  # before it
+    def __init__(self, backend: TransformerBackend, k: int, tentative: bool):
+        self._backend, self._tentative = backend, tentative
+        self._builder = SentenceBuilder(backend.models)
+        self._reader = ChunkReader(backend.familiarity, backend.glossary, self._builder.characters)
+        self._start = partial(LiveSentence, backend, k=k)
+        self._live, self._restorer = self._start(self._builder.sentence), Restorer(backend.familiarity)
+        self._space = ""  # before the present sentence
         self._finished = False
         self.truncated = False  # whether a length limit has cut any of the output
+        self.warnings: list[OutputWarning] = []  # on the sentences that have ended
 
     @usual_torch()
     def push(self, text: str) -> Update:
         """Take any fragment. A word is read once the space after it arrives; a line break ends a sentence."""
         check_open(self._finished)
         check_text(text, "the text")
-        committed = "".join(self._read(self._reader.push(text)))
+        committed = "".join(self._read(text))
         return Update(committed, self._guess() if self._tentative else "")
 
     @usual_torch()
     def finish(self) -> Update:
         """The text is over: commit the rest."""
         self._finished = True
-        return Update("".join(self._read([*self._reader.push("", last=True), LINE_BREAK])), "", ended=True)
+        return Update("".join(self._read(LINE_BREAK)), "", ended=True)
 
-    def _read(self, units: list[str]) -> Iterator[str]:
-        for unit in units:
-            if unit == LINE_BREAK:
-                yield self._end_sentence()
-                continue
-            for part in self._builder.parts(unit):
-                if not self._builder.add(part):
-                    yield self._end_sentence()
-                    self._builder.add(part)
-                yield self._commit(_settled_text(self._model, self._live.write()))
+    def _read(self, text: str) -> Iterator[str]:
+        for chunk in self._reader.push(text):
+            for event in self._builder.take(chunk):
+                restorer = self._restorer
+                space = "" if restorer.text else self._space
+                if event is Event.BEGAN_CHUNK:
+                    restorer.expect(chunk)
+                elif added := self._end_sentence() if event is Event.ENDED else self._write():
+                    yield space + added
+
+    def _write(self) -> str:
+        if self._live.sentence is not self._builder.sentence:
+            self._live = self._start(self._builder.sentence)
+        return self._restorer.write(_settled_text(self._backend, self._live.write()))
 
     def _end_sentence(self) -> str:
-        if not self._builder.sentence.units:
-            return ""
-        best = self._live.finish()
-        added = self._commit(self._model.text_of(best.tokens))
+        best = self._live.finish() if self._builder.sentence.units else Hypothesis([], 0.0, False)
+        rest, warnings = _finished(self._backend, self._restorer, self._builder.text, best.tokens)
         self.truncated |= best.truncated
-        self._space = self._model.config.space if self._written else self._space
-        self._builder.restart()
-        self._live, self._written = self._start(self._builder.sentence), ""
-        return added
-
-    def _commit(self, text: str) -> str:
-        added, is_first = added_text(self._written, text), not self._written
-        self._written += added
-        return self._space + added if added and is_first else added
+        self.warnings += warnings
+        self._space = self._backend.model.config.space if self._restorer.text else self._space
+        self._restorer = Restorer(self._backend.familiarity)
+        return rest
 
     def _guess(self) -> str:
         """What would follow if the text ended here."""
         twin = copy(self)
-        twin._reader, twin._builder = copy(self._reader), self._builder.copy()
-        twin._live = self._live.greedy_copy(twin._builder.sentence)
+        twin._reader, twin._builder = self._reader.copy(), self._builder.copy()
+        twin._restorer, twin.warnings = copy(self._restorer), []
+        if self._live.sentence is self._builder.sentence:
+            twin._live = self._live.greedy_copy(twin._builder.sentence)
         return twin.finish().committed

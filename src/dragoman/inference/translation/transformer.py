@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from dragoman.batches.batch import Tokens, pad
 from dragoman.batches.plan import Ids, group_by_size
-from dragoman.decoding.hypotheses import Hypothesis
+from dragoman.decoding.hypotheses import Hypothesis, Joined, best_joins
+from dragoman.decoding.phrases import Phrase, PhraseScorer
 from dragoman.decoding.policies import Commit
 from dragoman.decoding.wait_k import Sentence
 from dragoman.folder.config import LENGTH_SLACK
 from dragoman.folder.model import TranslationModel
 from dragoman.inference.results import Translation
 from dragoman.inference.search import Search, Started
-from dragoman.inference.translation.stream import TextStream, delays_of, sentences_of
-from dragoman.inference.translation.translator import TranslationBackend
+from dragoman.inference.translation.backend import TranslationBackend
+from dragoman.inference.translation.stream import TextStream, sentences_of, written
 from dragoman.inference.translation.wait_k import search_waiting
 from dragoman.nn.devices import usual_torch
 
@@ -26,13 +27,23 @@ from dragoman.nn.devices import usual_torch
 _BEAM_TOKENS = {"cpu": 8192, "cuda": 65_536}
 
 
+@dataclass(frozen=True)
 class TransformerBackend(Search[TranslationModel], TranslationBackend[TranslationModel]):
     @property
     def sentence_tokens(self) -> int:
         return min(model.sentence_tokens for model in self.models)
 
-    @torch.no_grad()
     def search(self, sources: Sequence[Tokens], beam_tokens: int | None = None) -> list[list[Hypothesis]]:
+        return self.search_for(sources, [], 0.0, beam_tokens)
+
+    @torch.no_grad()
+    def search_for(
+        self,
+        sources: Sequence[Tokens],
+        wanted: Sequence[Sequence[Phrase]],
+        reward: float,
+        beam_tokens: int | None = None,
+    ) -> list[list[Hypothesis]]:
         results: dict[int, list[Hypothesis]] = {}
         for group in self._batches(list(map(len, sources)), beam_tokens):
             tokens, lengths = pad(
@@ -41,6 +52,9 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
             scorers: list[Started] = [(lm, lm.start(None)) for lm in self.language_models()]
             for decoder, model in zip(self.decoders(), self.models, strict=True):
                 scorers.append((decoder, decoder.start(model.encode(tokens, lengths))))
+            if reward:
+                steering = PhraseScorer(self.model.tokenizers.target.size, reward)
+                scorers.append((steering, steering.start([wanted[index] for index in group])))
             found = self.run(scorers, lengths.tolist(), LENGTH_SLACK, shortest=1)
             results.update(zip(group, found, strict=True))
         return [results[index] for index in range(len(sources))]
@@ -57,15 +71,28 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
 
     @usual_torch()
     def translate_waiting(self, texts: Iterable[str], k: int) -> list[Translation]:
-        lines = [sentences_of(text, self.models) for text in texts]
-        found = iter(self.search_waiting([sentence for line in lines for sentence, _ in line], k))
-        translations = []
+        lines = [sentences_of(text, self) for text in texts]
+        sentences = [each.sentence for line in lines for each in line if each.sentence.units]
+        found, translations = iter(self.search_waiting(sentences, k)), []
         for line in lines:
-            pieces, delays = [], []
-            for (_, read), (hypotheses, commits) in zip(line, found, strict=False):
-                pieces.append(hypotheses)
-                delays += delays_of(self.model, hypotheses[0], commits, read) if hypotheses else []
-            translations.append(replace(self.joined(pieces), delays=tuple(delays)))
+            pieces = []
+            for whole in line:
+                hypotheses, commits = next(found) if whole.sentence.units else ([], [])
+                # A model that gives no token a finite score has no hypothesis.
+                first, *others = hypotheses or [Hypothesis([], 0.0, bool(whole.sentence.units))]
+                versions = [
+                    written(self, whole, first, commits),
+                    *(written(self, whole, h, []) for h in others),
+                ]
+                pieces += [versions] if whole.sentence.units or versions[0].text else []
+            joins = best_joins(
+                [[Joined(each.text, each.score, each.truncated) for each in versions] for versions in pieces],
+                self.model.config.space,
+                self.n_best,
+            )
+            warnings = [warning for best, *_ in pieces for warning in best.warnings]
+            best = self.ranked([Translation(*each, warnings=warnings) for each in joins])
+            translations.append(replace(best, delays=tuple(d for best, *_ in pieces for d in best.delays)))
         return translations
 
     @usual_torch()

@@ -1,77 +1,30 @@
-"""Raw text in, raw text out, whichever back end does the search. It needs no torch."""
+"""What users hold: raw text in, raw text out. It needs no torch."""
 
 from __future__ import annotations
 
 import logging
-from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
-from itertools import islice, product
-from typing import TYPE_CHECKING, Literal, TypeVar, Unpack
+from functools import partial
+from itertools import product
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from dragoman import limits
 from dragoman.config.options import SearchOptions, keywords
-from dragoman.decoding.hypotheses import Hypothesis, best_joins
 from dragoman.folder.config import Described, TranslationConfig
-from dragoman.inference.backend import Backend, LoadedModel, check_count, checked_texts
-from dragoman.inference.results import Translation
+from dragoman.inference.backend import LoadedModel, check_count, checked_texts, model_of
+from dragoman.inference.results import OutputWarning, Translation
+from dragoman.inference.translation.backend import TranslationBackend
 from dragoman.iteration import blocks
-from dragoman.text.sentences import split_sentences, split_to_fit
+from dragoman.text.lines import excerpt
 
 if TYPE_CHECKING:
     from dragoman.inference.translation.stream import TextStream
 
-Member = TypeVar("Member", bound=Described[TranslationConfig], covariant=True)
-
-# No token is this long in practice, so longer text is known not to fit without tokenising it.
-_MOST_CHARACTERS_A_TOKEN = 64
 # Lines are sorted by length within blocks of this many, so memory does not grow with the input.
 _BLOCK_LINES = 2000
 
 log = logging.getLogger(__name__)
-
-
-class TranslationBackend(Backend[Member], ABC):
-    @property
-    @abstractmethod
-    def sentence_tokens(self) -> int:
-        """A sentence of so many tokens, or more, is cut up."""
-
-    @abstractmethod
-    def search(self, sources: Sequence[Sequence[int]]) -> list[list[Hypothesis]]: ...
-
-    @abstractmethod
-    def translate_waiting(self, texts: Iterable[str], k: int) -> list[Translation]:
-        """What a stream would give."""
-
-    @abstractmethod
-    def stream(self, k: int, tentative: bool) -> TextStream: ...
-
-    def translate(self, texts: Iterable[str]) -> list[Translation]:
-        lines = list(map(self.sources_of, texts))
-        found = iter(self.search([source for line in lines for source in line]))
-        return [self.joined(list(islice(found, len(line)))) for line in lines]
-
-    def sources_of(self, text: str) -> list[list[int]]:
-        """The tokens of each piece of a text; none for an empty one."""
-        tokenizers, sentence = self.model.tokenizers, self.sentence_tokens
-        passage = min(sentence, *(model.config.max_passage_tokens for model in self.models))
-
-        @cache
-        def encode(piece: str) -> list[int]:
-            return tokenizers.encode_sources([tokenizers.preprocess(piece)])[0]
-
-        def fits(limit: int, piece: str) -> bool:
-            return len(piece) <= limit * _MOST_CHARACTERS_A_TOKEN and len(encode(piece)) < limit
-
-        parts = (
-            [text] if text and fits(passage, text) else split_sentences(text, self.model.config.source_lang)
-        )
-        return [encode(piece) for part in parts for piece in split_to_fit(part, partial(fits, sentence))]
-
-    def joined(self, pieces: Sequence[Sequence[Hypothesis]]) -> Translation:
-        best = best_joins(pieces, self.model.text_of, self.model.config.space, self.n_best)
-        return Translation(*best[0], tuple(Translation(*each) for each in best) if self.alternatives else ())
 
 
 class Translator(LoadedModel[Described[TranslationConfig]]):
@@ -104,12 +57,13 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
     ) -> list[Translation]:
         """One translation for each text, in order. Settings left out are the model's own.
 
-        A text of several sentences is translated one at a time, unless training had texts like it.
+        Placeholders, tags, numbers and names are kept, unless `protect=False`. `glossary` is a file,
+        a mapping of terms to their translations, or a list of files, pairs, and terms to keep.
         A model with several `directions` needs the languages.
         With `wait_k`, the result is what `stream` would give.
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
-        backend, texts = self._backend.with_options(options), checked_texts(texts)
+        backend, texts = self._backend.with_options(options), checked_texts(texts, indented=True)
         return backend.translate_waiting(texts, wait_k) if wait_k else backend.translate(texts)
 
     @keywords(SearchOptions, "speech", "offline")
@@ -124,6 +78,20 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
         return self._backend.with_options(options).stream(wait_k or self._model.config.usual_k, tentative)
 
 
+def with_glossary(translator: Translator, options: SearchOptions, encoding: str | None) -> SearchOptions:
+    """The options, with the glossary's files read: once, and before any text."""
+    if not options.get("glossary"):
+        return options
+    from dragoman.corpora.text.terms import glossary_of
+
+    config = (
+        model_of(translator).with_languages(options.get("source_lang"), options.get("target_lang")).config
+    )
+    return options | {
+        "glossary": glossary_of(options["glossary"], config.source_lang, config.target_lang, encoding)
+    }
+
+
 def translate_lines(
     translator: Translator,
     lines: Iterable[str],
@@ -131,26 +99,42 @@ def translate_lines(
     wait_k: int | None,
     *,
     line_by_line: bool = False,
+    unit: str = "line",
 ) -> Iterator[Translation]:
-    """Any number of lines, with a warning of what was lost or cut."""
+    """Any number of lines, and at the end a count of what was cut or could not be guaranteed."""
     translate = partial(translator.translate, wait_k=wait_k, **options)
     # Bad settings should not wait for the first line.
     translate([])
-    tokenizer, count, cut = translator._model.tokenizers.source, 0, []
-    # Our own subwords can spell anything.
-    may_lose = bool(translator._model.config.pretrained)
+    tally = Tally(unit)
     for block in blocks(lines, 1 if line_by_line else _BLOCK_LINES):
-        encoded = enumerate(tokenizer.encode(block) if may_lose else [], count + 1)
-        if first := next((number for number, tokens in encoded if tokenizer.unk_id in tokens), None):
-            log.warning("The model does not know some characters, first on line %d; they are lost.", first)
-            may_lose = False
         for translation in translate(block):
-            count += 1
-            if translation.truncated:
-                cut.append(count)
+            tally.add(translation.warnings, translation.truncated)
             yield translation
-    if cut:
-        log.warning(
-            f"The length limit cut {len(cut)} of {count} translations, "
-            f"first on line {cut[0]}; see --max-length."
-        )
+    tally.report()
+
+
+class Tally:
+    """Counts the warnings on a command's results, and remembers the first of each kind."""
+
+    def __init__(self, unit: str):
+        self._unit, self._results = unit, 0
+        self._counts = Counter[str]()
+        self._first: dict[str, str] = {}
+
+    def add(self, warnings: Sequence[OutputWarning], truncated: bool) -> None:
+        self._results += 1
+        for kind, text in [*((each.kind, each.text) for each in warnings), *[("cut", "")] * truncated]:
+            self._counts[kind] += 1
+            self._first.setdefault(
+                kind, f"first on {self._unit} {self._results}" + f": {excerpt(text, 50)}" * bool(text)
+            )
+
+    def report(self) -> None:
+        if cut := self._counts.pop("cut", 0):
+            first = self._first["cut"]
+            log.warning(
+                f"The length limit cut {cut} of {self._results} translations, {first}; see --max-length."
+            )
+        if total := self._counts.total():
+            kinds = (f"{count:,} {kind}, {self._first[kind]}" for kind, count in self._counts.items())
+            log.warning("\n  ".join([f"{total:,} warning{'s' * (total > 1)} to check:", *kinds]))

@@ -16,7 +16,7 @@ from dragoman.errors import InputError
 from dragoman.extras import import_extra
 from dragoman.folder.config import LENGTH_SLACK, Described, TranslationConfig
 from dragoman.inference.backend import check_count
-from dragoman.inference.translation.translator import TranslationBackend
+from dragoman.inference.translation.backend import TranslationBackend
 from dragoman.iteration import blocks, cores
 from dragoman.threads import share_cores
 from dragoman.tokenizers import Tokenizer, TokenizerPair
@@ -25,7 +25,10 @@ _BATCH_SENTENCES = 32
 # A narrower model gains more from a batch on each core than from sharing one batch out.
 _WIDE = 384
 # Any other option is refused, so that none is ever ignored.
-_OPTIONS = ("source_lang", "target_lang", "beam", "n_best", "length_penalty", "max_length", "batch_size")
+_OPTIONS = (
+    *("source_lang", "target_lang", "beam", "n_best", "length_penalty", "max_length", "batch_size"),
+    *("glossary", "protect"),
+)
 # Any other search key that a model stores gets a warning. `lm_weight` does nothing without `--lm`.
 _KEYS = (*_OPTIONS, "min_length", "max_length_ratio", "min_length_ratio", "no_repeat_ngram", "lm_weight")
 _USE_ORIGINAL = "use the model that it was exported from"

@@ -1,0 +1,192 @@
+"""What a translator can read and write as it stands: which characters, which case, and which words."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import takewhile
+
+import regex
+
+from dragoman.folder.config import Described, TranslationConfig
+from dragoman.text import spans
+from dragoman.text.languages import primary
+from dragoman.text.marks import STAND_INS
+from dragoman.text.sentences import split_sentences
+from dragoman.tokenizers import Tokenizer
+from dragoman.tokenizers.lexicon import CASED_WORD
+
+# Most models copy a short code, though they were never taught to.
+_CODES = ("X1", "Y2", "Z3", "Q4", "K5", "W6", "J7", "V8", "X9")
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_CAPITALISED = regex.compile(r"(?<![\p{LC}\p{M}]|\w['’])\p{Lu}[\p{LC}\p{M}]*")
+# Titles leave words of so few letters in lower case, and so few capitals are an abbreviation.
+_SHORT_WORD = 3
+# A vocabulary with more letters than this had no room for all that training held.
+_LARGE_ALPHABET = 500
+_TELLING_LETTERS = 4
+
+
+class Familiarity:
+    def __init__(self, model: Described[TranslationConfig], protect: bool):
+        """Without `protect`, only a document's marks and a glossary's terms get any care."""
+        config, self._tokenizers, self._protect = model.config, model.tokenizers, protect
+        self.source_lang, self._target_lang = config.source_lang, config.target_lang
+        self._lexicon = model.tokenizers.lexicon
+        self.is_pretrained = config.pretrained is not None
+        self.learned_stand_ins = bool(self._tokenizers.stand_in_ids)
+        self.stand_ins: Sequence[str] = STAND_INS if self.learned_stand_ins else _CODES
+        self.loses_case = self._tokenizers.lowercase
+        self.spells_out_numbers = bool(self._lexicon and "number" not in self._lexicon.copied)
+
+    @cached_property
+    def unknown(self) -> Callable[[str], set[str]] | None:
+        """Gives the characters of a text that the model cannot read."""
+        source = self._tokenizers.source
+        if not self._protect:
+            return None
+        return _alphabet(source).lacks if source.takes_raw_text else lambda _: set()
+
+    def can_spell(self, text: str) -> bool:
+        return not (
+            _alphabet(self._tokenizers.source).lacks(text) or _alphabet(self._tokenizers.target).lacks(text)
+        )
+
+    def localised(self, span: str) -> str:
+        return spans.localised(span, self.source_lang, self._target_lang)
+
+    def lead_of(self, line: str) -> int:
+        """The length of its indentation and list marks."""
+        if not self._protect:
+            return len(line) - len(line.lstrip())
+        lead = spans.LEAD.match(line)
+        # The sentence splitter knows a day from the number of an item: 12. Juli.
+        if lead.end() and lead["ordinal"] and lead[0].rstrip().endswith(lead["ordinal"]):
+            word = line[lead.end() :].partition(" ")[0]
+            if len(split_sentences(f"Ab {lead['ordinal']} {word}")) == 1 and word.istitle():
+                return lead.start("ordinal")
+        return lead.end()
+
+    def copied(self, text: str, opens: bool) -> Iterator[tuple[int, int, bool]]:
+        """Where each name, code and number starts and stops, and whether it is a number.
+
+        `opens` says that the text opens its sentence. A name takes in what follows it: iPhone 15 Pro.
+        """
+        if not self._protect:
+            return
+        found = [] if self.spells_out_numbers else list(spans.codes_and_numbers(text))
+        if lexicon := self._lexicon:
+            found = [each for each in found if text[each[0] : each[1]] not in lexicon.words]
+            for word in _CAPITALISED.finditer(text):
+                is_first = opens and not CASED_WORD.search(text, 0, word.start())
+                if len(word[0]) > 1 and lexicon.is_name(word[0], is_first):
+                    found.append((*word.span(), True))
+        joined: list[tuple[int, int, bool]] = []
+        for start, stop, is_name in sorted(found):
+            first, last, follows_name = joined[-1] if joined else (0, -1, False)
+            if start < last or (lexicon and follows_name and text[last:start] in (" ", "-")):
+                joined[-1] = first, max(last, stop), follows_name or is_name
+            else:
+                joined.append((start, stop, is_name))
+        yield from ((start, stop, not is_name) for start, stop, is_name in joined)
+
+    def recased(self, sentence: str, start: int) -> str:
+        """The sentence from `start` on, with capitals and title case undone. Its length stays."""
+        text = sentence[start:]
+        if not (self._protect and self._tokenizers.source.takes_raw_text) or text[1:].islower():
+            return text
+        words = [each for each in CASED_WORD.findall(sentence) if len(each) > _SHORT_WORD]
+        in_capitals = sentence.isupper() and (bool(words) or len(sentence.split()) > 2)
+        is_title = (
+            not self.is_pretrained and all(each[0].isupper() for each in words) and self._is_odd(sentence)
+        )
+        codes = [
+            each[:2] for each in spans.codes_and_numbers(text) if re.search(r"\d|_", text[slice(*each[:2])])
+        ]
+
+        def usual(word: regex.Match[str]) -> str:
+            is_loud = self._lexicon and word[0].isupper() and len(word[0]) > _SHORT_WORD
+            is_odd = in_capitals or is_loud or (is_title and word[0].istitle())
+            if not is_odd or any(first <= word.start() < last for first, last in codes):
+                return word[0]
+            form = (
+                self._usual_case(word[0])
+                if text[word.start() - 1 : word.start()] not in ("'", "’")
+                else word[0].lower()
+            )
+            if not CASED_WORD.search(sentence, 0, start + word.start()):
+                form = word[0][0] + form[1:]
+            return form if len(form) == len(word[0]) else word[0]
+
+        return CASED_WORD.sub(usual, text)
+
+    def in_capitals(self, text: str) -> str:
+        is_turkic = primary(self._target_lang or "") in ("tr", "az")
+        return (text.replace("i", "İ") if is_turkic else text).upper()
+
+    def mended(self, tokens: list[int]) -> tuple[str, list[str]]:
+        """The text of an output in which the model could not spell a character, and the words with holes."""
+        target = self._tokenizers.target
+        pieces, holes = [target.spellings()[token] for token in tokens], []
+        for index in (index for index, token in enumerate(tokens) if token == target.unk_id):
+            before = "".join(pieces[:index]).rpartition(" ")[2]
+            rest = "".join(takewhile(str.isalpha, "".join(pieces[index + 1 :])))
+            pieces[index] = "" if before[-1:].isalpha() else _alphabet(target).capital_before(rest)
+            holes.append(f"{before}{pieces[index] or '�'}{rest}")
+        return "".join(pieces), holes
+
+    def _is_odd(self, sentence: str) -> bool:
+        """Whether most of the capitals after the first are on words that usually have none."""
+        words = [each for each in CASED_WORD.findall(sentence)[1:] if each[0].isupper()]
+        return 2 * sum(self._usual_case(each).islower() for each in words) > len(words)
+
+    def _usual_case(self, word: str) -> str:
+        if self._lexicon:
+            return self._lexicon.usual_case(word)
+        # The form that training had most often takes the fewest tokens.
+        forms = [word.lower(), word.capitalize(), word]
+        sizes = list(map(len, self._tokenizers.source.encode(forms)))
+        return forms[sizes.index(min(sizes))]
+
+
+class _Alphabet:
+    def __init__(self, tokenizer: Tokenizer):
+        self._tokenizer = tokenizer
+        self._letters = [piece for piece in tokenizer.pieces if len(piece) == 1 and piece.isalpha()]
+        self._known: set[str] = {" "}
+
+    def lacks(self, text: str) -> set[str]:
+        if self._known.issuperset(text):
+            return set()
+        lacking = {each for each in set(text) - self._known if not self._has(each)}
+        self._known |= set(text) - lacking
+        return lacking
+
+    def capital_before(self, rest: str) -> str:
+        """A vocabulary may lack a capital, as T5's lacks Ä, and yet show the word: Veränderung."""
+        letters = (each for each in self._letters if each.islower() and self.lacks(each.upper()))
+        start = rest[:_TELLING_LETTERS]
+        found = [each for each in letters if len(rest) > 1 and each + start in self._words]
+        return found[0].upper() if len(found) == 1 else ""
+
+    @cached_property
+    def _words(self) -> str:
+        return " ".join(self._tokenizer.pieces)
+
+    def _has(self, character: str) -> bool:
+        tokenizer = self._tokenizer
+        (tokens,) = tokenizer.encode([character])
+        if any(_BYTE.fullmatch(tokenizer.pieces[token]) for token in tokens if token < len(tokenizer.pieces)):
+            # Bytes spell anything, but a model knows only those that it was trained on.
+            is_rare = character.isalpha() and len(self._letters) > _LARGE_ALPHABET
+            return is_rare or (character.isascii() and character.isalnum())
+        # A tokenizer that normalises would turn ² into 2.
+        is_whole = tokenizer.decode(tokens).strip().lower() == character.lower() or character.isspace()
+        return tokenizer.unk_id not in tokens and (
+            is_whole or not unicodedata.category(character).startswith(("No", "So"))
+        )
+
+
+@lru_cache(maxsize=16)
+def _alphabet(tokenizer: Tokenizer) -> _Alphabet:
+    return _Alphabet(tokenizer)

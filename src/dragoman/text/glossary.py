@@ -1,0 +1,113 @@
+"""A glossary's entries, finding their terms in a text, and the forms that a term may take."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import regex
+
+from dragoman.text.lines import single_line
+from dragoman.text.scripts import ABUGIDAS, HAN, KANA, has_unspaced_script
+
+# Korean joins its particles to the noun, so a term may end at any syllable.
+_UNSPACED = rf"{HAN}{KANA}{ABUGIDAS}\p{{Hangul}}"
+_TOKEN = regex.compile(rf"(?V1)[\w--[{_UNSPACED}]]+|\S")
+_WORD = regex.compile(r"\w+|\W")
+_FOLDED = str.maketrans("’‐‑ı", "'--i", "\u0307\u00ad")
+_LONGEST_ENDING = 3
+_SHORTEST_STEM = 4
+_VOWELS = "aeiouyąęаеиоуыэюяьйіїєαεηιουω"
+# A stream waits for no more of a term than this.
+_LIVE_TOKENS = 6
+
+Key = tuple[str, ...]
+# The source as written, and its target. With none, the term is to be kept as it is.
+Entry = tuple[str, str | None]
+
+
+class Glossary:
+    def __init__(self, entries: Iterable[Entry] = ()):
+        self._entries: dict[Key, list[Entry]] = {}
+        # By first token, so that text with no term costs one look-up for each of its words.
+        self._lengths: dict[str, set[int]] = {}
+        for source, target in entries:
+            if key := _key(source := single_line(source)):
+                self._entries.setdefault(key, []).append((source, single_line(target or "") or None))
+                self._lengths.setdefault(key[0], set()).add(len(key))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def ambiguous(self) -> list[str]:
+        """The terms that have several targets."""
+        several = (entries for entries in self._entries.values() if len(entries) > 1)
+        return [entries[0][0] for entries in several if len(set(entries)) > len(dict(entries))]
+
+    def whole(self, text: str) -> str | None:
+        """The translation of a text that is an entry."""
+        entries = self._entries.get(_key(text)) if self._entries else None
+        return _targets(entries, text)[0] if entries else None
+
+    def terms_in(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+        """Where each starts and stops, and its targets. Of two that overlap, the first and longest counts."""
+        spans = [found.span() for found in _TOKEN.finditer(text)] if self._entries else []
+        tokens, first = tuple(_folded(text[start:stop]) for start, stop in spans), 0
+        while first < len(tokens):
+            size, entries = self._longest(tokens, first)
+            if entries:
+                start, stop = spans[first][0], spans[first + size - 1][1]
+                yield start, stop, _targets(entries, text[start:stop])
+            first += size
+
+    def may_go_on(self, text: str) -> bool:
+        """Whether more text could complete a term that has begun in this."""
+        tokens = _key(text)
+        tails = (tokens[first:] for first, token in enumerate(tokens) if token in self._lengths)
+        return any(tail in self._beginnings for tail in tails)
+
+    @cached_property
+    def _beginnings(self) -> set[Key]:
+        return {key[:size] for key in self._entries for size in range(1, min(len(key), _LIVE_TOKENS))}
+
+    def _longest(self, tokens: Key, first: int) -> tuple[int, list[Entry] | None]:
+        for size in sorted(self._lengths.get(tokens[first], set()) | {1}, reverse=True):
+            *start, last = key = tokens[first : first + size]
+            # The plural of many languages, which few glossaries list.
+            singulars = [last[: -len(end)] for end in ("s", "es") if last.endswith(end)]
+            for form in [last, *(each for each in singulars if len(each) >= _SHORTEST_STEM - 1)]:
+                if entries := self._entries.get((*start, form)):
+                    return len(key), entries
+        return 1, None
+
+
+def term_pattern(term: str) -> str:
+    """For the term with other endings on its words, and with a capital if it opens a sentence."""
+
+    def inflected(word: str) -> str:
+        if len(word) < _SHORTEST_STEM - 1 or not word.isalpha() or has_unspaced_script(word):
+            return r"[\s-]?" if word in " -" else re.escape(word)
+        # A last vowel gives way to most endings: książka, książki.
+        drops = len(word) > _SHORTEST_STEM and word[-1].lower() in _VOWELS
+        return rf"{word[: -1 if drops else None]}[^\W\d_]{{0,{_LONGEST_ENDING}}}"
+
+    before, after = (not has_unspaced_script(each) and each.isalnum() for each in (term[0], term[-1]))
+    forms = ("".join(map(inflected, _WORD.findall(form))) for form in (term, term[0].upper() + term[1:]))
+    return r"(?<!\w)" * before + f"(?:{'|'.join(forms)})" + r"(?!\w)" * after
+
+
+def _targets(entries: list[Entry], written: str) -> tuple[str, ...]:
+    """An entry in the text's own case comes before the others: US, us."""
+    chosen = [each for each in entries if each[0] == written] or entries
+    targets = [target or written for _, target in chosen]
+    # Where the source's capital is only the glossary's style, the target's may be too.
+    lower = [target.lower() for source, target in chosen if target and source != written == source.lower()]
+    return tuple(dict.fromkeys(targets + lower))
+
+
+def _folded(text: str) -> str:
+    return text.casefold() if text.isascii() else text.casefold().translate(_FOLDED)
+
+
+def _key(text: str) -> Key:
+    return tuple(_TOKEN.findall(_folded(text)))

@@ -1,0 +1,107 @@
+"""The parts of a text that a translation must keep: placeholders, addresses, tags, codes and numbers."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import regex
+
+from dragoman.text.languages import primary
+from dragoman.text.marks import MARK
+
+_ATTRIBUTES = r"""(?: \s++[\w:.-]++ = (?:"[^"]*+"|'[^']*+'|[^\s<>]++) [^<>]{0,1000} )?"""
+EMOJI = r"""(?: (?: \p{Emoji_Presentation} | \p{Extended_Pictographic}\ufe0f | [\d#*]\ufe0f?\u20e3
+                  | (?![©®™‼⁉])\p{Extended_Pictographic} ) [\u200d\ufe0f\U000e0020-\U000e007f]*+ )++"""
+_PRINTF = r"[-+#0]{0,2} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])? [sdifgeExXcupr@]"
+# Three deep, for a placeholder in a branch of a plural.
+_BRACES = r"\{ (?: [^{}]++ | \{ (?: [^{}]++ | \{ [^{}]*+ \} )*+ \} )*+ \}"
+# Each is kept character for character. The groups tell the tags, and what lies between words.
+_EXACT = regex.compile(
+    rf"""{MARK.pattern}
+    | (?i: <(?P<code>code|kbd|samp|var|tt)\b[^<>]*+> .{{0,1000}}? </(?P=code)>
+         | <(?P<kept>\w++)\s[^<>]{{0,300}}?(?:translate=["']?no\b|\bnotranslate\b)[^<>]*+>
+           .{{0,1000}}? </(?P=kept)> )
+    | (?P<gap> <br\s?/?> | <!--.{{0,1000}}?--> | (?:\\[nrt])++ | \{{\\[^{{}}]{{1,100}}\}} )
+    | <(?P<close>/)?(?P<tag>[A-Za-z][\w:-]*+|\d{{1,2}}) {_ATTRIBUTES} \s*+/?>
+    | \[(?P<close>/)?(?P<tag>[bius]|url|color|size|quote)(?:=[^\]\s]*+)?\]
+    | `[^`]{{1,300}}`
+    | (?i: (?<![a-z\d]) (?:[a-z][a-z\d+]{{1,15}}://|www\.|mailto:) )
+      (?: [^\s<>"()\[\]\p{{Han}}\p{{Co}}\ufdd0-\ufdef\u3000-\u30ff\uff00-\uffef] | \([^\s()]*+\) )+
+      (?<![.,;:!?'’”»*])
+    | (?<![\p{{LC}}\d._%+-]) [\p{{LC}}\d._%+-]++ @ [\p{{LC}}\d-]++ (?:\.[\p{{LC}}\d-]++)++
+    | (?<![\w/]) (?: [A-Za-z]:\\ | \\\\ | (?:~|\.\.?)/ | /(?=[\w.-]++/) ) [\w./\\-]*[\w/\\]
+    | [$\#%]? {_BRACES}
+    | (?<!\d) %(?: [A-Z_]{{2,}}+% | (?:\d+\$|\(\w++\))?{_PRINTF} | \d{{1,2}}(?!\d) ) | %%
+    | (?<![A-Za-z\d]) \$(?: [A-Za-z_][A-Za-z\d_]*+ \$? | \(\w++\) )
+    | (?<![\w@#:]) (?: [@#][A-Za-z_][\p{{LC}}\d_]*+ | :[a-z][a-z\d_]++:? )
+    | &(?!apos;|quot;) (?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x\p{{AHex}}{{1,6}});
+    | {EMOJI} | [\p{{Co}}\ufdd0-\ufdef]++""",
+    regex.VERBOSE | regex.DOTALL,
+)
+_MAY_HOLD_AN_EXACT = re.compile(
+    r"[<\[`:@/\\{%$#&\u20e3\u2190-\u2bff\ue000-\ufe0f\U0001f000-\U0010ffff]|www\.", re.I
+)
+# A program fills these in the order in which they stand.
+UNNUMBERED = regex.compile(rf"%{_PRINTF} | \{{ (?:[:!][^{{}}]*)? \}}", regex.VERBOSE)
+# Indentation, and the marks of a list, a heading or a quotation. "12. Juli" opens with an ordinal.
+LEAD = regex.compile(
+    r"""\s*+ (?: (?: [-–—*+•◦▪‣·>]{1,3} | \#{1,6} | \[[ xX]\] | \(?(?:\d{1,3}|[a-z]|[ivx]{2,4})\)
+                   | (?P<ordinal>\d{1,2}\.) | (?:\d{1,3}\.){1,4} | [a-z]\. | [IVX]{1,4}\. ) \s++ ){0,4}""",
+    regex.VERBOSE,
+)
+
+_NUMBER = r"\d++(?:[.,:]\d++|(?<=(?<!\d)\d{1,3})['’\u00a0\u202f]\d{3}(?!\d))*+"
+_CODE_PART = r"(?:[A-Z\d]++(?![a-z])|[A-Za-z]*(?:[a-z][A-Z]|[A-Za-z]\d)[A-Za-z\d]*+)"
+_CODE_OR_NUMBER = regex.compile(
+    rf"""(?<![\p{{Latin}}\d_]) (?P<code>
+        --[a-z][a-z\d-]++
+      | [A-Za-z\d][A-Za-z\d-]{{1,60}}+ (?:[._][A-Za-z\d_-]++){{0,8}}? \.[a-z][a-z\d]{{1,3}}   # a file or host
+        (?:/[\w./-]*[\w/])?
+      | [A-Za-z\d]*+ (?:_++[A-Za-z\d]++)++ _*+
+      | (?!\d{{1,3}}(?:\.\d{{3}})++(?!\.?\d)) \d++ (?:\.\d++){{2,}}+                     # a version
+      | {_CODE_PART} (?:(?:-|\.(?=\d)){_CODE_PART})*+
+        (?<=(?:\d|-|[a-z][A-Z])[A-Za-z]*) (?<=[A-Za-z][\d.-]*)
+    ) (?![\p{{Latin}}\d]) | {_NUMBER}""",
+    regex.VERBOSE,
+)
+_MAY_HOLD_A_CODE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]-[A-Z]|--|\.[a-z]")
+_DECIMAL_COMMA = (
+    "af az be bg bs ca cs da de el eo es et eu fi fo fr gl hr hu hy id is it ka kk lt lv mk nb nl nn no pl "
+    "pt ro ru sk sl sq sr sv tr uk uz vi"
+)
+_DECIMAL_POINT = "bn cy en ga gu he hi ja km kn ko ml mr ms mt my ne pa si sw ta te th tl ur zh"
+
+
+def exact_spans(text: str) -> Iterable[regex.Match[str]]:
+    return _EXACT.finditer(text) if _MAY_HOLD_AN_EXACT.search(text) else ()
+
+
+def codes_and_numbers(text: str) -> Iterator[tuple[int, int, bool]]:
+    """Where each starts and stops, and whether it is a code, such as XR-2000, iPhone or photo.jpg."""
+    for found in _CODE_OR_NUMBER.finditer(text) if _MAY_HOLD_A_CODE.search(text) else ():
+        yield *found.span(), bool(found["code"])
+
+
+def number_pattern(number: str) -> str:
+    """For the same value with any separators, in a text with `ascii_digits`."""
+    parts = re.split(r"\D(?!\d{3}(?!\d))", ascii_digits(number))
+    digits = (re.sub(r"\D", "", part) for part in parts)
+    grouped = (re.sub(r"\B(?=(\d{3}){1,5}$)", "[.,'’ \u00a0\u202f٬]?", each) for each in digits)
+    return rf"(?<!\d)0?{'[.,:h٫] ?'.join(grouped)}(?!\d|[.,]\d{{3}}(?!\d))"
+
+
+def ascii_digits(text: str) -> str:
+    return text if text.isascii() else re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+
+
+def localised(number: str, source_lang: str | None, target_lang: str | None) -> str:
+    """Copied from English to German, 3,400 would be three and a bit."""
+    languages = {primary(each or "") for each in (source_lang, target_lang)}
+    differ = all(languages.intersection(each.split()) for each in (_DECIMAL_COMMA, _DECIMAL_POINT))
+    is_misread = re.fullmatch(r"\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", number)
+    return number.translate(str.maketrans(".,", ",.")) if differ and is_misread else number
+
+
+def repetition(text: str) -> str | None:
+    """A stretch that stands three times or more in a row, as when a model loops."""
+    loops = re.finditer(r"(.{4,80}?)\1{2,}|(.{1,3}?)\2{5,}", f" {text} ")
+    return next((each[0].strip() for each in loops if any(map(str.isalpha, each[0]))), None)
