@@ -86,7 +86,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(train, tmp_path, monkeypatch
     unbroken, sync = train("unbroken"), os.fsync
 
     def full_from_step_15(descriptor):
-        if (tmp_path / "full/checkpoints/.step-0000015.unfinished/model.safetensors").exists():
+        if any(tmp_path.glob("full/checkpoints/.step-0000015.*.unfinished/model.safetensors")):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         sync(descriptor)
 

@@ -140,8 +140,9 @@ def _inherited_languages(given: Settings, initial: Description) -> Settings:
     """Those of the model to start from, unless the files name another."""
     own = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
     own = {key: language for key, language in own.items() if language}
-    known = [*own.values(), *(given[key] for key in ("data.source_lang", "data.target_lang") if key in given)]
-    named = named_languages(to_recipe(given).data) if own else []
+    data = to_recipe(given).data
+    known = [*own.values(), *filter(None, (data.source_lang, data.target_lang))]
+    named = named_languages(data) if own else []
     return own if all(any(same_language(each, other) for other in known) for each in named) else {}
 
 
