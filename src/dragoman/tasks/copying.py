@@ -113,7 +113,7 @@ class Copying:
         self, source: list[int], target: list[int], ours: list[Word], theirs: list[Word]
     ) -> list[tuple[int, int]]:
         """Words that are spelled alike, or hold tokens that translate each other. None is in doubt."""
-        places: dict[str | int | None, list[int]] = {}
+        places: dict[object, list[int]] = {}
         for j, word in enumerate(theirs):
             for key in {self._target.text(target, word), *target[slice(*word)]}:
                 places.setdefault(key, []).append(j)

@@ -138,8 +138,8 @@ def _refuse_other_architecture(given: Settings, initial: Description) -> None:
 
 def _inherited_languages(given: Settings, initial: Description) -> Settings:
     """Those of the model to start from, unless the files name another."""
-    own = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
-    own = {key: language for key, language in own.items() if language}
+    sides = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
+    own = {key: language for key, language in sides.items() if language}
     data = to_recipe(given).data
     known = [*own.values(), *filter(None, (data.source_lang, data.target_lang))]
     named = named_languages(data) if own else []

@@ -16,7 +16,8 @@ _WORD = regex.compile(r"\w+|\W")
 _FOLDED = str.maketrans("’‐‑ı", "'--i", "\u0307\u00ad")
 _LONGEST_ENDING = 3
 _SHORTEST_STEM = 4
-_VOWELS = "aeiouyąęаеиоуыэюяьйіїєαεηιουω"
+# What gives way to another ending in most languages of Europe: rotes, roten; книга, книгу.
+_ENDING = re.compile("[aeiouyąęаеиоуыэюяьіїєαεηιουω][mnrsйяеς]?$")
 # A stream waits for no more of a term than this.
 _LIVE_TOKENS = 6
 
@@ -37,6 +38,9 @@ class Glossary:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self._entries.values() for entry in entries)
 
     @property
     def ambiguous(self) -> list[str]:
@@ -87,9 +91,10 @@ def term_pattern(term: str) -> str:
     def inflected(word: str) -> str:
         if len(word) < _SHORTEST_STEM - 1 or not word.isalpha() or has_unspaced_script(word):
             return r"[\s-]?" if word in " -" else re.escape(word)
-        # A last vowel gives way to most endings: książka, książki.
-        drops = len(word) > _SHORTEST_STEM and word[-1].lower() in _VOWELS
-        return rf"{word[: -1 if drops else None]}[^\W\d_]{{0,{_LONGEST_ENDING}}}"
+        # With other words beside it, a short stem is not mistaken.
+        stem = _ENDING.sub("", word)
+        stem = stem if len(stem) >= _SHORTEST_STEM - (" " in term) else word
+        return rf"{stem}[^\W\d_]{{0,{_LONGEST_ENDING}}}"
 
     before, after = (not has_unspaced_script(each) and each.isalnum() for each in (term[0], term[-1]))
     forms = ("".join(map(inflected, _WORD.findall(form))) for form in (term, term[0].upper() + term[1:]))

@@ -78,7 +78,7 @@ def exact_spans(text: str) -> Iterable[regex.Match[str]]:
 def codes_and_numbers(text: str) -> Iterator[tuple[int, int, bool]]:
     """Where each starts and stops, and whether it is a code, such as XR-2000, iPhone or photo.jpg."""
     for found in _CODE_OR_NUMBER.finditer(text) if _MAY_HOLD_A_CODE.search(text) else ():
-        yield *found.span(), bool(found["code"])
+        yield found.start(), found.end(), bool(found["code"])
 
 
 def number_pattern(number: str) -> str:

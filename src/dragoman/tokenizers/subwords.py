@@ -80,7 +80,7 @@ class SentencePieceTokenizer:
             remove_extra_whitespaces=False,
             num_threads=1,  # The result depends on the number of threads.
             minloglevel=2,
-            **({"user_defined_symbols": list(reserved)} if reserved else {}),
+            user_defined_symbols=list(reserved),
         )
         return cls(model.getvalue())
 

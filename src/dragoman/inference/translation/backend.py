@@ -47,8 +47,9 @@ class _Piece:
 @dataclass
 class _Line:
     masked: Masked
-    pieces: list[_Piece]
-    phrases: dict[Tag, _Piece]  # of its tags
+    pieces: list[_Piece] = field(default_factory=list)
+    phrases: dict[Tag, _Piece] = field(default_factory=dict)  # of its tags
+    warnings: list[OutputWarning] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,12 @@ class TranslationBackend(Backend[Member], ABC):
         # A translation memory's entry may hold tags, list marks and several sentences.
         for start in (len(text) - len(text.lstrip()), lead) if self.glossary else ():
             if whole := self.glossary.whole(text[start:]):
-                return _Line(Masked(text[:start] + whole), [], {})
+                return _Line(Masked(text[:start] + whole))
         masked = masked_line(text, self.familiarity.unknown, lead)
+        if self.config.protect and not self.familiarity.has_work(masked.text):
+            # Text in another script is kept, but is not thereby translated.
+            unread = [masked.unread] if has_words(masked.unread) else []
+            return _Line(Masked(text), warnings=[OutputWarning("lost_characters", each) for each in unread])
         pieces = self._pieces(masked, in_passages)
         short = phrases(masked.tags, masked.text, [each.place for each in pieces])
         return _Line(masked, pieces, {tag: self._piece(masked, (tag.start, tag.stop)) for tag in short})
@@ -161,9 +166,6 @@ class TranslationBackend(Backend[Member], ABC):
         piece = _Piece(protection, place)
         if piece_text := (self.config.protect or protection.kept) and protection.without_model():
             piece.versions, piece.best = [Joined(piece_text, 0.0, False)], Restored(piece_text, [], [])
-            # Text in another script is kept, but is not thereby translated.
-            if has_words(masked.unread(piece_text)):
-                piece.best.warnings.append(OutputWarning("lost_characters", masked.unread(piece_text)))
         return piece
 
     @cached_property
@@ -222,7 +224,9 @@ class TranslationBackend(Backend[Member], ABC):
     def _translation(self, line: _Line) -> Translation:
         # No output holds a line break, so it can show where each piece's ends.
         joins = best_joins([each.versions for each in line.pieces], "\n", self.n_best)
-        warnings = [warning for each in line.pieces if each.best for warning in each.best.warnings]
+        warnings = line.warnings + [
+            warning for each in line.pieces if each.best for warning in each.best.warnings
+        ]
         best = [
             Translation(
                 self._written(line, each.text.split("\n")), each.score, each.truncated, warnings=warnings

@@ -9,6 +9,7 @@ from itertools import takewhile
 import regex
 
 from dragoman.folder.config import Described, TranslationConfig
+from dragoman.inference.translation.masking import has_words
 from dragoman.text import spans
 from dragoman.text.languages import primary
 from dragoman.text.marks import STAND_INS
@@ -37,7 +38,7 @@ class Familiarity:
         self.learned_stand_ins = bool(self._tokenizers.stand_in_ids)
         self.stand_ins: Sequence[str] = STAND_INS if self.learned_stand_ins else _CODES
         self.loses_case = self._tokenizers.lowercase
-        self.spells_out_numbers = bool(self._lexicon and "number" not in self._lexicon.copied)
+        self._spells_out_numbers = bool(self._lexicon and "number" not in self._lexicon.copied)
 
     @cached_property
     def unknown(self) -> Callable[[str], set[str]] | None:
@@ -46,6 +47,10 @@ class Familiarity:
         if not self._protect:
             return None
         return _alphabet(source).lacks if source.takes_raw_text else lambda _: set()
+
+    def has_work(self, text: str) -> bool:
+        """Whether there is anything in it to translate."""
+        return has_words(text) or (self._spells_out_numbers and any(map(str.isdigit, text)))
 
     def can_spell(self, text: str) -> bool:
         return not (
@@ -74,13 +79,13 @@ class Familiarity:
         """
         if not self._protect:
             return
-        found = [] if self.spells_out_numbers else list(spans.codes_and_numbers(text))
+        found = [] if self._spells_out_numbers else list(spans.codes_and_numbers(text))
         if lexicon := self._lexicon:
             found = [each for each in found if text[each[0] : each[1]] not in lexicon.words]
             for word in _CAPITALISED.finditer(text):
                 is_first = opens and not CASED_WORD.search(text, 0, word.start())
                 if len(word[0]) > 1 and lexicon.is_name(word[0], is_first):
-                    found.append((*word.span(), True))
+                    found.append((word.start(), word.end(), True))
         joined: list[tuple[int, int, bool]] = []
         for start, stop, is_name in sorted(found):
             first, last, follows_name = joined[-1] if joined else (0, -1, False)

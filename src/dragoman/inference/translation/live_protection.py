@@ -87,7 +87,7 @@ class ChunkReader:
         tags = [each for tag in masked.tags for each in tag.flattened()]
         before = masked.lead + "".join(tag for at, tag in tags if not at)
         after = "".join(tag for at, tag in tags if at) + masked.trail
-        if opens_line and not has_words(masked.text) and model.unknown and protection.without_model():
+        if opens_line and model.unknown and not model.has_work(masked.text):
             return Chunk(self._read, before=text + " ")
         kept = (
             replace(

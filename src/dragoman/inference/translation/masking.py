@@ -52,9 +52,10 @@ class Masked:
     def unmasked(self, text: str) -> str:
         return text.translate(self.spans) if self.spans else text
 
-    def unread(self, text: str) -> str:
+    @property
+    def unread(self) -> str:
         """What the model cannot spell."""
-        return " ".join(self.unmasked(each) for each in text if each in self.unspellable)
+        return " ".join(self.unmasked(each) for each in self.text if each in self.unspellable)
 
     def readable(self, text: str) -> str:
         """For a message, in which a document's marks mean nothing."""
@@ -82,9 +83,8 @@ class Masked:
             elif _is_gap(each):
                 # A line break parts words, where a comment or a style need not.
                 is_break = each[0].startswith(("<br", "\\")) and not text[done : done + 1].isspace()
-                opened[-1].append(
-                    tag := Tag(end, end, each[0], is_space=is_break and 0 < end == len(self.text))
-                )
+                tag = Tag(end, end, each[0], is_space=is_break and 0 < end == len(self.text))
+                opened[-1].append(tag)
                 self.text += " " * tag.is_space
             else:
                 self.text += self.mask(each[0])

@@ -133,11 +133,10 @@ class Protection:
         """The translation, if the glossary has it or there are no words to translate."""
         if whole := self._glossary and self._glossary.whole(self._masked.unmasked(self.text)):
             return whole
-        words = "".join(each for each in self._parts if isinstance(each, str))
-        if has_words(words) or (self._model.spells_out_numbers and any(map(str.isdigit, words))):
-            return None
-        if not has_words(self.text):
+        if not self._model.has_work(self.text):
             return self.text
+        if self._model.has_work("".join(each for each in self._parts if isinstance(each, str))):
+            return None
         return "".join(each if isinstance(each, str) else each.targets[0] for each in self._parts)
 
     def try_another_way(self, missing: Sequence[Kept]) -> None:
@@ -204,8 +203,13 @@ class Protection:
                 before, after = self._spaced(kept, before, after)
             is_copy = kept.ways[0] is Way.STAND_IN or kept.kind is Kind.NAME or written == kept.source
             found[kept] = kept.targets[0] if is_copy else written
-            if kept.kind is Kind.TERM and not before and self.text[0].isupper() and found[kept].islower():
-                found[kept] = found[kept].capitalize()
+            if (
+                kept.kind is Kind.TERM
+                and not before
+                and self.text[0].isupper()
+                and found[kept].split()[0].islower()
+            ):
+                found[kept] = found[kept][0].upper() + found[kept][1:]
             text = before + self._holder(kept) + after
         return text, found
 

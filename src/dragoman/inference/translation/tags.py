@@ -14,6 +14,7 @@ from dragoman.text.scripts import word_spans
 
 _CORE = regex.compile(r"[\w\p{Co}](?:.*[\w\p{Co}])?", regex.DOTALL)
 _WORD = regex.compile(r"\w+|\p{Co}")
+_PRIVATE = regex.compile(r"\p{Co}")
 _MOST_PHRASE_WORDS = 8
 # A phrase is sought among so many words on either side of its expected place.
 _REACH = 60
@@ -90,7 +91,7 @@ class Placing:
         for tag in sorted(tags, key=places.__getitem__):
             first, last = places[tag]
             # A link must keep some words, even if the translation has none left for it.
-            spare = self._alone.get(tag, "") if first == last else ""
+            spare = _PRIVATE.sub("", self._alone.get(tag, "")) if first == last else ""
             words = self.tagged(tag.inside, first, last) + spare
             text += self._target[done:first] + " " * bool(spare) + tag.opening + words + (tag.closing or "")
             done = last + (tag.is_space and self._target[last:stop].startswith(" "))

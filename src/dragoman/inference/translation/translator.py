@@ -87,9 +87,8 @@ def with_glossary(translator: Translator, options: SearchOptions, encoding: str 
     config = (
         model_of(translator).with_languages(options.get("source_lang"), options.get("target_lang")).config
     )
-    return options | {
-        "glossary": glossary_of(options["glossary"], config.source_lang, config.target_lang, encoding)
-    }
+    glossary = glossary_of(options["glossary"], config.source_lang, config.target_lang, encoding)
+    return options | {"glossary": glossary}
 
 
 def translate_lines(
