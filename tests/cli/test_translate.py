@@ -65,7 +65,7 @@ def test_two_short_sentences_are_split_unless_training_had_such_lines(model, tra
     assert model.translate(" ".join(sentences[:2]))[0].text == " ".join(texts(model.translate(sentences[:2])))
     doubled = [(f"{source} {source}", f"{target} {target}") for source, target in toy[:50]]
     other = dragoman.load(train(pairs=write_pairs(tmp_path / "doubled.tsv", doubled), steps=1))
-    assert len(other._backend.sources_of("He buys a car. She sells a hat.")) == 1
+    assert len(other._backend._line("He buys a car. She sells a hat.", in_passages=True).pieces) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,10 +81,9 @@ def test_a_sentence_is_the_same_alone_and_beside_a_long_one(model, sentences):
     assert texts(together[:-1]) == texts(model.translate(sentences, batch_size=1))
 
 
-def test_input_is_trimmed_and_composed(model):
-    assert model.translate(unicodedata.normalize("NFD", "  Müller buys a café. ")) == model.translate(
-        ["Müller buys a café."]
-    )
+def test_input_is_composed_and_keeps_only_its_indentation(model):
+    (untidy,) = model.translate(unicodedata.normalize("NFD", "  Müller buys a café. "))
+    assert untidy.text == "  " + model.translate(["Müller buys a café."])[0].text
 
 
 def test_n_best_at_the_length_limit_is_distinct_ranked_and_flagged(cli, trained, sentences):
@@ -94,7 +93,7 @@ def test_n_best_at_the_length_limit_is_distinct_ranked_and_flagged(cli, trained,
     assert len({each["text"] for each in alternatives}) == 5
     assert alternatives == sorted(alternatives, key=lambda each: -each["score"])
     assert all(each["truncated"] for each in alternatives)
-    assert result == alternatives[0]
+    assert result == alternatives[0] | {"warnings": []}
     assert "The length limit cut 1 of 1" in done.err
 
 
@@ -109,7 +108,7 @@ def test_n_best_of_a_split_line_is_distinct_and_ranked(model, sentences):
 def test_an_ensemble_of_a_model_with_itself_is_that_model(cli, trained, sentences):
     alone, doubled = (
         [
-            json.loads(line)
+            json.loads(line) | {"warnings": None}
             for line in cli(
                 "translate", trained.path, "--format", "jsonl", *extra, stdin="\n".join(sentences)
             ).out.splitlines()
@@ -168,7 +167,7 @@ def test_bad_usage_exits_2_with_a_message(cli, trained, flags, message):
     [
         (
             "config.json",
-            lambda old: old.replace(b'"format_version": 1', b'"format_version": 2'),
+            lambda old: old.replace(b'"format_version": 2', b'"format_version": 3'),
             "upgrade Dragoman",
         ),
         ("config.json", lambda old: old[:50], "config.json:.*not valid JSON"),
