@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dragoman import InputError
+from dragoman.documents.html import read_fragment
+from dragoman.documents.segments import Segments, render
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,12 @@ def test_tags_go_where_their_marks_are_and_text_stays_text():
 def test_what_is_never_closed_is_refused(rest):
     with pytest.raises(InputError, match=r"file:2: .* never closed"):
         read(f"<p>one</p>\n{rest}\n<p>two</p>", "html")
+
+
+def test_a_fragment_keeps_its_attributes_and_is_never_refused():
+    found = Segments("q", "en", "de")
+    part = read_fragment("<p lang=en title=a>b<a href='", found)
+    assert render(part, [text.upper() for text in found.texts]) == "<p lang=en title=a>B<a href='"
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -39,6 +39,7 @@ pip install dogs
 def test_only_words_are_translated():
     assert translated(PAGE, "markdown", str.lower) == PAGE.lower()
     assert translated(PAGE.lower(), "markdown") == PAGE
+    assert segments(PAGE.replace("\n", "\r"), "markdown") == segments(PAGE, "markdown")
 
 
 def test_a_sentence_is_a_segment():

@@ -54,7 +54,8 @@ def read_markdown(text: str, segments: Segments) -> Part:
     options = pyromark.Options(sum(pyromark.Options[f"ENABLE_{name}"] for name in _EXTENSIONS.split()))
     source = text.encode()
     path = [_Node("", 0, len(source), None, [])]
-    for event, span in pyromark.events_with_range(text, options=options):
+    # The parser does not take CR alone for the end of a line.
+    for event, span in pyromark.events_with_range(re.sub("\r(?!\n)", "\n", text), options=options):
         name, details = _named(event)
         if name == "End":
             path.pop()

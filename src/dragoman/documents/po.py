@@ -28,7 +28,7 @@ class Message(NamedTuple):
 
     @property
     def is_fuzzy(self) -> bool:
-        return re.search(r"(?m)^[ \t]*#,.*\bfuzzy\b", self.comments) is not None
+        return re.search(r"(?<![^\r\n])[ \t]*#,[^\r\n]*\bfuzzy\b", self.comments) is not None
 
     def text(self, key: str) -> str:
         """The text of a field. Its escapes are C's, and stand for bytes."""

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from dragoman.documents.html import read_fragment
+from dragoman.documents.segments import Part, Segments, render
 from dragoman.serve import limits
-from dragoman.serve.documents import Html, PlainText
 from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
 from dragoman.serve.service import AUTO, UNNAMED, Route, service_of
@@ -76,20 +79,27 @@ async def _translated(asked: TranslationRequest, route: Route) -> list[list[str]
     if sum(map(len, sources)) > limits.TEXT_CHARACTERS:
         raise Refusal(413, f"q is longer than the limit of {limits.TEXT_CHARACTERS:,} characters")
     _check_count(len(sources))
-    documents: Sequence[Html | PlainText]
-    if asked.format == "html":
-        documents = await asyncio.to_thread(list, map(Html, sources))
-    else:
-        documents = list(map(PlainText, sources))
-    texts = list(dict.fromkeys(text for each in documents for text in each.texts))
+    segments, is_html = Segments("q", route.source, route.target), asked.format == "html"
+    reading = ((read_fragment if is_html else _read_lines)(source, segments) for source in sources)
+    documents = await asyncio.to_thread(list, reading) if is_html else list(reading)
+    texts = list(dict.fromkeys(segments.texts))
     _check_count(len(texts))
     n_best = asked.alternatives + 1 if asked.alternatives else None
     results = await route.served.queue.run(
         texts, n_best=n_best, source_lang=route.source, target_lang=route.target
     )
-    if asked.format == "html":
-        return await asyncio.to_thread(_versions, documents, texts, results, n_best or 1)
-    return _versions(documents, texts, results, n_best or 1)
+    found = dict(zip(texts, results, strict=True))
+    versions = _versions(documents, [found[text] for text in segments.texts], n_best or 1)
+    return await asyncio.to_thread(list, versions) if is_html else list(versions)
+
+
+def _read_lines(text: str, segments: Segments) -> Part:
+    """Each line is translated on its own, and the white space around it stays."""
+    parts: list[Part] = []
+    for index, each in enumerate(re.split(r"(\S(?:[^\r\n]*\S)?)", text)):
+        parts.append(itemgetter(len(segments.texts)) if index % 2 else each)
+        segments.texts += [each] * (index % 2)
+    return parts
 
 
 def _check_count(texts: int) -> None:
@@ -97,16 +107,12 @@ def _check_count(texts: int) -> None:
         raise Refusal(413, f"q holds more than the limit of {limits.TEXTS:,} texts or lines")
 
 
-def _versions(
-    documents: Sequence[Html | PlainText], texts: list[str], results: list[Translation], count: int
-) -> list[list[str]]:
+def _versions(documents: list[Part], results: list[Translation], count: int) -> Iterator[list[str]]:
     """A document's second version has the second translation of each of its texts, and so on."""
     ranked = [[each.text for each in result.alternatives or [result]] for result in results]
-    choices = [
-        {text: found[rank if rank < len(found) else 0] for text, found in zip(texts, ranked, strict=True)}
-        for rank in range(count)
-    ]
-    return [list(dict.fromkeys(map(each.translated, choices))) for each in documents]
+    choices = [[found[rank if rank < len(found) else 0] for found in ranked] for rank in range(count)]
+    for document in documents:
+        yield list(dict.fromkeys(render(document, texts) for texts in choices))
 
 
 @cache
