@@ -40,6 +40,7 @@ def test_only_words_are_translated(source, expected):
         ('She talks to <span translate="no">%s</span> here.', ["She talks to ● here."]),
         ("<span>I <i>bought </i>the <a href=x><b>red</b></a> hat.</span>", ["I ⟦bought⟧ the ⟦⟦red⟧⟧ hat."]),
         ("Click <uicontrol>Save</uicontrol> now.", ["Click ⟦Save⟧ now."]),
+        ("<img src=a> <a>Home</a><img src=b>", ["Home"]),
         ("<a>Home</a> | <a>About us</a>", ["Home", "About us"]),
         ("A man<br>who runs<br>Berlin<p>Next", ["A man¦ who runs", "Berlin", "Next"]),
     ],

@@ -21,7 +21,7 @@ _TAG = re.compile(r"(</?[A-Za-z0-9][^<>]*>|\{\\[^{}]*\}|\\[Nn])")
 _PAIRED = re.compile(r"<(/?)([bciusv]|font|lang|ruby|rt)\b", re.IGNORECASE)
 # A dialogue dash, a change of speaker or a speaker's name in capitals, where a sentence begins; or music.
 _TURN = regex.compile(
-    r"""( (?: ^\s* | (?<=[.!?…。！？]\s+) )
+    r"""( (?: ^\s* | (?<=[.!?…。！？]\s{1,4}) )
           (?: (?:[-–—]++(?!\d) | >>+ | (?:&gt;){2,}) \s* | \p{Lu}[\p{Lu}\d\ .'-]{1,24}: (?:\s+|$) )+
         | [♪♫]+ )""",
     regex.VERBOSE,

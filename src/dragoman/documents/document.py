@@ -55,6 +55,11 @@ def format_by_suffix(file: str | Path) -> InputFormat:
     return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes.split()), "text")
 
 
+def check_format(name: str | None) -> None:
+    if name is not None and name not in get_args(InputFormat):
+        raise InputError(f"the input format is one of {', '.join(get_args(InputFormat))}, not {name!r}")
+
+
 def whole(blocks: Iterable[bytes], name: str) -> bytes:
     """All of a file or pipe, unless it is too large."""
     content = bytearray()
@@ -66,8 +71,6 @@ def whole(blocks: Iterable[bytes], name: str) -> bytes:
 
 def read_document(content: bytes, format: str, segments: Segments, encoding: str | None = None) -> Document:
     """It is written in UTF-8, since its own encoding may lack the letters of a translation."""
-    if format not in _SUFFIXES:
-        raise InputError(f"the input format is one of {', '.join(get_args(InputFormat))}, not {format!r}")
     if format == "docx":
         write = docx.read_docx(content, segments)
     else:

@@ -216,6 +216,4 @@ def _kind(atom: _Atom) -> Kind | None:
         return Kind.CLOSE
     if node.name == "br" and node.get("type") in ("page", "column"):
         return Kind.STOP
-    return (
-        Kind.WORD if node.name == "drawing" and node.child(":inline") else _KINDS.get(node.name, Kind.HIDDEN)
-    )
+    return _KINDS.get(node.name, Kind.HIDDEN)

@@ -28,7 +28,7 @@ _BLOCKS = _names(
     """
 )
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
-_VOID_KINDS = {"br": Kind.BREAK, "img": Kind.WORD, "input": Kind.WORD}
+_VOID_KINDS = {"br": Kind.BREAK, "input": Kind.WORD}
 _KEPT = _names("code kbd math pre rp rt samp script style svg textarea tt var xmp")
 _CELLS = _names("p td th")
 # The elements that a start tag closes, as their end tags may be left out.

@@ -148,7 +148,7 @@ class _Reader:
                 # Its text is also the label of its target, which stays.
                 closing = f"][{node.details['id']}]"
             if node.name == "Image":
-                yield Piece(Kind.WORD, [opening, self._add(node.children, *inner), closing])
+                yield Piece(Kind.HIDDEN, [opening, self._add(node.children, *inner), closing])
                 return
             name = "a" if node.name == "Link" else node.name
             yield Piece(Kind.OPEN, opening, name=name)

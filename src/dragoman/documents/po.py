@@ -40,7 +40,7 @@ def read_messages(text: str, segments: Segments) -> tuple[dict[str, str], list[M
     """The header's fields, and each other message that is not obsolete."""
     messages = list(_messages(text, segments))
     header = "".join(each.text("msgstr") for each in messages if not each.text("msgid"))
-    fields = {key.lower(): value.strip() for key, value in re.findall(r"([\w-]+):(.*)", header)}
+    fields = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^([\w-]+):(.*)", header)}
     # As in sr@latin and de_DE.UTF-8.
     fields["language"] = re.sub(r"[@.].*", "", fields.get("language", ""))
     return fields, [each for each in messages if each.text("msgid")]

@@ -49,7 +49,7 @@ class Kind(enum.IntEnum):
     PAIR = enum.auto()  # an OPEN, its CLOSE and what lies between
     # The rest lie between words. Of several in a row, the last in this list counts.
     SPACE = enum.auto()
-    HIDDEN = enum.auto()  # a comment, a bookmark, a tag with no partner
+    HIDDEN = enum.auto()  # a comment, a picture, a tag with no partner
     WRAP = enum.auto()  # a line end that can go if the line would be empty
     GAP = enum.auto()  # one that cannot, as at the end of a cue
     BREAK = enum.auto()  # one that ends the segment, unless the sentence plainly goes on
