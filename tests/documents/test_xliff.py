@@ -55,6 +55,11 @@ def test_a_message_with_cases_is_left_to_a_person(caplog):
     assert "file:3: an ICU plural message is left untranslated" in caplog.text
 
 
+def test_a_new_target_is_not_approved():
+    source = first("<source>a</source>").replace("id='0'", "approved='yes'")
+    assert '<trans-unit approved="no">' in translated(source, "xliff")
+
+
 def test_version_2():
     source = (
         '<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" version="2.0" srcLang="en"{}><file id="f">'

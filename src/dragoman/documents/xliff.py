@@ -68,7 +68,7 @@ def read_units(text: str, segments: Segments) -> tuple[Node, list[Unit]]:
             source, target = node.child("source"), node.child("target")
             if source is None:
                 segments.refuse(f"this <{node.name}> has no <source>", node.line)
-            if translate != "no":
+            if translate != "no" and node.get("restype") != "x-gettext-domain-header":
                 yield Unit(
                     node, source, target, node.get("state") or (target or node).get("state"), declaring
                 )
@@ -111,7 +111,8 @@ def _with_target(unit: Unit, segments: Segments) -> Part:
     start = f"<{source.prefix}target" + ' xml:space="preserve"' * (source.get("space") == "preserve") + ">"
     tag = with_attributes(unit.target.start if unit.target else start, _REVIEW_1 if is_first_version else {})
     target = [tag, translation, f"</{(unit.target or source).prefix}target>"]
-    parts: list[Part] = [node.start if is_first_version else with_attributes(node.start, _REVIEW_2)]
+    unapproved = {"approved": "no"} if node.get("approved") else {}
+    parts: list[Part] = [with_attributes(node.start, unapproved if is_first_version else _REVIEW_2)]
     indent = ""
     for child in node.children:
         parts.append(target if child is unit.target else child.raw)
