@@ -16,7 +16,7 @@ from dragoman.errors import InputError
 from dragoman.output import format_of, refuse_overwriting, writing
 
 if TYPE_CHECKING:
-    from dragoman import TextStream
+    from dragoman import TextStream, Translator
 
 
 class Format(enum.StrEnum):
@@ -29,6 +29,10 @@ def translate(
     model: o.Model,
     file: Annotated[str, o.argument("Default: standard input.", "[FILE]")] = "-",
     output: o.Output = None,
+    input_format: Annotated[
+        str | None,
+        o.option("text, html, markdown, srt, vtt, po, xliff or docx. Default: by the suffix.", "NAME"),
+    ] = None,
     output_format: Annotated[
         Format | None,
         o.option("JSON Lines add scores. Default: by the suffix of --output.", None, "--format"),
@@ -42,9 +46,27 @@ def translate(
     threads: o.Threads = None,
     **options: Any,
 ) -> None:
-    """Translate text: one line out for each line in."""
+    """Translate a document, or text: one line out for each line in."""
+    from dragoman.documents.document import SUFFIXES, check_format, format_by_suffix
     from dragoman.inference.translation.translator import translate_lines, with_glossary
 
+    def load() -> "tuple[Translator, Any]":
+        translator = dragoman.load(model, task="translation", device=device, threads=threads)
+        return translator, with_glossary(translator, o.with_models(options, "translation", device), encoding)
+
+    check_format(input_format)
+    if (input_format := input_format or format_by_suffix(file)) != "text":
+        if stream or wait_k or options["n_best"] is not None or output_format is Format.JSONL:
+            raise InputError(
+                f"{input_format} is written back as {input_format}, so it cannot go with --stream, --wait-k, "
+                "--n-best or --format jsonl; to translate its lines as they are, give --input-format text"
+            )
+        if not output_format:
+            format_of(
+                output, SUFFIXES[input_format], f"the translation is {input_format}; choose another name"
+            )
+        _translate_document(load, file, input_format, encoding, output)
+        return
     if options["n_best"] is not None and output_format is Format.TEXT:
         raise InputError("--n-best writes JSON Lines, so it cannot go with --format text")
     as_json = options["n_best"] is not None or (output_format or _format_of(output, file)) == Format.JSONL
@@ -57,8 +79,7 @@ def translate(
         # A bad byte on the last line should not cost the work on all the others.
         deque(_input_lines(file, encoding), maxlen=0)
     lines = _input_lines(file, encoding)
-    translator = dragoman.load(model, task="translation", device=device, threads=threads)
-    search = with_glossary(translator, o.with_models(options, "translation", device), encoding)
+    translator, search = load()
     if stream:
         del search["n_best"], search["batch_size"]
         texts = _stream_file(partial(translator.stream, wait_k, tentative=False, **search), lines)
@@ -69,6 +90,34 @@ def translate(
     with writing(output, live=live) as write:
         for text in texts:
             write(text)
+
+
+def _translate_document(
+    load: "Callable[[], tuple[Translator, Any]]",
+    file: str,
+    format: str,
+    encoding: str | None,
+    output: Path | None,
+) -> None:
+    from dragoman.documents.document import read_document, whole
+    from dragoman.documents.segments import Segments
+    from dragoman.inference.backend import model_of
+    from dragoman.inference.translation.translator import translate_lines
+    from dragoman.text.lines import read_blocks
+
+    if format == "docx" and not output and sys.stdout.isatty():
+        raise InputError("a DOCX file cannot be shown in a terminal; give -o FILE.docx")
+    refuse_overwriting(output)
+    source, name = (sys.stdin.buffer, "standard input") if file == "-" else (file, file)
+    content = whole(read_blocks(source, name), name)
+    translator, search = load()
+    config = model_of(translator).with_languages(search["source_lang"], search["target_lang"]).config
+    document = read_document(
+        content, format, Segments(name, config.source_lang, config.target_lang), encoding
+    )
+    with writing(output) as write:
+        found = translate_lines(translator, document.segments, search, None, unit="segment")
+        write(document.write([each.text for each in found]))
 
 
 def _format_of(output: Path | None, file: str) -> str:

@@ -16,14 +16,14 @@ from dragoman.text.lines import BOM, decode, uncompressed_name
 
 InputFormat = Literal["text", "html", "markdown", "srt", "vtt", "po", "xliff", "docx"]
 
-_SUFFIXES: dict[InputFormat, str] = {
-    "html": ".html .htm .xhtml",
-    "markdown": ".md .markdown",
-    "srt": ".srt",
-    "vtt": ".vtt",
-    "po": ".po .pot",
-    "xliff": ".xlf .xliff",
-    "docx": ".docx",
+SUFFIXES = {
+    "html": ["html", "htm", "xhtml"],
+    "markdown": ["md", "markdown"],
+    "srt": ["srt"],
+    "vtt": ["vtt"],
+    "po": ["po", "pot"],
+    "xliff": ["xlf", "xliff"],
+    "docx": ["docx"],
 }
 _READERS: dict[str, Callable[[str, Segments], Part]] = {
     "html": html.read_html,
@@ -50,9 +50,9 @@ class Document(NamedTuple):
     write: Callable[[Sequence[str]], bytes]  # the file, with one text in place of each segment
 
 
-def format_by_suffix(file: str | Path) -> InputFormat:
-    suffix = uncompressed_name(file).suffix.lower()
-    return next((name for name, suffixes in _SUFFIXES.items() if suffix in suffixes.split()), "text")
+def format_by_suffix(file: str | Path) -> str:
+    suffix = uncompressed_name(file).suffix[1:].lower()
+    return next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), "text")
 
 
 def check_format(name: str | None) -> None:

@@ -22,6 +22,7 @@ class Translation:
 
     With `n_best`, `alternatives` holds that many distinct translations, best first, this one included.
     With `wait_k`, `delays` holds for each word of the text how many source words had been read by then.
+    With `input_format`, `content` is the translated file.
     """
 
     text: str
@@ -30,6 +31,7 @@ class Translation:
     alternatives: tuple[Translation, ...] = ()
     delays: tuple[int, ...] = ()
     warnings: list[OutputWarning] = field(default_factory=list, hash=False)
+    content: bytes | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack, cast
 
 from dragoman import limits
 from dragoman.config.options import SearchOptions, keywords
@@ -19,6 +19,7 @@ from dragoman.iteration import blocks
 from dragoman.text.lines import excerpt
 
 if TYPE_CHECKING:
+    from dragoman.documents.document import InputFormat
     from dragoman.inference.translation.stream import TextStream
 
 # Lines are sorted by length within blocks of this many, so memory does not grow with the input.
@@ -53,7 +54,12 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
 
     @keywords(SearchOptions, "speech")
     def translate(
-        self, texts: str | Iterable[str], *, wait_k: int | None = None, **options: Unpack[SearchOptions]
+        self,
+        texts: str | bytes | Iterable[str | bytes],
+        *,
+        wait_k: int | None = None,
+        input_format: InputFormat | None = None,
+        **options: Unpack[SearchOptions],
     ) -> list[Translation]:
         """One translation for each text, in order. Settings left out are the model's own.
 
@@ -61,10 +67,16 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
         a mapping of terms to their translations, or a list of files, pairs, and terms to keep.
         A model with several `directions` needs the languages.
         With `wait_k`, the result is what `stream` would give.
+        With `input_format`, such as `html` or `docx`, each text is a whole document, as a string or bytes.
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
-        backend, texts = self._backend.with_options(options), checked_texts(texts, indented=True)
-        return backend.translate_waiting(texts, wait_k) if wait_k else backend.translate(texts)
+        backend = self._backend.with_options(options)
+        if input_format not in (None, "text"):
+            from dragoman.inference.translation.documents import translate_documents
+
+            return list(translate_documents(backend, texts, input_format, wait_k))
+        lines = checked_texts(cast("str | Iterable[str]", texts), indented=True)
+        return backend.translate_waiting(lines, wait_k) if wait_k else backend.translate(lines)
 
     @keywords(SearchOptions, "speech", "offline")
     def stream(
