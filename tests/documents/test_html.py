@@ -41,6 +41,7 @@ def test_only_words_are_translated(source, expected):
         ("<span>I <i>bought </i>the <a href=x><b>red</b></a> hat.</span>", ["I ⟦bought⟧ the ⟦⟦red⟧⟧ hat."]),
         ("Click <uicontrol>Save</uicontrol> now.", ["Click ⟦Save⟧ now."]),
         ("<img src=a> <a>Home</a><img src=b>", ["Home"]),
+        ("See <a><code>a</code></a> or <b><code>b</code></b>", ["See ⟦●⟧ or ●"]),
         ("<a>Home</a> | <a>About us</a>", ["Home", "About us"]),
         ("A man<br>who runs<br>Berlin<p>Next", ["A man¦ who runs", "Berlin", "Next"]),
     ],

@@ -66,6 +66,10 @@ def test_emphasis_holds_where_it_touches_letters():
     assert MarkdownIt().renderInline(written) == "我<em>帽子</em>了"
 
 
+def test_code_spans_stay_apart():
+    assert translated("`a` or `b`", "markdown", saying("{0}{1}")) == "`a` `b`"
+
+
 def test_a_line_that_the_translation_does_not_need_is_dropped():
     assert translated("> a\n> b\n> c\n", "markdown", saying("x{0}{1} y")) == "> x\n> y\n"
 

@@ -180,7 +180,8 @@ def _text(raw: str) -> Iterator[Piece]:
 
 
 def _escape(text: str) -> str:
-    return _SYNTAX.sub(r"\\\g<0>", text)
+    # Two code spans that touch would be read as one.
+    return _SYNTAX.sub(r"\\\g<0>", re.sub("(\ufdd2[0-9]+\ufdd4)(?=\ufdd2)", r"\1 ", text))
 
 
 def _with_emphasis(part: Part, texts: Sequence[str]) -> str:

@@ -208,7 +208,8 @@ def _pair(first: Piece, inside: list[Piece], last: Piece) -> Piece:
     kinds = [each.kind for each in inside]
     if all(kind >= Kind.SPACE for kind in kinds):
         return Piece(max([Kind.HIDDEN, *kinds]), raw, text)
-    if kinds == [Kind.WORD]:
+    # A word may come to lie in a link, and a link may not.
+    if kinds == [Kind.WORD] and first.name != "a":
         return Piece(Kind.WORD, raw)
     return Piece(Kind.PAIR, raw, text, first.name, [first, *inside, last])
 
