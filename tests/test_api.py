@@ -75,7 +75,8 @@ def test_evaluate_returns_what_the_command_prints(interpreter, toy, tmp_path, cl
     printed = cli("evaluate", interpreter.path, "--pairs", pairs, "--beam", 2, "--wait-k", "1,3", "--json")
     for model in (interpreter, dragoman.load(interpreter)):
         assert dragoman.evaluate(model, pairs=pairs, beam=2, wait_k=[1, 3]) == json.loads(printed.out)
-    assert dragoman.evaluate(interpreter, pairs=pairs, metric="chrf").keys() == {"chrf", "signature"}
+    scores = dragoman.evaluate(interpreter, pairs=pairs, metric="chrf")
+    assert scores.keys() == {"chrf", "length_ratio", "copy_chrf", "signature", "signatures"}
     with pytest.raises(dragoman.InputError, match="takes this kind of data"):
         dragoman.evaluate(dragoman.load(interpreter), text=pairs)
 
@@ -95,7 +96,7 @@ def test_every_file_of_hypotheses_is_scored(tmp_path, cli):
     assert [(row["hypotheses"], row["wer"]) for row in rows] == list(zip(systems, [0, 50], strict=True))
     flags = ["--hypotheses", systems[0], "--hypotheses", systems[1], "--references", tmp_path / "ref"]
     _, *lines = cli("evaluate", *flags, "--metric", "wer").out.splitlines()
-    assert [line.split() for line in lines] == [[systems[0], "0.00"], [systems[1], "50.00"]]
+    assert [line.split()[:2] for line in lines] == [[systems[0], "0.00"], [systems[1], "50.00"]]
 
 
 def test_a_speech_run_ends_with_the_figure_that_evaluate_gives(train_speech, unseen, caplog):

@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from dragoman import limits
 from dragoman.api import load
-from dragoman.config.options import EvaluateOptions, File, Files, SearchOptions, keywords, part_of
+from dragoman.config.options import EvaluateOptions, File, Files, SearchOptions, Terms, keywords, part_of
 from dragoman.config.schema import DataConfig, TaskName
 from dragoman.config.settings import data_config
 from dragoman.corpora.text.corpus import plain_text
 from dragoman.corpora.text.pairs import ParallelText
-from dragoman.corpora.transcripts import matched_transcripts
+from dragoman.corpora.text.terms import glossary_of
+from dragoman.corpora.transcripts import Matched, matched_transcripts
 from dragoman.errors import InputError
 from dragoman.inference.backend import LoadedModel, model_of
 from dragoman.inference.translation.translator import Translator, translate_lines, with_glossary
 from dragoman.messages import show_messages
 from dragoman.metrics.latency import Timing, latency
-from dragoman.metrics.scoring import METRICS, Scoring
+from dragoman.metrics.scoring import METRICS, Scoring, term_accuracy
 from dragoman.output import format_of, refuse_overwriting, writing
+from dragoman.text.glossary import Glossary
 from dragoman.text.languages import language_of_file
 from dragoman.text.lines import expand
 from dragoman.text.scripts import has_unspaced_script
@@ -36,10 +38,10 @@ if TYPE_CHECKING:
 
 Scores = dict[str, Any]
 
-QUALITY_TITLES = {"bleu": "BLEU", "wer": "WER", "chrf": "chrF", "cer": "CER"}
+_OF_TRANSLATIONS = ("bleu", "chrf", "chrf++")
 _USAGE = (
     "give a MODEL with one kind of data (--source and --target, --pairs, --audio or --text), "
-    "or else --hypotheses and --references"
+    "or else --hypotheses and --references, and perhaps their --source"
 )
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -58,11 +60,16 @@ class _Outputs:
     facts: Scores = field(default_factory=dict)  # to report with its scores
     # For each output of a live system: its delays, and the length of its source.
     delays: list[tuple[Sequence[float], float]] = field(default_factory=list)
+    sources: Sequence[str] = ()
+    glossary: Glossary | None = None
 
     def scores(self, scoring: Scoring) -> Scores:
-        scores = (
-            scoring.scores(self.hypotheses, self.references, self.usual_metrics, self.language) | self.facts
+        scores = scoring.scores(
+            self.hypotheses, self.references, self.usual_metrics, self.language, self.sources
         )
+        if self.glossary is not None:
+            scores |= term_accuracy(self.sources, self.hypotheses, self.glossary)
+        scores |= self.facts
         if not self.delays:
             return scores
         # As in SimulEval, a no-break space does not part words.
@@ -96,9 +103,8 @@ def evaluate(
         options.get("bleu_tokenizer"),
         bool(options.get("normalize")),
     )
-    kinds = sum(
-        map(bool, (data.source or data.target or data.pairs, data.audio, data.text, hypotheses or references))
-    )
+    parallel = data.target or data.pairs or (data.source and not hypotheses)
+    kinds = sum(map(bool, (parallel, data.audio, data.text, hypotheses or references)))
     if kinds != 1 or bool(hypotheses) != bool(references) or bool(model) == bool(hypotheses):
         raise InputError(_USAGE)
     latencies, errors, plot = _latencies(options, data), options.get("errors"), options.get("plot")
@@ -107,6 +113,8 @@ def evaluate(
     inputs = expand(
         [*data.source, *data.target, *data.pairs, *data.audio, *hypotheses, *references], folders=True
     )
+    terms = options.get("glossary")
+    inputs += map(Path, filter(os.path.isfile, map(str, terms if isinstance(terms, list) else [terms])))
     for output in (errors, plot):
         refuse_overwriting(output, inputs)
     format_of(errors, (), "--errors writes plain text")
@@ -118,7 +126,7 @@ def evaluate(
         else model
     )
     if loaded is None:
-        results = list(_from_files(hypotheses, references, data, bool(options.get("by_line"))))
+        results = list(_from_files(hypotheses, references, data, bool(options.get("by_line")), terms))
     elif not isinstance(loaded, LoadedModel) or loaded.task != task:
         raise InputError("the model must be a path, or one from dragoman.load that takes this kind of data")
     elif loaded.task == "language":
@@ -133,6 +141,11 @@ def evaluate(
         results = list(_translated(loaded, data, part_of(options, SearchOptions), latencies))
 
     rows = [each.scores(scoring) for each in results]
+    if len(hypotheses) > 1:
+        first, systems = results[0], [each.hypotheses for each in results]
+        tests = scoring.p_values(systems, first.references, first.usual_metrics, first.language)
+        for row, p_values in zip(rows[1:], tests, strict=True):
+            row |= {"p_value": next(iter(p_values.values())), "p_values": p_values}
     if plot:
         with writing(plot) as write:
             write(_picture(rows, Path(plot).suffix[1:].lower()))
@@ -151,7 +164,7 @@ def _latencies(options: EvaluateOptions, data: DataConfig) -> Sequence[int | Non
     wait_k, chunk_ms, plot = options.get("wait_k"), options.get("chunk_ms"), options.get("plot")
     if not data.audio and (chunk_ms is not None or options.get("ctc_weight") is not None):
         raise InputError(f"--{'ctc-weight' if chunk_ms is None else 'chunk-ms'} is for speech recognition")
-    if wait_k is not None and not (data.source or data.pairs):
+    if wait_k is not None and (options.get("hypotheses") or not (data.source or data.pairs)):
         raise InputError("--wait-k is for a translation model, with --source and --target or --pairs")
     flag, given, most = (
         ("--chunk-ms", chunk_ms, limits.CHUNK_MS) if data.audio else ("--wait-k", wait_k, limits.WAIT_K)
@@ -169,23 +182,43 @@ def _latencies(options: EvaluateOptions, data: DataConfig) -> Sequence[int | Non
 
 
 def _from_files(
-    systems: list[str], references: list[str], data: DataConfig, by_line: bool
+    systems: list[str], references: list[str], data: DataConfig, by_line: bool, terms: Terms
 ) -> Iterator[_Outputs]:
     if len(references) > 1:
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
+    if len(files := list(map(str, expand(data.source)))) > 1:
+        raise InputError("with --hypotheses, --source takes one file")
+    if terms and not files:
+        raise InputError("term accuracy needs the --source in which the glossary's terms occur")
     language = data.target_lang or language_of_file(references[0]) or language_of_file(systems[0])
-    for system in systems:
+    source_lang = data.source_lang or (language_of_file(files[0]) if files else None)
+    glossary = glossary_of(terms, source_lang, language, data.encoding) if terms else None
+
+    def read(file: str, as_source: bool = False) -> Matched:
         matched = matched_transcripts(
-            system, references[0], data.encoding, by_line=by_line, columns=data.columns
+            file, references[0], data.encoding, by_line=by_line, columns=data.columns, as_source=as_source
         )
         if missing := matched.missing:
             log.warning(
-                f"{system} has nothing for {len(missing)} of the ids, such as {missing[0]}; "
+                f"{file} has nothing for {len(missing)} of the ids, such as {missing[0]}; "
                 "they count as empty."
             )
+        return matched
+
+    outputs, sources = list(map(read, systems)), [read(file, True) for file in files]
+    # The files may differ in how many blank lines end them.
+    size = max(len(each.ids) for each in outputs + sources)
+    for each in outputs + sources:
+        for texts in (each.ids, each.hypotheses, each.references):
+            texts.extend([""] * (size - len(texts)))
+    given = sources[0].hypotheses if sources else []
+    for system, each in zip(systems, outputs, strict=True):
         facts = {"hypotheses": system} if len(systems) > 1 else {}
-        # The files do not say which task they come from.
-        yield _Outputs(matched.ids, matched.hypotheses, matched.references, METRICS, language, facts)
+        # The files do not say which task they come from, unless there is a source.
+        usual = _OF_TRANSLATIONS if sources else tuple(METRICS)
+        yield _Outputs(
+            each.ids, each.hypotheses, each.references, usual, language, facts, [], given, glossary
+        )
 
 
 def _translated(
@@ -208,9 +241,11 @@ def _translated(
     # The files may name the languages that a multilingual model needs.
     search = search | {"source_lang": text.source_lang, "target_lang": text.target_lang}
     search = with_glossary(translator, search, data.encoding)
+    glossary = terms if isinstance(terms := search.get("glossary"), Glossary) else None
     for k in latencies:
         found = list(translate_lines(translator, sources, search, k))
-        outputs = _Outputs(ids, [each.text for each in found], references, ("bleu", "chrf"), text.target_lang)
+        outputs = _Outputs(ids, [each.text for each in found], references, _OF_TRANSLATIONS, text.target_lang)
+        outputs.sources, outputs.glossary = list(map(tokenizers.plain_reference, sources)), glossary
         if k:
             lengths = (len(split_units(source, tokenizers.source.takes_raw_text)) for source in sources)
             outputs.facts["wait_k"] = k
@@ -249,7 +284,7 @@ def _picture(rows: list[Scores], kind: str) -> bytes:
     """The first measure of quality against AL."""
     from matplotlib.figure import Figure
 
-    quality = next(key for key in QUALITY_TITLES if key in rows[0])
+    quality = next(key for key in ("bleu", "wer", *METRICS) if key in rows[0])
     knob, label, unit = ("wait_k", "k = {}", "words") if "wait_k" in rows[0] else ("chunk_ms", "{} ms", "ms")
     points = sorted((row["al"], row[quality], row[knob]) for row in rows if "al" in row)
     figure = Figure((5.6, 3.4), dpi=120, layout="constrained")
@@ -257,7 +292,7 @@ def _picture(rows: list[Scores], kind: str) -> bytes:
     axes.plot([point[0] for point in points], [point[1] for point in points], "o-")
     for lag, score, value in points:
         axes.annotate(label.format(value), (lag, score), xytext=(5, -12), textcoords="offset points")
-    axes.set(xlabel=f"Average lagging ({unit})", ylabel=QUALITY_TITLES[quality])
+    axes.set(xlabel=f"Average lagging ({unit})", ylabel=METRICS[quality])
     axes.margins(0.12)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)

@@ -211,6 +211,6 @@ def test_evaluate_picks_the_chinese_tokenizer_and_refuses_unequal_files(cli, tmp
     (tmp_path / "test.zh").write_text("吸烟对你的健康有害。\n")
     arguments = ["evaluate", "--hypotheses", tmp_path / "out", "--references", tmp_path / "test.zh"]
     assert "tok:zh" in cli(*arguments).out
-    assert json.loads(cli(*arguments, "--metric", "chrf", "--json").out).keys() == {"chrf", "signature"}
+    assert "bleu" not in json.loads(cli(*arguments, "--metric", "chrf", "--json").out)
     (tmp_path / "out").write_text("一\n二\n")
     assert "has 2 lines, but" in cli(*arguments).err

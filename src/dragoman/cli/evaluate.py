@@ -15,8 +15,12 @@ _COLUMNS = {
     "chunk_ms": ("Chunk ms", "d"),
     "bleu": ("BLEU", ".2f"),
     "chrf": ("chrF", ".2f"),
+    "chrf++": ("chrF++", ".2f"),
     "wer": ("WER", ".2f"),
     "cer": ("CER", ".2f"),
+    "copy_chrf": ("Copy chrF", ".2f"),
+    "length_ratio": ("Length ratio", ".3f"),
+    "term_accuracy": ("Terms %", ".2f"),
     "al": ("AL", ".2f"),
     "laal": ("LAAL", ".2f"),
     "dal": ("DAL", ".2f"),
@@ -45,11 +49,17 @@ def evaluate(
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
+    from dragoman.metrics.scoring import signature_lines
+
+    def cell(row: dict[str, Any], key: str, style: str) -> str:
+        p_value = row.get("p_values", {}).get(key)
+        return (format(row[key], style) if key in row else "-") + (f" (p={p_value:.3f})" if p_value else "")
+
     columns = [
-        [title, *(format(row[key], style) if key in row else "-" for row in rows)]
+        [title, *(cell(row, key, style) for row in rows)]
         for key, (title, style) in _COLUMNS.items()
         if any(key in row for row in rows)
     ]
     aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     lines = ["  ".join(cells) for cells in zip(*aligned, strict=True)]
-    return "\n".join(lines + ([f"Signature: {rows[0]['signature']}"] if "signature" in rows[0] else []))
+    return "\n".join(lines + signature_lines(rows[0]))

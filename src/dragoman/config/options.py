@@ -122,7 +122,8 @@ class EvaluateOptions(DataOptions, SearchOptions, total=False):
     references: Annotated[Files, _files("What it should be, by line or by id.", "FILE")]
     by_line: Annotated[bool | None, Flag("Never match those two by id.")]
     metric: Annotated[
-        str | Sequence[str] | None, Flag("bleu, chrf, wer or cer. Can be repeated.", "NAME", list[str] | None)
+        str | Sequence[str] | None,
+        Flag("bleu, chrf, chrf++, wer or cer. Can be repeated.", "NAME", list[str] | None),
     ]
     bleu_tokenizer: Annotated[str | None, Flag("sacreBLEU's. Default: by language.", "NAME")]
     normalize: Annotated[bool | None, Flag("Fold case and punctuation first.")]

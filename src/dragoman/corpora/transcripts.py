@@ -25,6 +25,7 @@ _AUDIO_NAMES = (
 _TEXT_NAMES = ("text", "sentence", "transcription", "transcript", "wrd", "words", "translation", "target")
 _HYPOTHESIS_NAMES = ("hypothesis", "hyp", "prediction", "pred_text", *_TEXT_NAMES)
 _REFERENCE_NAMES = ("reference", "ref", *_TEXT_NAMES)
+_SOURCE_NAMES = ("source", "src", *_TEXT_NAMES[:-2])
 _ALL_TEXT_NAMES = {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}
 
 _KALDI = re.compile(r"(?P<id>\S+)(?P<text>.*)", re.DOTALL)
@@ -64,18 +65,23 @@ def matched_transcripts(
     *,
     by_line: bool = False,
     columns: Mapping[str, str] | None = None,
+    as_source: bool = False,
 ) -> Matched:
     """Read two files, of which one may be "-" for standard input.
 
     With `by_line`, texts pair in order, and a file that does not name its columns is plain text.
     `columns` names the `text` or `id` column of whichever file has it.
+    With `as_source`, the first file holds what was translated, in place of the output.
     """
     if hypotheses == references == "-":
         raise InputError("the hypotheses and the references cannot both come from standard input")
     given = columns or {}
-    output = _File(hypotheses, encoding, _HYPOTHESIS_NAMES, given)
+    roles = {"id": "id", "source": "text"} if as_source else {role: role for role in given}
+    own = {roles[role]: name for role, name in given.items() if role in roles}
+    output = _File(hypotheses, encoding, _SOURCE_NAMES if as_source else _HYPOTHESIS_NAMES, own)
     wanted = _File(references, encoding, _REFERENCE_NAMES, given)
-    if lacking := [role for role in given if role not in output.given | wanted.given]:
+    found = {*output.given, *wanted.given, "source"}
+    if not as_source and (lacking := [role for role in given if role not in found]):
         cause = f"neither file has the columns {', '.join(repr(given[role]) for role in lacking)}"
         table = next(
             (file.table for file in (output, wanted) if file.table and len(file.table.columns) > 1), None

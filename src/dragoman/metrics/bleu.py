@@ -40,24 +40,32 @@ def bleu(
 
     If no hypothesis has four words, the score is 0 however right they are, unless it is `lenient`.
     """
+    return _score(bleu_metric(tokenizer, lenient), hypotheses, references)
+
+
+def bleu_metric(tokenizer: str, lenient: bool = False) -> BLEU:
     if tokenizer not in _BUILT_IN and tokenizer not in _SACREBLEU_EXTRAS:
         cause = "would download a model" if tokenizer in BLEU.TOKENIZERS else "is unknown"
         choices = ", ".join([*_BUILT_IN, *_SACREBLEU_EXTRAS])
         raise InputError(f"the BLEU tokenizer {tokenizer!r} {cause}; choose from {choices}")
     try:
         # `force` only silences a warning about text that looks tokenised, which ours may well be.
-        metric = BLEU(tokenize=tokenizer, force=True, effective_order=lenient)
+        return BLEU(tokenize=tokenizer, force=True, effective_order=lenient)
     except (ImportError, RuntimeError):
         if tokenizer in _BUILT_IN:
             raise
         install = f'pip install "sacrebleu[{_SACREBLEU_EXTRAS[tokenizer]}]"'
         raise InputError(f"the BLEU tokenizer {tokenizer!r} needs MeCab: {install}") from None
-    return _score(metric, hypotheses, references)
 
 
-def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
-    """The score from 0 to 100, and sacreBLEU's signature."""
-    return _score(CHRF(), hypotheses, references)
+def chrf(hypotheses: Sequence[str], references: Sequence[str], word_order: int = 0) -> tuple[float, str]:
+    """The score from 0 to 100, and sacreBLEU's signature. A `word_order` of 2 makes it chrF++."""
+    return _score(CHRF(word_order=word_order), hypotheses, references)
+
+
+def length_ratio(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str) -> float:
+    """In BLEU's tokens, as its brevity penalty has it."""
+    return bleu_metric(tokenizer).corpus_score(list(hypotheses), [list(references)]).ratio
 
 
 def _score(metric: BLEU | CHRF, hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
