@@ -94,7 +94,12 @@ def term_pattern(term: str) -> str:
         # With other words beside it, a short stem is not mistaken.
         stem = _ENDING.sub("", word)
         stem = stem if len(stem) >= _SHORTEST_STEM - (" " in term) else word
-        return rf"{stem}[^\W\d_]{{0,{_LONGEST_ENDING}}}"
+        # A whole word may go on into a compound, or a chain of suffixes.
+        return (
+            rf"(?:{stem}[^\W\d_]{{0,{_LONGEST_ENDING}}}|{word}\w*)"
+            if len(word) >= _SHORTEST_STEM
+            else rf"{stem}\w{{0,2}}"
+        )
 
     before, after = (not has_unspaced_script(each) and each.isalnum() for each in (term[0], term[-1]))
     forms = ("".join(map(inflected, _WORD.findall(form))) for form in (term, term[0].upper() + term[1:]))

@@ -17,7 +17,7 @@ _BRACES = r"\{ (?: [^{}]++ | \{ (?: [^{}]++ | \{ [^{}]*+ \} )*+ \} )*+ \}"
 # Each is kept character for character. The groups tell the tags, and what lies between words.
 _EXACT = regex.compile(
     rf"""{MARK.pattern}
-    | (?i: <(?P<code>code|kbd|samp|var|tt)\b[^<>]*+> .{{0,1000}}? </(?P=code)>
+    | (?i: <(?P<code>code|codeph|kbd|pre|samp|tt|var)\b[^<>]*+> .{{0,1000}}? </(?P=code)>
          | <(?P<kept>\w++)\s[^<>]{{0,300}}?(?:translate=["']?no\b|\bnotranslate\b)[^<>]*+>
            .{{0,1000}}? </(?P=kept)> )
     | (?P<gap> <br\s?/?> | <!--.{{0,1000}}?--> | (?:\\[nrt])++ | \{{\\[^{{}}]{{1,100}}\}} )
@@ -32,7 +32,7 @@ _EXACT = regex.compile(
     | [$\#%]? {_BRACES}
     | (?<!\d) %(?: [A-Z_]{{2,}}+% | (?:\d+\$|\(\w++\))?{_PRINTF} | \d{{1,2}}(?!\d) ) | %%
     | (?<![A-Za-z\d]) \$(?: [A-Za-z_][A-Za-z\d_]*+ \$? | \(\w++\) )
-    | (?<![\w@#:]) (?: [@#][A-Za-z_][\p{{LC}}\d_]*+ | :[a-z][a-z\d_]++:? )
+    | (?<![\w@#:]) (?: [@#][A-Za-z_][\p{{LC}}\d_]*+\#? | :[a-z][a-z\d_]++:? )
     | &(?!apos;|quot;) (?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x\p{{AHex}}{{1,6}});
     | {EMOJI} | [\p{{Co}}\ufdd0-\ufdef]++""",
     regex.VERBOSE | regex.DOTALL,
@@ -63,6 +63,8 @@ _CODE_OR_NUMBER = regex.compile(
     ) (?![\p{{Latin}}\d]) | {_NUMBER}""",
     regex.VERBOSE,
 )
+_SIGN = regex.compile(r"(?r)(?<![\w-])-\p{Sc}?|\p{Sc}")
+_UNIT = regex.compile(r" ?[%‰°\p{Sc}]")
 _MAY_HOLD_A_CODE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]-[A-Z]|--|\.[a-z]")
 _DECIMAL_COMMA = (
     "af az be bg bs ca cs da de el eo es et eu fi fo fr gl hr hu hy id is it ka kk lt lv mk nb nl nn no pl "
@@ -81,6 +83,12 @@ def codes_and_numbers(text: str) -> Iterator[tuple[int, int, bool]]:
         yield found.start(), found.end(), bool(found["code"])
 
 
+def with_unit(text: str, start: int, stop: int) -> tuple[int, int]:
+    """A number's place, with any sign of a currency, a percentage or a minus."""
+    before, after = _SIGN.match(text, 0, start), _UNIT.match(text, stop)
+    return before.start() if before else start, after.end() if after else stop
+
+
 def number_pattern(number: str) -> str:
     """For the same value with any separators, in a text with `ascii_digits`."""
     parts = re.split(r"\D(?!\d{3}(?!\d))", ascii_digits(number))
@@ -97,11 +105,12 @@ def localised(number: str, source_lang: str | None, target_lang: str | None) -> 
     """Copied from English to German, 3,400 would be three and a bit."""
     languages = {primary(each or "") for each in (source_lang, target_lang)}
     differ = all(languages.intersection(each.split()) for each in (_DECIMAL_COMMA, _DECIMAL_POINT))
-    is_misread = re.fullmatch(r"\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", number)
+    is_misread = re.fullmatch(r"[^\w.,]*\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?[^\w.,]*", number)
     return number.translate(str.maketrans(".,", ",.")) if differ and is_misread else number
 
 
 def repetition(text: str) -> str | None:
     """A stretch that stands three times or more in a row, as when a model loops."""
     loops = re.finditer(r"(.{4,80}?)\1{2,}|(.{1,3}?)\2{5,}", f" {text} ")
-    return next((each[0].strip() for each in loops if any(map(str.isalpha, each[0]))), None)
+    loop = next((each for each in loops if any(map(str.isalpha, each[0]))), None)
+    return loop and loop.string[loop.string.rfind(" ", 0, loop.start() + 1) : loop.end()].strip()[-200:]

@@ -15,7 +15,7 @@ from dragoman.folder.config import Described, TranslationConfig
 from dragoman.inference.backend import Backend
 from dragoman.inference.results import OutputWarning, Translation
 from dragoman.inference.translation.familiarity import Familiarity
-from dragoman.inference.translation.masking import MASKS, Masked, has_words, masked_line
+from dragoman.inference.translation.masking import BREAK, MASKS, Masked, has_words, masked_line
 from dragoman.inference.translation.protection import Protection, Restored
 from dragoman.inference.translation.tags import Placing, Range, Tag, phrases
 from dragoman.text.glossary import Glossary
@@ -154,7 +154,11 @@ class TranslationBackend(Backend[Member], ABC):
             return len(self._encode(shown)) < limit
 
         language = self.model.config.source_lang
-        parts = [text.strip()] if text.strip() and fits(passage, text) else split_sentences(text, language)
+        parts = [
+            part
+            for block in filter(None, map(str.strip, text.split(BREAK)))
+            for part in ([block] if fits(passage, block) else split_sentences(block, language))
+        ]
         pieces, done = [], 0
         for piece in (piece for part in parts for piece in split_to_fit(part, partial(fits, sentence))):
             start = text.index(piece, done)

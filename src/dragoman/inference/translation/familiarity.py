@@ -21,6 +21,7 @@ from dragoman.tokenizers.lexicon import CASED_WORD
 _CODES = ("X1", "Y2", "Z3", "Q4", "K5", "W6", "J7", "V8", "X9")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _CAPITALISED = regex.compile(r"(?<![\p{LC}\p{M}]|\w['’])\p{Lu}[\p{LC}\p{M}]*")
+_IN_A_CODE = regex.compile(r"(?<=\p{Lu}[\w-]*[\d_][\w-]*|\d)|(?=[\w-]*[\d_])")
 # Titles leave words of so few letters in lower case, and so few capitals are an abbreviation.
 _SHORT_WORD = 3
 # A vocabulary with more letters than this had no room for all that training held.
@@ -80,6 +81,12 @@ class Familiarity:
         if not self._protect:
             return
         found = [] if self._spells_out_numbers else list(spans.codes_and_numbers(text))
+        if not self.is_pretrained:
+            # A small model drops the sign, where a large one may spell it out.
+            wider = (
+                (spans.with_unit(text, start, stop), (start, stop), is_code) for start, stop, is_code in found
+            )
+            found = [(*place, is_code or place != narrow) for place, narrow, is_code in wider]
         if lexicon := self._lexicon:
             found = [each for each in found if text[each[0] : each[1]] not in lexicon.words]
             for word in _CAPITALISED.finditer(text):
@@ -89,7 +96,7 @@ class Familiarity:
         joined: list[tuple[int, int, bool]] = []
         for start, stop, is_name in sorted(found):
             first, last, follows_name = joined[-1] if joined else (0, -1, False)
-            if start < last or (lexicon and follows_name and text[last:start] in (" ", "-")):
+            if start < last or (lexicon and follows_name and text[last:start] in (" ", "-", ". ")):
                 joined[-1] = first, max(last, stop), follows_name or is_name
             else:
                 joined.append((start, stop, is_name))
@@ -100,34 +107,28 @@ class Familiarity:
         text = sentence[start:]
         if not (self._protect and self._tokenizers.source.takes_raw_text) or text[1:].islower():
             return text
-        words = [each for each in CASED_WORD.findall(sentence) if len(each) > _SHORT_WORD]
-        in_capitals = sentence.isupper() and (bool(words) or len(sentence.split()) > 2)
-        is_title = (
-            not self.is_pretrained and all(each[0].isupper() for each in words) and self._is_odd(sentence)
-        )
-        codes = [
-            each[:2] for each in spans.codes_and_numbers(text) if re.search(r"\d|_", text[slice(*each[:2])])
-        ]
+        words = [word[0] for each in sentence.split() if (word := CASED_WORD.search(each))]
+        long = [word for word in words if len(word) > _SHORT_WORD]
+        in_capitals = sentence.isupper() and (bool(long) or len(words) > 2)
+        is_title = all(word[0].isupper() for word in long) and self._is_title(words[1:])
 
-        def usual(word: regex.Match[str]) -> str:
-            is_loud = self._lexicon and word[0].isupper() and len(word[0]) > _SHORT_WORD
-            is_odd = in_capitals or is_loud or (is_title and word[0].istitle())
-            if not is_odd or any(first <= word.start() < last for first, last in codes):
-                return word[0]
-            form = (
-                self._usual_case(word[0])
-                if text[word.start() - 1 : word.start()] not in ("'", "’")
-                else word[0].lower()
-            )
-            if not CASED_WORD.search(sentence, 0, start + word.start()):
-                form = word[0][0] + form[1:]
-            return form if len(form) == len(word[0]) else word[0]
+        def usual(found: regex.Match[str]) -> str:
+            word, before = found[0], sentence[: start + found.start()]
+            is_loud = self._lexicon and word.isupper() and len(word) > _SHORT_WORD
+            if not (in_capitals or is_loud or (is_title and word.istitle())) or _IN_A_CODE.match(
+                text, found.start()
+            ):
+                return word
+            form = word.lower() if before.endswith(("'", "’")) else self._usual_case(word)
+            form = form if CASED_WORD.search(before) else word[0] + form[1:]
+            return form if len(form) == len(word) else word
 
         return CASED_WORD.sub(usual, text)
 
     def in_capitals(self, text: str) -> str:
+        """Nothing is lost on the way: ß does not become SS."""
         is_turkic = primary(self._target_lang or "") in ("tr", "az")
-        return (text.replace("i", "İ") if is_turkic else text).upper()
+        return (text.replace("i", "İ") if is_turkic else text).replace("ß", "ẞ").upper()
 
     def mended(self, tokens: list[int]) -> tuple[str, list[str]]:
         """The text of an output in which the model could not spell a character, and the words with holes."""
@@ -140,10 +141,10 @@ class Familiarity:
             holes.append(f"{before}{pieces[index] or '�'}{rest}")
         return "".join(pieces), holes
 
-    def _is_odd(self, sentence: str) -> bool:
-        """Whether most of the capitals after the first are on words that usually have none."""
-        words = [each for each in CASED_WORD.findall(sentence)[1:] if each[0].isupper()]
-        return 2 * sum(self._usual_case(each).islower() for each in words) > len(words)
+    def _is_title(self, words: list[str]) -> bool:
+        """Whether most of their capitals are on words that usually have none. A large model reads titles."""
+        capitalised = [] if self.is_pretrained else [each for each in words if each[0].isupper()]
+        return 2 * sum(self._usual_case(each).islower() for each in capitalised) > len(capitalised)
 
     def _usual_case(self, word: str) -> str:
         if self._lexicon:

@@ -7,7 +7,7 @@ from typing import Self
 
 from dragoman.inference.results import OutputWarning, added_text
 from dragoman.inference.translation.familiarity import Familiarity
-from dragoman.inference.translation.masking import has_words, masked_line
+from dragoman.inference.translation.masking import BREAK, has_words, masked_line
 from dragoman.inference.translation.protection import Kept, Kind, Protection, Way
 from dragoman.text.glossary import Glossary
 from dragoman.text.marks import STAND_INS
@@ -95,7 +95,7 @@ class ChunkReader:
             )
             for each in protection.kept
         )
-        shown = split_units(space + protection.source, self._characters)
+        shown = split_units(space + protection.source.replace(BREAK, ""), self._characters)
         return Chunk(self._read, tuple(shown), tuple(kept), before + " " * (not shown), after)
 
 

@@ -16,6 +16,9 @@ from dragoman.text.spans import EMOJI, UNNUMBERED, exact_spans
 
 # Those in a row are one span to the model.
 MASKS = re.compile(r"[\U000f0000-\U000ffffd](?:\s*[\U000f0000-\U000ffffd])*")
+# No sentence goes on past this, which stands where a block's tag did.
+BREAK = "\u2029"
+_BLOCK = re.compile(r"</?(p|div|[uod]l|li|d[td]|t[dhr]|h[1-6]|table|title|option)\b", re.IGNORECASE)
 _FIRST_MASK = 0xF0000
 _LETTER = re.compile(r"[^\W\d_]")
 _LEADING_EMOJI = regex.compile(rf"(?:{EMOJI}\s*+)*+", regex.VERBOSE)
@@ -72,6 +75,11 @@ class Masked:
         for index, each in enumerate(found):
             self._add_words(text[done : each.start()], unknown)
             done, end = each.end(), len(self.text.rstrip())
+            if _BLOCK.match(each[0]):
+                self.text += BREAK
+            elif index in partners and index - 1 in closing and found[index - 1].end() == each.start():
+                # Items in a row, as of a menu, are not one word. A document's marks say where words part.
+                self.text += " " * (not each[1] and self.text[-1:].isalnum())
             if index in partners:
                 opened[-1].append(tag := Tag(len(self.text), 0, each[0], found[partners[index]][0]))
                 opened.append(tag.inside)
@@ -124,6 +132,8 @@ def has_words(masked: str) -> bool:
 
 def _is_gap(span: regex.Match[str]) -> bool:
     """A tag with no partner is one, unless it stands as a word: Hello, <name>."""
+    if _BLOCK.match(span[0]):
+        return True
     groups, following = span.groupdict(), span.string[span.end() : span.end() + 1]
     opens_words = (
         groups.get("tag") and not span[0].endswith("/>") and (following.isalnum() or following == "<")

@@ -251,7 +251,13 @@ def _apart(found: Iterator[_Found]) -> list[_Found]:
     for each in found:
         if not any(each[0] < stop and start < each[1] for start, stop, _, _ in chosen):
             chosen.append(each)
-    return sorted(chosen, key=lambda each: each[0])
+    joined: list[_Found] = []
+    for each in sorted(chosen, key=lambda each: each[0]):
+        # They must not drift apart: Acme™, €5.
+        if joined and joined[-1][1] == each[0] and Kind.TERM not in (joined[-1][2], each[2]):
+            each = joined.pop()[0], each[1], Kind.EXACT, ()
+        joined.append(each)
+    return joined
 
 
 def _inserted(text: str, word: str, share: float) -> str:

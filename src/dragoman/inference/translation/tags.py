@@ -3,25 +3,22 @@
 A short phrase is found by its own translation. A longer one, or a gap, keeps its place in the sentence.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 import numpy as np
 import regex
 
 from dragoman.text.scripts import word_spans
 
-_CORE = regex.compile(r"[\w\p{Co}](?:.*[\w\p{Co}])?", regex.DOTALL)
-_WORD = regex.compile(r"\w+|\p{Co}")
+_WORD = regex.compile(r"\w+|[^\s.,]")
 _PRIVATE = regex.compile(r"\p{Co}")
-_MOST_PHRASE_WORDS = 8
-# A phrase is sought among so many words on either side of its expected place.
+_MOST_PHRASE_WORDS = 16
+# A tag's place is sought among so many words on either side of where it is expected.
 _REACH = 60
-_SHORTEST_STEM, _LONGEST_ENDING = 3, 2
-_TELLING_BYTES = 4
-# Against 1 for words that all match: twice the expected length, and a place so many characters away.
-_LENGTH_COST, _FAR = 0.3, 300
+# Against 1 for words that match wholly: e times the expected length, and a place so many characters away.
+_LENGTH_COST, _FAR = 0.15, 500
 # A gap moves so many characters to follow a comma or a full stop.
 _PULL_OF_PUNCTUATION = 8
 
@@ -131,39 +128,40 @@ class Placing:
         )
 
     def _phrase(self, tag: Tag, start: int, stop: int, taken: list[Range]) -> Range | None:
-        """The free words that best match the phrase's own translation, and failing that its place."""
-        phrase, alone = self._source[tag.start : tag.stop], self._alone[tag]
-        expected, length = self._expected(tag.start), max(1, len(list(word_spans(alone))))
-        words, wanted = self._near(tag.start, start, stop), _stems(f"{alone} {phrase}")
-        matches = [0, *accumulate(_weight(_stems(self._target[slice(*word)]) & wanted) for word in words)]
-        windows = {
-            (words[first][0], words[first + size - 1][1]): (
-                (matches[first + size] - matches[first]) / max(size, (size + length) / 2)
-                - _LENGTH_COST * abs(size - length) / length
-                - abs(words[first][0] - expected) / _FAR
-            )
-            for size in range(1, length + 3)
-            for first in range(len(words) - size + 1)
-        }
-        free = (each for each in windows if not any(a < each[1] and each[0] < b for a, b in taken))
-        if not (best := max(free, key=windows.__getitem__, default=None)):
-            return None
+        """The free words of its sentence that are most like the phrase or its own translation."""
+        phrase, expected = self._source[tag.start : tag.stop], self._expected(tag.start)
+        sources, targets = self._anchors
+        sentence = int(np.searchsorted(sources[::2], tag.start, "right")) - 1
+        start, stop = max(start, targets[2 * sentence]), min(stop, targets[2 * sentence + 1])
         # Punctuation stays outside, unless the source had it inside.
-        core = _CORE.search(self._target, *best)
-        return (
-            core.start() if core and _CORE.match(phrase[0]) else best[0],
-            core.end() if core and _CORE.match(phrase[-1]) else best[1],
-        )
+        marks = regex.escape("".join({each for each in phrase[0] + phrase[-1] if not each.isalnum()}))
+        words = [
+            core.span()
+            for word in self._near(tag.start, start, stop)
+            for core in regex.finditer(rf"[\w\p{{Co}}{marks}]+", self._target, pos=word[0], endpos=word[1])
+        ]
+        grams = [_trigrams(self._target[slice(*word)]) for word in words]
+        models, length = (_trigrams(phrase), _trigrams(self._alone[tag])), self._expected(tag.stop) - expected
+        worth: dict[Range, float] = {}
+        for first, (begin, _) in enumerate(words):
+            seen: set[str] = set()
+            for (_, end), more in zip(
+                words[first : first + 2 * _MOST_PHRASE_WORDS], grams[first:], strict=False
+            ):
+                if any(a < end and begin < b for a, b in taken):
+                    break
+                seen |= more
+                worth[begin, end] = (
+                    max(2 * len(seen & each) / (len(seen) + len(each) or 1) for each in models)
+                    - _LENGTH_COST * abs(math.log((end - begin) / max(1, length)))
+                    - abs(begin - expected) / _FAR
+                )
+        return max(worth, key=worth.__getitem__, default=None)
 
 
-def _weight(shared_stems: set[str]) -> float:
-    """A short word, such as an article, says little about where a phrase is."""
-    return min(1.0, max((len(stem.encode()) for stem in shared_stems), default=0) / _TELLING_BYTES)
-
-
-def _stems(text: str) -> set[str]:
-    """A word alone may have another case or ending than in a sentence."""
-    words = (word for span in word_spans(text) for word in _WORD.findall(text[slice(*span)].casefold()))
-    return {
-        word[: max(_SHORTEST_STEM, len(word) - cut)] for word in words for cut in range(_LONGEST_ENDING + 1)
-    }
+def _trigrams(text: str) -> set[str]:
+    """Of each word. A word alone may have another case or ending than in a sentence."""
+    words = (
+        f" {word} " for span in word_spans(text) for word in _WORD.findall(text[slice(*span)].casefold())
+    )
+    return {word[index : index + 3] for word in words for index in range(len(word) - 2)}
