@@ -6,6 +6,7 @@ import pytest
 import sacrebleu
 import torch
 from helpers import write_pairs
+from stored_outputs import FORMAT_1
 
 import dragoman
 
@@ -214,3 +215,40 @@ def test_evaluate_picks_the_chinese_tokenizer_and_refuses_unequal_files(cli, tmp
     assert "bleu" not in json.loads(cli(*arguments, "--metric", "chrf", "--json").out)
     (tmp_path / "out").write_text("一\n二\n")
     assert "has 2 lines, but" in cli(*arguments).err
+
+
+def test_a_model_that_we_train_has_learned_to_copy(model):
+    found = model.translate(["The woman buys {item}.", "Kowalczyk sells a car.", "THE WOMAN BUYS A CAR."])
+    assert [each.warnings for each in found] == [[], [], []]
+    assert "{item}" in found[0].text
+    assert "Kowalczyk" in found[1].text
+    assert found[2].text == model.translate("The woman buys a car.")[0].text.upper()
+
+
+def test_glossaries_and_the_count_of_warnings(cli, trained, tmp_path):
+    (terms := tmp_path / "terms.csv").write_text("de;en\nKarosse;car\n", "cp1252")
+    (memory := tmp_path / "memory.tsv").write_text("See you.\tTschüs.\n", "cp1252")
+    flags = ["--glossary", terms, "--glossary", memory, "--encoding", "cp1252"]
+    done = cli("translate", trained.path, *flags, stdin="He buys the CAR.\nsee you.\nПривет\n")
+    first, *others = done.out.splitlines()
+    assert "Karosse" in first
+    assert others == ["Tschüs.", "Привет"]
+    assert "1 warning to check:\n  1 lost_characters, first on line 3: 'Привет'" in done.err
+    assert cli("translate", trained.path, "--glossary", terms, "-o", terms, "--format", "text").status == 2
+
+
+def test_no_protect_sends_the_text_as_it_is(cli, trained):
+    assert cli("translate", trained.path, stdin="***").out == "***\n"
+    assert cli("translate", trained.path, "--no-protect", stdin="***").out != "***\n"
+
+
+def test_text_as_a_format_keeps_its_lines(model, sentences):
+    (found,) = model.translate(f"{sentences[0]}\r\n\n  {sentences[1]}\n", input_format="text")
+    assert found.text == "{}\r\n\n  {}\n".format(*texts(model.translate(sentences[:2])))
+
+
+def test_an_exported_model_protects_too():
+    exported = dragoman.load(FORMAT_1 / "ctranslate2")
+    found = exported.translate(["The woman buys {item}.", "Bye."], glossary={"bye.": "Tschüs."})
+    assert found[0].text.count("{item}") == 1
+    assert found[1].text == "Tschüs."

@@ -19,7 +19,7 @@ class Shouter:
         self.free = threading.Event()
         self.free.set()
 
-    def translate(self, texts, source_lang=None, target_lang=None, n_best=None):
+    def translate(self, texts, source_lang=None, target_lang=None, n_best=None, glossary=None):
         self.batches.append(list(texts))
         self.languages.append((source_lang, target_lang))
         assert self.free.wait(PATIENCE)
@@ -27,7 +27,9 @@ class Shouter:
             raise InputError("this text is refused", "/secret/model")
         if "crash" in texts:
             raise RuntimeError("a secret fault")
-        return [SimpleNamespace(text=self.mark + text.upper(), alternatives=()) for text in texts]
+        return [
+            SimpleNamespace(text=self.mark + text.upper(), alternatives=(), warnings=[]) for text in texts
+        ]
 
     def stream(self, *arguments, **options):
         raise InputError("this model cannot stream")

@@ -129,3 +129,12 @@ def test_open_streams_are_limited(serve, shouter, monkeypatch):
     until(lambda: not client.in_hand())
     with client.live(**TEXT) as third:
         assert third.first["type"] == "ready"
+
+
+def test_a_stream_takes_a_glossary_and_reports_what_it_missed(client, translator):
+    text, glossary = "He buys " + " and ".join(f"{{item{n}}}" for n in range(9)) + " car.", {"car": "Wagen"}
+    with client.live(**TEXT, glossary=glossary) as live:
+        answers = [live.push(text), live.finish()]
+    (expected,) = translator.translate(text, wait_k=3, glossary=glossary)
+    assert "".join(each["committed"] for each in answers) == expected.text
+    assert answers[-1]["warnings"] == [vars(each) for each in expected.warnings] != []

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 from urllib.error import HTTPError
@@ -157,3 +158,12 @@ def test_unnamed_languages_stand_for_any_that_no_model_names(serve):
 def test_a_missing_kind_of_model_is_named(serve, shouter, recognizer):
     assert "no speech model" in serve(shouter).transcribe(b"x").json()["error"]["message"]
     assert "no translation model" in serve(recognizer).translate("a").json()["error"]
+
+
+def test_a_request_brings_its_glossary_and_gets_warnings(client, translator, texts):
+    glossary, q = {texts[0]: "Aus dem Speicher.", "Acme": None}, [texts[0], "Привет"]
+    as_json = client.translate(q, glossary=glossary).json()
+    assert as_json["translatedText"] == ["Aus dem Speicher.", "Привет"]
+    assert as_json["warnings"] == [[], [{"kind": "lost_characters", "text": "Привет"}]]
+    assert client.translate(q, glossary=json.dumps(glossary)).json() == as_json
+    assert client.translate(q, glossary="terms.tsv").status_code == 400

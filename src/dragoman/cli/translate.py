@@ -55,6 +55,7 @@ def translate(
         return translator, with_glossary(translator, o.with_models(options, "translation", device), encoding)
 
     check_format(input_format)
+    refuse_overwriting(output, options["glossary"] or [])
     if (input_format := input_format or format_by_suffix(file)) != "text":
         if stream or wait_k or options["n_best"] is not None or output_format is Format.JSONL:
             raise InputError(
@@ -107,7 +108,6 @@ def _translate_document(
 
     if format == "docx" and not output and sys.stdout.isatty():
         raise InputError("a DOCX file cannot be shown in a terminal; give -o FILE.docx")
-    refuse_overwriting(output)
     source, name = (sys.stdin.buffer, "standard input") if file == "-" else (file, file)
     content = whole(read_blocks(source, name), name)
     translator, search = load()

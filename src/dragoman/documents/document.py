@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -25,7 +26,19 @@ SUFFIXES = {
     "xliff": ["xlf", "xliff"],
     "docx": ["docx"],
 }
+
+
+def read_plain(text: str, segments: Segments) -> Part:
+    """Each line is translated on its own, and the white space around it stays."""
+    parts: list[Part] = []
+    for index, each in enumerate(re.split(r"(\S(?:[^\r\n]*\S)?)", text)):
+        parts.append(itemgetter(len(segments.texts)) if index % 2 else each)
+        segments.texts += [each] * (index % 2)
+    return parts
+
+
 _READERS: dict[str, Callable[[str, Segments], Part]] = {
+    "text": read_plain,
     "html": html.read_html,
     "markdown": markdown.read_markdown,
     "srt": cues.read_srt,

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from operator import itemgetter
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from dragoman.documents.document import read_plain
 from dragoman.documents.html import read_fragment
 from dragoman.documents.segments import Part, Segments, render
 from dragoman.serve import limits
-from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
+from dragoman.serve.reading import Language, Terms, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
 from dragoman.serve.service import AUTO, UNNAMED, Route, service_of
 from dragoman.text.languages import english_name, standard
@@ -33,6 +33,9 @@ class TranslationRequest(BaseModel):
     target: Language = Field(description="A code from /languages.")
     format: Literal["text", "html"] = Field("text", description="With `html`, markup is kept.")
     alternatives: int = Field(0, ge=0, le=limits.ALTERNATIVES, description="How many other translations.")
+    glossary: Terms = Field(
+        {}, description="Terms and their translations. A term with null is kept as it is."
+    )
     api_key: str | None = Field(None, description="If the server has one. It can also be a bearer token.")
 
 
@@ -41,7 +44,8 @@ class TranslationRequest(BaseModel):
     "/translate",
     TranslationRequest,
     ["application/json", "application/x-www-form-urlencoded", "multipart/form-data"],
-    "`translatedText`; `alternatives` if asked for; `detectedLanguage` with `auto`. Lists if `q` is one.",
+    "`translatedText`; `alternatives` if asked for; `detectedLanguage` with `auto`; any `warnings`. "
+    "Lists if `q` is one.",
     [400, 403, 408, 413, 429, 503],
 )
 async def translate(request: Request) -> JSONResponse:
@@ -52,10 +56,12 @@ async def translate(request: Request) -> JSONResponse:
         asked = checked(TranslationRequest, fields)
     route = service.catalog.route(asked.source, asked.target)
     with service.translations.one():
-        versions = await while_connected(request, _translated(asked, route))
+        versions, warnings = await while_connected(request, _translated(asked, route))
     answer: dict[str, Sequence[object]] = {"translatedText": [each[0] for each in versions]}
     if asked.alternatives:
         answer["alternatives"] = [each[1:] for each in versions]
+    if any(warnings):
+        answer["warnings"] = warnings
     if asked.source == AUTO:
         # The language follows from the models, and the text played no part.
         answer["detectedLanguage"] = [{"confidence": 0, "language": route.source or UNNAMED}] * len(versions)
@@ -73,33 +79,27 @@ def list_languages(request: Request) -> JSONResponse:
     )
 
 
-async def _translated(asked: TranslationRequest, route: Route) -> list[list[str]]:
-    """For each text, its best translation and then the alternatives."""
+async def _translated(asked: TranslationRequest, route: Route) -> tuple[list[list[str]], Sequence[object]]:
+    """For each text, its best translation and then the alternatives; and its warnings."""
     sources = [asked.q] if isinstance(asked.q, str) else asked.q
     if sum(map(len, sources)) > limits.TEXT_CHARACTERS:
         raise Refusal(413, f"q is longer than the limit of {limits.TEXT_CHARACTERS:,} characters")
     _check_count(len(sources))
     segments, is_html = Segments("q", route.source, route.target), asked.format == "html"
-    reading = ((read_fragment if is_html else _read_lines)(source, segments) for source in sources)
-    documents = await asyncio.to_thread(list, reading) if is_html else list(reading)
+    read = read_fragment if is_html else read_plain
+    reading = ((read(source, segments), len(segments.texts)) for source in sources)
+    parts = await asyncio.to_thread(list, reading) if is_html else list(reading)
     texts = list(dict.fromkeys(segments.texts))
     _check_count(len(texts))
     n_best = asked.alternatives + 1 if asked.alternatives else None
-    results = await route.served.queue.run(
-        texts, n_best=n_best, source_lang=route.source, target_lang=route.target
-    )
-    found = dict(zip(texts, results, strict=True))
-    versions = _versions(documents, [found[text] for text in segments.texts], n_best or 1)
-    return await asyncio.to_thread(list, versions) if is_html else list(versions)
-
-
-def _read_lines(text: str, segments: Segments) -> Part:
-    """Each line is translated on its own, and the white space around it stays."""
-    parts: list[Part] = []
-    for index, each in enumerate(re.split(r"(\S(?:[^\r\n]*\S)?)", text)):
-        parts.append(itemgetter(len(segments.texts)) if index % 2 else each)
-        segments.texts += [each] * (index % 2)
-    return parts
+    results = await route.served.queue.run(texts, n_best=n_best, **route.options(asked.glossary))
+    found = list(map(dict(zip(texts, results, strict=True)).__getitem__, segments.texts))
+    versions = _versions([document for document, _ in parts], found, n_best or 1)
+    warnings = [
+        [vars(warning) for each in found[start:stop] for warning in each.warnings]
+        for start, stop in pairwise([0, *(end for _, end in parts)])
+    ]
+    return await asyncio.to_thread(list, versions) if is_html else list(versions), warnings
 
 
 def _check_count(texts: int) -> None:

@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.types import Message
 
-from dragoman.inference.results import Update
+from dragoman.config.options import SearchOptions
+from dragoman.inference.results import OutputWarning, Update
 from dragoman.limits import HIGHEST_SAMPLE_RATE, LOWEST_SAMPLE_RATE
 from dragoman.serve import limits
 from dragoman.serve.openai import word_fields
-from dragoman.serve.reading import Language, checked, json_object
+from dragoman.serve.reading import Language, Terms, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
 from dragoman.serve.service import AUTO, Catalog, Route, Service, service_of
 from dragoman.text.scripts import written_without_spaces
@@ -51,6 +52,7 @@ class Start(BaseModel):
     source: Language = AUTO
     target: Language | None = None
     wait_k: int | None = Field(None, ge=1)
+    glossary: Terms = {}
     model: str | None = None
     sample_rate: int = Field(16_000, ge=LOWEST_SAMPLE_RATE, le=HIGHEST_SAMPLE_RATE)
     # A shorter chunk costs much more, and every stream shares one thread.
@@ -110,7 +112,7 @@ async def _converse(
     socket: WebSocket,
     service: Service,
     start: Start,
-    open_stream: Callable[[Catalog, Start], Stream[Input]],
+    open_stream: Callable[[Catalog, Start, list[OutputWarning]], Stream[Input]],
     read: Callable[[str | bytes], Input | None],
 ) -> None:
     """`read` turns a message into what to push, or into None to finish."""
@@ -118,29 +120,38 @@ async def _converse(
     async def compute(call: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(service.live_thread, call)
 
-    stream = await compute(partial(open_stream, service.catalog, start))
+    async def answer(kind: str, call: Callable[[], Update]) -> None:
+        fields = _update_fields(await compute(call))
+        fields |= {"warnings": [vars(each) for each in warnings]} if warnings else {}
+        warnings.clear()
+        await _say(socket, {"type": kind, **fields})
+
+    warnings: list[OutputWarning] = []
+    stream = await compute(partial(open_stream, service.catalog, start, warnings))
     retranslates = isinstance(stream, Retranslation | RetranslatedSpeech)
     await _say(socket, {"type": "ready", "retranslates": retranslates})
     while (message := await _receive(socket, service)) is not None:
         if (fragment := read(message)) is None:
             break
-        await _say(
-            socket, {"type": "update", **_update_fields(await compute(partial(stream.push, fragment)))}
-        )
-    await _say(socket, {"type": "done", **_update_fields(await compute(stream.finish))})
+        await answer("update", partial(stream.push, fragment))
+    await answer("done", stream.finish)
     await _send(socket, {"type": "websocket.close", "code": _RESTARTING if message is None else _NORMAL})
 
 
-def _text_stream(catalog: Catalog, start: Start, source: str | None = None) -> TextStream | Retranslation:
+def _text_stream(
+    catalog: Catalog, start: Start, warnings: list[OutputWarning], source: str | None = None
+) -> TextStream | Retranslation:
+    """It adds its warnings to the list."""
     if not start.target:
         raise Refusal(400, "Invalid request: missing target parameter")
     route = catalog.route(source or start.source, start.target)
-    if not route.served.streams:
-        return Retranslation(route)
-    return route.served.model.stream(start.wait_k, source_lang=route.source, target_lang=route.target)
+    model, options = route.served.model, route.options(start.glossary)
+    stream = model.stream(start.wait_k, **options) if route.served.streams else Retranslation(route, options)
+    stream.warnings = warnings
+    return stream
 
 
-def _audio_stream(catalog: Catalog, start: Start) -> Stream[Pcm]:
+def _audio_stream(catalog: Catalog, start: Start, warnings: list[OutputWarning]) -> Stream[Pcm]:
     language = None if start.source == AUTO else start.source
     served = catalog.recognizer(start.model, language)
     if not served.streams:
@@ -150,7 +161,7 @@ def _audio_stream(catalog: Catalog, start: Start) -> Stream[Pcm]:
     speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language)
     if not start.target:
         return speech
-    text = _text_stream(catalog, start, served.model.source_lang)
+    text = _text_stream(catalog, start, warnings, served.model.source_lang)
     return RetranslatedSpeech(speech, text) if isinstance(text, Retranslation) else speech.into(text)
 
 
@@ -227,8 +238,9 @@ async def _send(socket: WebSocket, message: Message) -> None:
 class Retranslation:
     """For a model with no `stream()`. The open sentence is translated anew at each push, until it ends."""
 
-    def __init__(self, route: Route):
-        self._route = route
+    def __init__(self, route: Route, options: SearchOptions):
+        self._route, self._options = route, options
+        self.warnings: list[OutputWarning] = []
         self._open = ""
         self._space = ""  # before the next sentence
 
@@ -239,7 +251,8 @@ class Retranslation:
         *complete, last = pieces or [""]
         self._open = last + " " * rest[-1:].isspace()
         texts = [*map(str.strip, lines), *complete, last]
-        *finals, guess = served.model.translate(texts, source_lang=source, target_lang=target)
+        *finals, guess = served.model.translate(texts, **self._options)
+        self.warnings += [warning for each in finals for warning in each.warnings]
         committed = ""
         for translation in (each.text for each in finals if each.text):
             committed += self._space + translation

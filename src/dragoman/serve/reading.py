@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
 from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.types import Message
@@ -21,6 +21,11 @@ Fields = TypeVar("Fields", bound=BaseModel)
 Result = TypeVar("Result")
 Endpoint = Callable[[Request], Awaitable[Response]]
 Language = Annotated[str, StringConstraints(max_length=64)]
+# In a form, the object is written as JSON.
+Terms = Annotated[
+    dict[str, str | None],
+    BeforeValidator(lambda value: from_json(value) if isinstance(value, str) else value),
+]
 
 # Nobody is left to read this status; proxies use it in their logs.
 _CLIENT_GONE = 499

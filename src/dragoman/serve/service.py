@@ -6,7 +6,7 @@ import asyncio
 import hmac
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
+from dragoman.config.options import SearchOptions
 from dragoman.errors import InputError
 from dragoman.serve import limits
 from dragoman.serve.batching import Batcher
@@ -63,6 +64,10 @@ class Route(NamedTuple):
     served: ServedTranslator
     source: str | None
     target: str | None
+
+    def options(self, glossary: Mapping[str, str | None]) -> SearchOptions:
+        """A request's glossary is a mapping, so it can name no file."""
+        return {"source_lang": self.source, "target_lang": self.target, "glossary": glossary or None}
 
 
 class Catalog:

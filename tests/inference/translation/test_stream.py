@@ -20,7 +20,7 @@ from dragoman.inference.wrapping import wrap
 from dragoman.metrics.bleu import bleu
 from dragoman.models.output import OutputLayer
 from dragoman.tasks.translation import TranslationTask, translation_loss
-from dragoman.text.units import UnitTable
+from dragoman.text.units import UnitTable, split_units
 
 
 @pytest.fixture(scope="module")
@@ -318,3 +318,27 @@ def test_a_word_ends_if_the_words_that_may_follow_are_likelier_together():
     pace.offer(0, would_end=False)
     assert pace.best(torch.tensor([0.25, 0.35, 0.4, 0]).log()) == 1
     assert pace.best(torch.tensor([0.15, 0.25, 0.6, 0]).log()) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("2. The woman buys {{ an item }} for %s.", ["2. ", "{{ an item }}", "%s"]),
+        (
+            "He sells <a href='x y'>the old car</a> at www.example.org. 🙂",
+            ["<a href='x y'>", "</a>", "www.example.org", "🙂"],
+        ),
+        ("*** 42 ***", ["*** 42 ***"]),
+        ("We need 東京.\n- She buys a red lamp.", ["東京", "- "]),
+    ],
+)
+def test_a_stream_keeps_spans_in_order_and_equals_batched_decoding(either, text, kept):
+    glossary = {"red lamp": "Rotlicht"}
+    (whole,) = either.translate(text, wait_k=2, glossary=glossary)
+    stream = either.stream(2, glossary=glossary)
+    assert streamed(stream, fragments(text, 0)) == whole.text
+    assert stream.warnings == whole.warnings
+    assert [whole.text.count(span) for span in kept] == [1] * len(kept)
+    assert "</a>" not in whole.text.partition("<a ")[0]
+    assert len(whole.delays) == len(split_units(whole.text))
+    assert "red lamp" not in text or "Rotlicht" in whole.text or whole.warnings

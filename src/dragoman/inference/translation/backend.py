@@ -30,8 +30,9 @@ Member = TypeVar("Member", bound=Described[TranslationConfig], covariant=True)
 
 # No token is this long in practice, so longer text is known not to fit without tokenising it.
 _MOST_CHARACTERS_A_TOKEN = 64
-# For each attempt at a sentence, the log-probability that the search gives up for a span or term.
-_REWARDS = (0.0, 6.0, 8.0, 12.0)
+# For each attempt at a sentence, the log-probability that the search gives up for a span or term that was
+# missed. More would bring it out too early, and wreck the sentence.
+_REWARDS = (0.0, 0.0, 3.0, 5.0)
 
 
 @dataclass
@@ -191,13 +192,11 @@ class TranslationBackend(Backend[Member], ABC):
             pieces = [piece for piece, each in zip(pieces, found, strict=True) if not self._took(piece, each)]
 
     def _wanted(self, protection: Protection) -> list[Phrase]:
-        target = self.model.tokenizers.target
-        spellings = (
-            [target.encode([each.wanted])[0], target.encode_joined(each.wanted)] for each in protection.kept
-        )
-        phrases = (
-            tuple({tuple(each) for each in ways if each and target.unk_id not in each}) for ways in spellings
-        )
+        """What was missed, in tokens: after a space, and after none."""
+        target, phrases = self.model.tokenizers.target, []
+        for text in (kept.wanted for kept in protection.kept if kept.was_missed):
+            spellings = {tuple(target.encode([text])[0]), tuple(target.encode_joined(text))}
+            phrases.append(tuple(each for each in spellings if each and target.unk_id not in each))
         return list(filter(None, phrases))
 
     def _took(self, piece: _Piece, hypotheses: Sequence[Hypothesis]) -> bool:
@@ -211,10 +210,8 @@ class TranslationBackend(Backend[Member], ABC):
             outputs.append((restored, Joined(restored.text, each.score, each.truncated)))
         best = min((restored for restored, _ in outputs), key=lambda restored: restored.faults)
         if not piece.best or best.faults < piece.best.faults:
-            piece.best, piece.versions = (
-                best,
-                [each for other, each in outputs if other.faults == best.faults],
-            )
+            piece.best = best
+            piece.versions = [each for other, each in outputs if other.faults == best.faults]
         protection.try_another_way(best.missing)
         return not best.missing
 

@@ -15,7 +15,7 @@ from dragoman.text.marks import MARK
 
 def translate_documents(
     backend: TranslationBackend[Described[TranslationConfig]],
-    sources: str | bytes | Iterable[str | bytes],
+    sources: Iterable[str | bytes],
     format: str,
     wait_k: int | None,
 ) -> Iterator[Translation]:
@@ -24,7 +24,7 @@ def translate_documents(
     if wait_k or backend.alternatives:
         raise InputError("a document has one translation, made whole, so n-best and wait-k are not for it")
     config, documents = backend.model.config, []
-    for number, source in enumerate([sources] if isinstance(sources, str | bytes) else sources, 1):
+    for number, source in enumerate(sources, 1):
         segments = Segments(f"document {number}", config.source_lang, config.target_lang)
         if not isinstance(source, str | bytes):
             raise InputError(f"{segments.name} is a {type(source).__name__}, not a string or bytes")

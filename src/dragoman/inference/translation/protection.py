@@ -50,6 +50,7 @@ class Kept:
     after: str
     ways: Sequence[Way] = ()  # the present one first
     stand_in: str = ""
+    was_missed: bool = False
 
     @property
     def shown(self) -> str:
@@ -89,7 +90,8 @@ class Restored(NamedTuple):
 
     @property
     def faults(self) -> tuple[int, bool]:
-        return len(self.missing), self.has_stray_number
+        loops = sum(each.kind == "repetition" for each in self.warnings)
+        return len(self.missing) + loops, self.has_stray_number
 
 
 class Protection:
@@ -142,6 +144,7 @@ class Protection:
     def try_another_way(self, missing: Sequence[Kept]) -> None:
         for kept in missing:
             kept.ways, kept.stand_in = kept.ways[1:] or kept.ways, self._next_stand_in()
+            kept.was_missed = True
 
     def restored(self, output: str) -> Restored:
         """The output with each stand-in replaced. What it lacks is put in, unless that is a term."""
@@ -176,12 +179,10 @@ class Protection:
         if kept.kind is Kind.EXACT:
             return [stand_in]
         if kept.kind is Kind.TERM and model.is_pretrained and model.can_spell(kept.targets[0]):
-            return [target] if self._is_live else [written, written, target, stand_in]
+            return [target] if self._is_live else [written, target, target, stand_in]
         if model.learned_stand_ins and (self._is_live or kept.kind is Kind.NAME):
             return [stand_in]
-        if kept.kind is Kind.TERM:
-            return [stand_in] if self._is_live else [written, written, stand_in]
-        return [written, stand_in]
+        return [stand_in] if self._is_live and kept.kind is Kind.TERM else [written, stand_in]
 
     def _next_stand_in(self) -> str:
         stand_ins, used = self._model.stand_ins, {kept.stand_in for kept in self.kept}

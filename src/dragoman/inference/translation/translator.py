@@ -71,11 +71,12 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
         backend = self._backend.with_options(options)
-        if input_format not in (None, "text"):
+        texts = [texts] if isinstance(texts, str | bytes) else list(texts)
+        if input_format and (input_format != "text" or not all(map(_is_a_line, texts))):
             from dragoman.inference.translation.documents import translate_documents
 
             return list(translate_documents(backend, texts, input_format, wait_k))
-        lines = checked_texts(cast("str | Iterable[str]", texts), indented=True)
+        lines = checked_texts(cast("list[str]", texts), indented=True)
         return backend.translate_waiting(lines, wait_k) if wait_k else backend.translate(lines)
 
     @keywords(SearchOptions, "speech", "offline")
@@ -88,6 +89,10 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
         """
         check_count("wait-k", wait_k, limits.WAIT_K)
         return self._backend.with_options(options).stream(wait_k or self._model.config.usual_k, tentative)
+
+
+def _is_a_line(text: object) -> bool:
+    return isinstance(text, str) and "\n" not in text
 
 
 def with_glossary(translator: Translator, options: SearchOptions, encoding: str | None) -> SearchOptions:
