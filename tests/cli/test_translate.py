@@ -117,7 +117,7 @@ def test_an_ensemble_of_a_model_with_itself_is_that_model(cli, trained, sentence
         for extra in ([], ["--ensemble", trained.model])
     )
     assert [pytest.approx(each, abs=1e-5) for each in alone] == doubled
-    assert alone[0].keys() == {"text", "score", "truncated"}
+    assert alone[0].keys() == {"text", "score", "truncated", "warnings"}
 
 
 def test_an_ensemble_needs_one_tokenizer(model, trained, train, sentences):

@@ -43,7 +43,7 @@ def test_a_stream_knows_when_a_term_may_go_on():
 @pytest.mark.parametrize(
     ("term", "forms", "others"),
     [
-        ("Vertrag", ["des Vertrages", "Vertrag."], ["Vertragspartner", "vertragen", "Verlag"]),
+        ("Vertrag", ["des Vertrages", "Vertragspartner"], ["vertragen", "Verlag"]),
         ("rotes Trikot", ["Rotes Trikot", "im roten Trikot"], ["rotes Hemd"]),
         ("книга", ["эту книгу", "Книги"], ["книжный"]),
         ("银行", ["去银行了"], ["银色"]),

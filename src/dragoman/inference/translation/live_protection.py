@@ -11,7 +11,7 @@ from dragoman.inference.translation.masking import BREAK, has_words, masked_line
 from dragoman.inference.translation.protection import Kept, Kind, Protection, Way
 from dragoman.text.glossary import Glossary
 from dragoman.text.marks import STAND_INS
-from dragoman.text.scripts import word_spans
+from dragoman.text.scripts import has_unspaced_script, word_spans
 from dragoman.text.sentences import ends_sentence
 from dragoman.text.spans import UNNUMBERED, ascii_digits
 from dragoman.text.units import LINE_BREAK, UnitReader, split_units
@@ -55,7 +55,7 @@ class ChunkReader:
             if unit == LINE_BREAK:
                 chunks += [self._chunk()] if self._held else []
                 chunks.append(Chunk(self._read, ends_line=True))
-                self._sentence, self._opens_line = "", True
+                self._sentence, self._kept, self._opens_line = "", 0, True
                 continue
             self._read, self._held = self._read + 1, (*self._held, unit)
             if len(self._held) == _MOST_HELD or not self._must_wait("".join(self._held)):
@@ -64,11 +64,11 @@ class ChunkReader:
 
     def _must_wait(self, text: str) -> bool:
         if unknown := self._model.unknown:
+            if _UNCLOSED.search(text) or (has_unspaced_script(text[-1]) and unknown(text[-1])):
+                return True
             # The line may have no words, or this may be its list mark.
             lead = self._model.lead_of(f"{text} ")
-            if _UNCLOSED.search(text) or (
-                self._opens_line and not has_words(masked_line(text, unknown, lead).text)
-            ):
+            if self._opens_line and not has_words(masked_line(text, unknown, lead).text):
                 return True
         return self._glossary.may_go_on(text)
 
@@ -78,7 +78,7 @@ class ChunkReader:
         text, self._held, self._opens_line = text.lstrip(), (), False
         masked = masked_line(text, model.unknown, model.lead_of(text) if opens_line else 0)
         if self._sentence and ends_sentence(self._sentence[-100:], masked.text, model.source_lang):
-            self._sentence = ""
+            self._sentence, self._kept = "", 0
         protection = Protection(
             masked, masked.text, model, self._glossary, (self._sentence + space, self._kept)
         )
@@ -142,13 +142,13 @@ class Restorer:
         return text + added[done:]
 
     def _replaced(self, text: str) -> str:
-        stand_ins = rf"(?i)[{STAND_INS}]|(?:{'|'.join(self._model.stand_ins)})(?!\d)"
+        stand_ins = rf"(?i)( ?)([{STAND_INS}]|(?:{'|'.join(self._model.stand_ins)})(?!\d))"
         return re.sub(stand_ins, self._filled, text)
 
     def _filled(self, found: re.Match[str]) -> str:
         shown = [kept for kept in self._kept if kept.ways[0] is Way.STAND_IN]
-        if not (kept := next((each for each in shown if each.stand_in == found[0].upper()), None)):
-            return found[0].strip(STAND_INS)
+        if not (kept := next((each for each in shown if each.stand_in == found[2].upper()), None)):
+            return "" if found[2] in STAND_INS else found[0]
         self._kept = tuple(each for each in self._kept if each is not kept)
         first = next((each for each in shown if UNNUMBERED.match(each.source)), kept)
         if UNNUMBERED.match(kept.source) and first is not kept:
@@ -157,7 +157,7 @@ class Restorer:
             swapped = replace(kept, stand_in=first.stand_in)
             self._kept, kept = tuple(swapped if each is first else each for each in self._kept), first
         is_glued = re.search(r"[A-Za-zÀ-ž]$", found.string[: found.start()])
-        return " " * bool(is_glued) + kept.targets[0]
+        return " " * bool(found[1] or is_glued) + kept.targets[0]
 
     def _missed(self, kept: Kept) -> str:
         """What must be added for one that no stand-in brought."""

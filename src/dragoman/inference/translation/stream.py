@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections import deque
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -95,21 +96,21 @@ class WholeSentence:
     sentence: Sentence
     shown: str
     read: list[int]
-    restorer: Restorer
+    chunks: list[tuple[int, Chunk]]  # each with the number of views before it
 
 
 def sentences_of(text: str, backend: TransformerBackend) -> list[WholeSentence]:
     builder, found = SentenceBuilder(backend.models), []
-    read, restorer = list[int](), Restorer(backend.familiarity)
+    read, chunks = list[int](), list[tuple[int, Chunk]]()
     reader = ChunkReader(backend.familiarity, backend.glossary, builder.characters)
     for chunk in reader.push(text + LINE_BREAK):
         for event in builder.take(chunk):
             if event is Event.ENDED:
                 sentence = replace(builder.sentence, ended=True)
-                found.append(WholeSentence(sentence, builder.text, [*read, chunk.read], restorer))
-                read, restorer = [], Restorer(backend.familiarity)
+                found.append(WholeSentence(sentence, builder.text, [*read, chunk.read], chunks))
+                read, chunks = [], []
             elif event is Event.BEGAN_CHUNK:
-                restorer.expect(chunk)
+                chunks.append((len(read), chunk))
             else:
                 read.append(chunk.read)
     return found
@@ -119,10 +120,14 @@ def written(
     backend: TransformerBackend, whole: WholeSentence, hypothesis: Hypothesis, commits: Sequence[Commit]
 ) -> Translation:
     """What a stream would have made of this hypothesis, and when."""
-    restorer, delays = copy(whole.restorer), list[int]()
+    restorer, delays, coming = Restorer(backend.familiarity), list[int](), deque(whole.chunks)
     for commit in commits:
+        while coming and coming[0][0] < commit.view:
+            restorer.expect(coming.popleft()[1])
         restorer.write(_settled_text(backend, hypothesis.tokens[: commit.tokens]))
         delays += [whole.read[commit.view - 1]] * (len(split_units(restorer.text)) - len(delays))
+    for _, chunk in coming:
+        restorer.expect(chunk)
     _, warnings = _finished(backend, restorer, whole.shown, hypothesis.tokens)
     delays += [whole.read[-1]] * (len(split_units(restorer.text)) - len(delays))
     return Translation(restorer.text, hypothesis.score, hypothesis.truncated, (), tuple(delays), warnings)
