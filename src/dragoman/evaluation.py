@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,7 +17,8 @@ from dragoman.config.options import EvaluateOptions, File, Files, SearchOptions,
 from dragoman.config.schema import DataConfig, TaskName
 from dragoman.config.settings import data_config
 from dragoman.corpora.text.corpus import plain_text
-from dragoman.corpora.text.pairs import ParallelText
+from dragoman.corpora.text.directions import directions_of
+from dragoman.corpora.text.pairs import Pair, ParallelText
 from dragoman.corpora.text.terms import glossary_of
 from dragoman.corpora.transcripts import Matched, matched_transcripts
 from dragoman.errors import InputError
@@ -27,7 +29,7 @@ from dragoman.metrics.latency import Timing, latency
 from dragoman.metrics.scoring import METRICS, Scoring, term_accuracy
 from dragoman.output import format_of, refuse_overwriting, writing
 from dragoman.text.glossary import Glossary
-from dragoman.text.languages import language_of_file
+from dragoman.text.languages import Languages, language_of_file
 from dragoman.text.lines import expand
 from dragoman.text.scripts import has_unspaced_script
 from dragoman.text.units import split_units
@@ -92,7 +94,7 @@ def evaluate(
 ) -> Scores | list[Scores]:
     """The arguments are the flags of `dragoman evaluate`, and the result is what its `--json` prints.
 
-    Several latencies, or several files of `hypotheses`, give a list. If recordings or rows could not be
+    Several directions, latencies or files of `hypotheses` give a list. If recordings or rows could not be
     read, `unread` says how many.
     """
     show_messages()
@@ -138,7 +140,15 @@ def evaluate(
     elif loaded.task == "speech":
         results = list(_transcribed(loaded, data, part_of(options, SearchOptions), latencies, errors))
     else:
-        results = list(_translated(loaded, data, part_of(options, SearchOptions), latencies))
+        directions, search = _by_direction(loaded, data), part_of(options, SearchOptions)
+        if len(directions) > 1 and (errors or plot):
+            raise InputError("--errors and --plot take one direction at a time")
+        results = []
+        for (source, target), pairs in directions.items():
+            languages: SearchOptions = {"source_lang": source, "target_lang": target}
+            for each in _translated(loaded, pairs, search | languages, data.encoding, latencies):
+                each.facts |= languages if len(directions) > 1 else {}
+                results.append(each)
 
     rows = [each.scores(scoring) for each in results]
     if len(hypotheses) > 1:
@@ -221,9 +231,9 @@ def _from_files(
         )
 
 
-def _translated(
-    translator: Translator, data: DataConfig, search: SearchOptions, latencies: Sequence[int | None]
-) -> Iterator[_Outputs]:
+def _by_direction(translator: Translator, data: DataConfig) -> dict[Languages, list[Pair]]:
+    """The files may name the languages that a multilingual model needs."""
+    model, is_multilingual = model_of(translator), len(translator.directions) > 1
     text = ParallelText(
         data.source,
         data.target,
@@ -233,18 +243,34 @@ def _translated(
         encoding=data.encoding,
         columns=data.columns,
         keep_empty=True,
+        earlier=(model.config.directions or ()) if is_multilingual else None,
     )
-    pairs, tokenizers = list(text), model_of(translator).tokenizers
+    parts, pairs = list(map(list, text.parts())), dict[Languages, list[Pair]]()
     text.problems.warn()
+    if not is_multilingual:
+        return {(text.source_lang, text.target_lang): list(chain(*parts))}
+    for direction, part in zip(directions_of(text.named), parts, strict=True):
+        # One that the model lacks should not wait for the others to be translated.
+        model.with_languages(*direction)
+        pairs.setdefault(direction, []).extend(part)
+    return pairs
+
+
+def _translated(
+    translator: Translator,
+    pairs: list[Pair],
+    search: SearchOptions,
+    encoding: str | None,
+    latencies: Sequence[int | None],
+) -> Iterator[_Outputs]:
+    tokenizers, language = model_of(translator).tokenizers, search.get("target_lang")
     ids, sources = [str(pair.line) for pair in pairs], [pair.source for pair in pairs]
     references = [tokenizers.plain_reference(pair.target) for pair in pairs]
-    # The files may name the languages that a multilingual model needs.
-    search = search | {"source_lang": text.source_lang, "target_lang": text.target_lang}
-    search = with_glossary(translator, search, data.encoding)
+    search = with_glossary(translator, search, encoding)
     glossary = terms if isinstance(terms := search.get("glossary"), Glossary) else None
     for k in latencies:
         found = list(translate_lines(translator, sources, search, k))
-        outputs = _Outputs(ids, [each.text for each in found], references, _OF_TRANSLATIONS, text.target_lang)
+        outputs = _Outputs(ids, [each.text for each in found], references, _OF_TRANSLATIONS, language)
         outputs.sources, outputs.glossary = list(map(tokenizers.plain_reference, sources)), glossary
         if k:
             lengths = (len(split_units(source, tokenizers.source.takes_raw_text)) for source in sources)

@@ -51,7 +51,9 @@ def test_each_corpus_fills_its_share_and_all_its_examples_get_their_turn(tmp_pat
     files = [str(write_pairs(tmp_path / name, [])) for name in ("small.tsv", "large-1.tsv", "large-2.tsv")]
     config = DataConfig(pairs=[files[0], str(tmp_path / "large-*.tsv")], weights=[3, 1])
     numbers, amounts = np.repeat([0, 1, 2], [10, 100, 100]), np.repeat([20, 10, 10], [10, 100, 100])
-    plan = Plan(amounts, amounts, BatchConfig(tokens=200), 1, mix=Mix(config, files, numbers, amounts))
+    plan = Plan(
+        amounts, amounts, BatchConfig(tokens=200), 1, mix=Mix.weighted(config, files, numbers, amounts)
+    )
     seen = np.concatenate([plan.update(position) for position in range(8 * plan.updates_per_epoch)])
     assert amounts[seen[seen < 10]].sum() / amounts[seen].sum() == pytest.approx(0.75, abs=0.01)
     counts = np.bincount(seen, minlength=210)

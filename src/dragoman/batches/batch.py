@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 Tokens = Sequence[int] | NDArray[np.integer]
+# The tokens that come first in the source, and in the target.
+Prompt = tuple[tuple[int, ...], tuple[int, ...]]
 
 # The latency of an example that sees all of its source.
 WHOLE = 2**30
@@ -50,6 +52,7 @@ class Batch:
     target_lengths: Tensor  # tokens to predict: EOS counts, BOS does not
     # In training for live use: each example's k, or the length of its chunks in milliseconds.
     latencies: Tensor | None = None
+    prompts: Sequence[Prompt] = ()  # each example's, in place of the network's own
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,6 +75,7 @@ class Batch:
             self.target[start:stop, : int(target_lengths.max()) + 1],
             target_lengths,
             None if self.latencies is None else self.latencies[start:stop],
+            self.prompts[start:stop],
         )
 
     def pinned(self) -> Batch:

@@ -106,9 +106,23 @@ class Mix:
     Each corpus is gone through in a new order every time, across epochs, so all its examples get their turn.
     """
 
-    def __init__(
-        self, config: DataConfig, files: Sequence[str], file_of_example: Integers, amounts: Integers
-    ):
+    def __init__(self, corpora: Sequence[Ids], weights: Sequence[float], amounts: Integers):
+        self._members, self.sizes = corpora, ", ".join(f"{len(members):,}" for members in corpora)
+        wanted = (weight / sum(weights) * amounts.sum(dtype=np.int64) for weight in weights)
+        self._counts = [
+            max(1, round(amount / amounts[members].mean()))
+            for amount, members in zip(wanted, corpora, strict=True)
+        ]
+
+    @classmethod
+    def balanced(cls, corpora: Sequence[Ids], temperature: float, amounts: Integers) -> Mix:
+        """At a temperature of 1 each counts by its size, and at higher ones they count more alike."""
+        return cls(corpora, [float(amounts[each].sum()) ** (1 / temperature) for each in corpora], amounts)
+
+    @classmethod
+    def weighted(
+        cls, config: DataConfig, files: Sequence[str], file_of_example: Integers, amounts: Integers
+    ) -> Mix:
         names = corpora_of(config)
         owners: dict[Path, int] = {}
         for index, name in enumerate(names):
@@ -117,14 +131,11 @@ class Mix:
                     raise InputError("is in two corpora, so it cannot be weighted", path)
         corpus_of_file = np.array([_owner(Path(file), owners) for file in files], np.int32)
         corpus_of_example = corpus_of_file[file_of_example]
-        self._members = [np.flatnonzero(corpus_of_example == index) for index in range(len(names))]
-        self.sizes = ", ".join(f"{len(members):,}" for members in self._members)
-        self._counts = []
-        for name, weight, members in zip(names, config.weights, self._members, strict=True):
+        corpora = [np.flatnonzero(corpus_of_example == index) for index in range(len(names))]
+        for name, members in zip(names, corpora, strict=True):
             if not len(members):
                 raise InputError("has a weight, but no example to train on", name)
-            wanted = weight / sum(config.weights) * amounts.sum(dtype=np.int64)
-            self._counts.append(max(1, round(wanted / amounts[members].mean())))
+        return cls(corpora, config.weights, amounts)
 
     def __len__(self) -> int:
         return sum(self._counts)

@@ -27,6 +27,7 @@ class Example(NamedTuple):
     target: Sequence[int]
     file: str
     line: int
+    direction: int = 0
 
 
 class Block(NamedTuple):
@@ -34,14 +35,14 @@ class Block(NamedTuple):
 
     tokens: bytes
     rows: NDArray[np.uint32]  # of the index, with the file as a place in `files`
-    files: list[str]
+    files: list[tuple[str, int]]  # each with a direction, and listed once for each that it has
 
     @classmethod
     def of(cls, examples: Iterable[Example], vocabulary: int) -> Block:
-        tokens, index, files = array(_token_type(vocabulary)), array("I"), dict[str, int]()
-        for source, target, file, line in examples:
+        tokens, index, files = array(_token_type(vocabulary)), array("I"), dict[tuple[str, int], int]()
+        for source, target, file, line, direction in examples:
             tokens.extend([*source, *target])
-            index.extend([len(source), len(target), files.setdefault(file, len(files)), line])
+            index.extend([len(source), len(target), files.setdefault((file, direction), len(files)), line])
         return cls(tokens.tobytes(), np.array(index, np.uint32).reshape(-1, 4), list(files))
 
 
@@ -56,6 +57,7 @@ class TokenStore:
         self.source_lengths = np.array(self._index[:, 0], np.int32)
         self.target_lengths = np.array(self._index[:, 1], np.int32)
         self.file_numbers = self._index[:, 2]
+        self.directions = np.array(description["directions"], np.int32)[self.file_numbers]
         self._ends = np.cumsum(self.source_lengths + self.target_lengths, dtype=np.int64)
 
     @classmethod
@@ -79,7 +81,7 @@ class TokenStore:
         folder.mkdir(exist_ok=True)
         remove_drafts(folder)
         (folder / _DESCRIPTION).unlink(missing_ok=True)
-        files: dict[str, int] = {}
+        files: dict[tuple[str, int], int] = {}
         count = 0
         with replacing(folder / _TOKENS) as tokens, replacing(folder / _INDEX) as index:
             for block in blocks:
@@ -90,7 +92,8 @@ class TokenStore:
                 count += len(block.rows)
         if not count:
             return None
-        description = {"key": key, "type": _token_type(vocabulary), "examples": count, "files": list(files)}
+        description = {"key": key, "type": _token_type(vocabulary), "examples": count}
+        description |= {"files": [file for file, _ in files], "directions": [each for _, each in files]}
         write_file(
             folder / _DESCRIPTION, json_bytes(description | {"checksums": _checksums(folder, description)})
         )
@@ -103,6 +106,10 @@ class TokenStore:
         end = self._ends[index]
         middle = end - self.target_lengths[index]
         return self._tokens[middle - self.source_lengths[index] : middle], self._tokens[middle:end]
+
+    def by_direction(self) -> list[NDArray[np.int64]]:
+        """The examples of each."""
+        return [np.flatnonzero(self.directions == each) for each in range(self.directions.max() + 1)]
 
     def place(self, index: int) -> str:
         return place(self.files[self.file_numbers[index]], int(self._index[index, 3]))

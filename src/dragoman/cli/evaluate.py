@@ -11,6 +11,8 @@ from dragoman.config.options import EvaluateOptions
 
 _COLUMNS = {
     "hypotheses": ("Hypotheses", "s"),
+    "source_lang": ("Source", "s"),
+    "target_lang": ("Target", "s"),
     "wait_k": ("k", "d"),
     "chunk_ms": ("Chunk ms", "d"),
     "bleu": ("BLEU", ".2f"),
@@ -62,4 +64,5 @@ def _table(rows: list[dict[str, Any]]) -> str:
     ]
     aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     lines = ["  ".join(cells) for cells in zip(*aligned, strict=True)]
-    return "\n".join(lines + signature_lines(rows[0]))
+    # BLEU's tokenizer may differ from one direction to the next.
+    return "\n".join([*lines, *dict.fromkeys(line for row in rows for line in signature_lines(row))])

@@ -73,6 +73,7 @@ class DataOptions(LanguageOptions, ReadOptions, total=False):
 
 
 class TrainOptions(DataOptions, total=False):
+    both_directions: Annotated[bool | None, Flag("Also learn to translate the other way.")]
     minutes: Annotated[
         float | None, Flag("Finish within this time, all included.", "M", key="budget.minutes")
     ]

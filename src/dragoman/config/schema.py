@@ -131,6 +131,8 @@ class DataConfig(Section):
     dev_audio: Annotated[Files, SPEECH] = ()
     dev_text: Annotated[Files, LANGUAGE] = ()
     weights: Annotated[tuple[Positive, ...], BeforeValidator(_as_numbers), FIXED] = ()
+    both_directions: Annotated[bool, FIXED | TRANSLATION] = False
+    temperature: Annotated[Number, Field(ge=1), FIXED | TRANSLATION] = 2.0
     source_lang: str | None = None
     target_lang: str | None = None
     encoding: str | None = None

@@ -27,11 +27,12 @@ from dragoman.config.settings import pruned
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, read_config
 from dragoman.storage import json_bytes
-from dragoman.text.languages import broader, same_language
+from dragoman.text.languages import Languages, broader, described, nearest, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.units import UnitTable
 from dragoman.tokenizers import TokenizerPair, unit_table
+from dragoman.tokenizers.lexicon import Lexicon
 from dragoman.tokenizers.prompts import Prompts, Side
 
 # The tokens that come first in the source, and in the target.
@@ -78,6 +79,9 @@ class Description(Section):
         kept = ("model", "features", "streaming", "search")
         sections = {key: getattr(recipe, key) for key in kept if key in cls.model_fields}
         languages = {"source_lang": recipe.data.source_lang, "target_lang": recipe.data.target_lang}
+        if isinstance(directions := facts.get("directions"), Sequence):
+            shared = (side[0] if len(set(side)) == 1 else None for side in zip(*directions, strict=True))
+            languages = dict(zip(languages, shared, strict=True))
         return cls.model_validate({**facts, **sections, **languages})
 
     @classmethod
@@ -102,6 +106,10 @@ class Description(Section):
         values = {key: value for key, value in values.items() if value is not None or key not in optional}
         values = pruned(values, self.task) | {"tokenizer": self.tokenizer} | more
         return json_bytes({"format_version": self.format_version, **values})
+
+    @property
+    def trained_directions(self) -> Sequence[Languages]:
+        return [(self.source_lang, self.target_lang)]
 
     @property
     def suppressed_ids(self) -> tuple[int, ...]:
@@ -155,7 +163,7 @@ class LanguageConfig(Description):
 
 
 class TranslationConfig(Description):
-    format_version: ClassVar[int] = 2  # `search.protect`, the lexicon and stand-ins
+    format_version: ClassVar[int] = 2  # `search.protect`, the lexicon, stand-ins and `directions`
 
     task: TaskName = "translation"
     streaming: StreamingConfig = StreamingConfig()
@@ -163,6 +171,33 @@ class TranslationConfig(Description):
     # A longer sentence, or line of several, is translated in pieces: the model has seen none like it.
     max_sentence_tokens: Count
     max_passage_tokens: Count
+    # Of a model that was trained on several. Its source or target language is one that all of them share.
+    directions: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)] | None = None
+
+    def with_languages(
+        self, source_lang: str | None, target_lang: str | None, tokenizers: TokenizerPair
+    ) -> tuple[Self, PromptTokens]:
+        if not self.directions:
+            return super().with_languages(source_lang, target_lang, tokenizers)
+        self.check_direction(source_lang, target_lang)
+        fitting, asked = self.directions, (self.source_lang or source_lang, self.target_lang or target_lang)
+        for side, language in enumerate(asked):
+            found = language and nearest(language, [each[side] for each in fitting])
+            fitting = tuple(each for each in fitting if not language or each[side] == found)
+        if not fitting:
+            wanted = " ".join(
+                f"{word} {each}" for word, each in zip(("from", "to"), asked, strict=True) if each
+            )
+            raise InputError(f"this model does not translate {wanted}; it has {described(*self.directions)}")
+        if len(fitting) > 1:
+            flag = "target" if len({target for _, target in fitting}) > 1 else "source"
+            raise InputError(f"give --{flag}-lang; this model has {described(*self.directions)}")
+        chosen = self.model_copy(update={"source_lang": fitting[0][0], "target_lang": fitting[0][1]})
+        return chosen, Description.with_languages(chosen, None, None, tokenizers)[1]
+
+    @property
+    def trained_directions(self) -> Sequence[Languages]:
+        return self.directions or super().trained_directions
 
     @property
     def space(self) -> str:
@@ -272,6 +307,12 @@ class Described(Generic[Config]):
         return self.tokenizers.target.banned_ids + self.config.suppressed_ids
 
     @property
+    def lexicon(self) -> Lexicon | None:
+        """Of the direction that it is set to."""
+        lexicons = dict(zip(self.config.trained_directions, self.tokenizers.lexicons, strict=False))
+        return lexicons.get((self.config.source_lang, self.config.target_lang), self.tokenizers.lexicon)
+
+    @property
     def source_units(self) -> UnitTable:
         return unit_table(self.tokenizers.source)
 
@@ -287,6 +328,9 @@ class Described(Generic[Config]):
         """The same model, set to these languages. Those left out are its own."""
         config, prompts = self.config.with_languages(source_lang, target_lang, self.tokenizers)
         return replace(self, config=config, prompts=prompts)
+
+    def in_each_direction(self) -> list[Self]:
+        return [self.with_languages(*each) for each in self.config.trained_directions]
 
     def files(self) -> dict[str, bytes]:
         """The folder's files, but for the weights."""

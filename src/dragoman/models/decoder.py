@@ -97,7 +97,7 @@ class DecoderNetwork(Network):
     """One that predicts the next token."""
 
     reads_source = True
-    # Tokens that an imported model expects first, such as language tags. They are fed here, unasked.
+    # Tokens that a model expects first, such as language tags. They are fed here, unasked.
     source_prompt: tuple[int, ...] = ()
     target_prompt: tuple[int, ...] = ()  # after the start token
 
@@ -155,9 +155,10 @@ class DecoderNetwork(Network):
     def _decoder_loss(self, batch: Batch, source: Source | None, smoothing: float) -> Loss:
         target = sent(batch.target, self.device)
         packing = Packing.of(batch.target_lengths, target.shape[1] - 1, self.device)
-        fed, fed_packing, extra = target[:, :-1], packing, len(self.target_prompt)
+        prompts = [prompt for _, prompt in batch.prompts] or [self.target_prompt]
+        fed, fed_packing, extra = target[:, :-1], packing, len(prompts[0])
         if extra:
-            fed = _with_prompt(fed, sent(torch.tensor([self.target_prompt]), self.device))
+            fed = _with_prompt(fed, sent(torch.tensor(prompts), self.device))
             fed_packing = Packing.of(batch.target_lengths + extra, fed.shape[1], self.device)
         hidden = self.decoder(self._embed(self.target_embedding, fed_packing.pack(fed)), fed_packing, source)
         if extra:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dragoman.batches.batch import Batch
+from dragoman.batches.batch import Batch, Tokens, pad
 from dragoman.config.schema import ModelConfig
 from dragoman.models.decoder import DecoderNetwork, embedding
 from dragoman.models.output import Loss
@@ -33,19 +35,29 @@ class EncoderDecoder(DecoderNetwork):
         self, batch: Batch, smoothing: float = 0.0, units: Tensor | None = None, views: Tensor | None = None
     ) -> Loss:
         """`views` holds, for each token to predict, how many of the source's `units` it may see."""
-        source = self.encode(batch.source, batch.source_lengths, units)
+        firsts, seconds = zip(*batch.prompts or [(self.source_prompt, self.target_prompt)], strict=True)
+        source = self.encode(batch.source, batch.source_lengths, units, firsts)
         if units is not None and views is not None:
-            views = torch.cat([views[:, :1].expand(-1, len(self.target_prompt)), views], 1)
+            views = torch.cat([views[:, :1].expand(-1, len(seconds[0])), views], 1)
             visible = torch.searchsorted(units, views, right=True).minimum(batch.source_lengths[:, None])
-            source.show(visible + len(self.source_prompt))
+            source.show(visible + torch.tensor(list(map(len, firsts)))[:, None])
         return self._decoder_loss(batch, source, smoothing)
 
-    def encode(self, tokens: Tensor, lengths: Tensor, units: Tensor | None = None) -> Source:
+    def encode(
+        self, tokens: Tensor, lengths: Tensor, units: Tensor | None = None, prompts: Sequence[Tokens] = ()
+    ) -> Source:
         """With each token's unit number, the encoder is causal: a token sees no later unit."""
-        if prompt := self.source_prompt:
-            tokens = torch.cat([torch.tensor(prompt).expand(len(tokens), -1), tokens], 1)
-            units = None if units is None else F.pad(units, (len(prompt), 0))
-        packing = Packing.of(lengths + len(prompt), tokens.shape[1], self.device)
+        prompts = prompts or [self.source_prompt]
+        if any(map(len, prompts)):
+            grid, sizes = pad(prompts, None, 0)
+            width, sizes = grid.shape[1], sizes.expand(len(tokens))[:, None] - 1
+            # Each row closes the gap between its prompt and its text.
+            places = torch.arange(width - 1 + tokens.shape[1])
+            places = (places + (places >= sizes) * (width - sizes)).clamp(max=len(places))
+            tokens = torch.cat([grid.expand(len(tokens), -1), tokens], 1).gather(1, places)
+            units = None if units is None else F.pad(units, (width, 0)).gather(1, places)
+            lengths = lengths + sizes[:, 0]
+        packing = Packing.of(lengths, tokens.shape[1], self.device)
         embedded = self._embed(self.source_embedding, packing.pack(sent(tokens, self.device)))
         visible = None
         if units is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -33,15 +33,21 @@ _RARE_COUNT = 5.0
 
 
 class Counts:
-    """Of a sample that is spread over the corpus. Nothing is counted until it is needed."""
+    """Of a sample that is spread over one direction. Nothing is counted until it is needed."""
 
-    def __init__(self, store: TokenStore):
-        links = np.einsum("i,i", store.source_lengths, store.target_lengths, dtype=np.int64)
-        self._store, self._size = store, math.ceil(len(store) * _LINKS / max(1, int(links)))
+    def __init__(self, store: TokenStore, ids: NDArray[np.int64], most_links: float):
+        links = np.einsum("i,i", store.source_lengths[ids], store.target_lengths[ids], dtype=np.int64)
+        self._store, self._ids, self._size = store, ids, math.ceil(len(ids) * most_links / max(1, int(links)))
+
+    @classmethod
+    def of(cls, store: TokenStore) -> list[Counts]:
+        """For each direction: counted together, a word's translations would be rivals."""
+        directions = store.by_direction()
+        return [cls(store, ids, _LINKS / math.sqrt(len(directions))) for ids in directions]
 
     @cached_property
     def sample(self) -> tuple[Sequence[Tokens], Sequence[Tokens]]:
-        pairs = map(self._store.pair, sorted(spread(len(self._store), self._size)))
+        pairs = map(self._store.pair, self._ids[sorted(spread(len(self._ids), self._size))])
         sources, targets = zip(*pairs, strict=True)
         return sources, targets
 
@@ -51,13 +57,13 @@ class Counts:
 
 
 @torch.no_grad()
-def prime(model: TranslationModel, counts: Counts) -> None:
+def prime(model: TranslationModel, counts: Sequence[Counts]) -> None:
     """Like target tokens get like embeddings, a source token gets those of its translations, and the last
     layer copies what it attends to. The other branches start at zero."""
     network, tokenizer = model.network, model.tokenizers.target
     source_table, target_table = network.source_embedding.weight, network.target_embedding.weight
     length = target_table.norm(dim=1).mean()
-    sources, targets = counts.sample
+    sources, targets = ([text for each in counts for text in each.sample[side]] for side in (0, 1))
 
     company = _sparse(
         neighbours(targets, tokenizer.bos_id, tokenizer.eos_id, tokenizer.size),
@@ -67,7 +73,8 @@ def prime(model: TranslationModel, counts: Counts) -> None:
     target = _blend(
         _main_directions(company, target_table.shape[1]), target_table, torch.tensor(_COMPANY_SHARE)
     )
-    translated = _sparse(counts.translations, len(source_table), tokenizer.size) @ target
+    tables = (_sparse(each.translations, len(source_table), tokenizer.size) for each in counts)
+    translated = reduce(torch.add, (table @ target for table in tables))
     as_source = _counts(sources, len(source_table)) * translated.any(1, keepdim=True)
     if source_table is target_table:
         # A token of both languages leans to the side on which it is more common.

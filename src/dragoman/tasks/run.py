@@ -143,6 +143,8 @@ def _inherited_languages(given: Settings, initial: Description) -> Settings:
     data = to_recipe(given).data
     known = [*own.values(), *filter(None, (data.source_lang, data.target_lang))]
     named = named_languages(data) if own else []
+    if named and len(initial.trained_directions) > 1:
+        return {}
     return own if all(any(same_language(each, other) for other in known) for each in named) else {}
 
 

@@ -134,7 +134,7 @@ class SpeechTask(BaseTask[SpeechModel]):
         mix = None
         if recipe.data.weights:
             files, numbers = np.unique([each.listed_in for each in examples], return_inverse=True)
-            mix = Mix(recipe.data, files.tolist(), numbers, frames)
+            mix = Mix.weighted(recipe.data, files.tolist(), numbers, frames)
         self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
 
         tokens = sum(len(each.labels) + 1 for each in examples)

@@ -9,10 +9,11 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import islice
+from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from statistics import fmean
+from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -28,11 +29,12 @@ from dragoman.errors import InputError
 from dragoman.folder.config import LENGTH_SLACK, LanguageConfig
 from dragoman.folder.model import StoredLanguageModel, TranslationModel
 from dragoman.iteration import blocks, cores, ordered_map, spread
-from dragoman.models.output import Loss, smoothing_floor
+from dragoman.models.output import Loss, perplexity, smoothing_floor
 from dragoman.nn.positions import position_limit
 from dragoman.storage import TOKEN_STORE, json_bytes
 from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.setup import BaseTask, Findings, Resolve, Setup, describe_lengths, with_languages
+from dragoman.text.languages import described
 from dragoman.text.marks import STAND_INS
 from dragoman.tokenizers import TokenizerPair, build_tokenizers, looks_bpe_split, target_tokenizer
 from dragoman.training import distributed
@@ -47,6 +49,7 @@ _SAMPLE_BYTES = 2**20
 _SAMPLE_BYTES_A_PIECE = 2000
 _PAIRS_A_WORKER = 50_000
 _UNKNOWN_SHARE = 0.02
+_SAMPLES_A_DIRECTION = 3
 _LOPSIDED_RATIO, _LOPSIDED_TOKENS = 3, 12
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # A replacement character, or UTF-8 that was once read as Windows-1252.
@@ -83,7 +86,7 @@ class TextSetup(Setup[TextModel]):
         dev = corpus.dev_count - len(corpus.dev) + len(self._dev_examples(tokenizers, max_length))
         origin = ", held out of the training files" if corpus.held_out else ""
         facts = {
-            "Languages": f"{corpus.source_lang or 'unknown'} to {corpus.target_lang or 'unknown'}",
+            "Languages": described(*corpus.directions),
             "Training": f"{len(sources):,} {corpus.unit}s",
             "Development": f"{dev:,} {corpus.unit}s{origin}",
             "Dropped": f"{problems.dropped:,}",
@@ -100,9 +103,18 @@ class TextSetup(Setup[TextModel]):
     def _sample(self) -> list[Pair]:
         return self._sample_of(_SAMPLE_BYTES)
 
-    def _sample_of(self, most_bytes: int) -> list[Pair]:
-        step = math.ceil(self.corpus.spool.text_bytes / most_bytes)
-        return list(islice(self.corpus.training_pairs(), 0, None, step))
+    def _sample_of(self, most_bytes: int, *, repeats: bool = False) -> list[Pair]:
+        """Each direction has its share of training. With `repeats`, a small one comes again to fill it."""
+        sizes, power = self.corpus.text_bytes, 1 / self._recipe.data.temperature
+        total = sum(size**power for size in sizes.values())
+        shares = {each: size**power / total for each, size in sizes.items()}
+        steps = {each: math.ceil(size / (shares[each] * most_bytes)) for each, size in sizes.items()}
+        room = min(most_bytes, sizes.total()) * repeats
+        copies = {each: max(1, round(shares[each] * room / size)) for each, size in sizes.items()}
+        places = {each: count() for each in sizes}
+        pairs = self.corpus.training_pairs()
+        chosen = (pair for pair in pairs if not next(places[pair.direction]) % steps[pair.direction])
+        return [pair for pair in chosen for _ in range(copies[pair.direction])]
 
     def _prepared(
         self, resolve: Resolve, initial: TextModel | None
@@ -125,7 +137,7 @@ class TextSetup(Setup[TextModel]):
     def _tokenizers(self, resolve: Resolve, initial: TextModel | None) -> tuple[Statistics, TokenizerPair]:
         texts = [text for pair in self._sample for text in pair[:2] if text]
         statistics = Statistics(
-            characters=self.corpus.spool.text_bytes / (2 if self.corpus.has_source else 1),
+            characters=self.corpus.text_bytes.total() / (2 if self.corpus.has_source else 1),
             alphabet=len(set("".join(texts))),
             is_split=looks_bpe_split(texts),
             length_limit=_length_limit(self._recipe, initial),
@@ -138,19 +150,19 @@ class TextSetup(Setup[TextModel]):
         sources: Iterable[str] = (pair.source for pair in corpus.training_pairs())
         targets: Iterable[str] = (pair.target for pair in corpus.training_pairs())
         if config.type != "words" and config.size and not (config.from_ and not config.target_from):
-            sample = self._sample_of(_SAMPLE_BYTES_A_PIECE * config.size)
+            sample = self._sample_of(_SAMPLE_BYTES_A_PIECE * config.size, repeats=True)
             sources, targets = [pair.source for pair in sample], [pair.target for pair in sample]
         if not corpus.has_source:
             return target_tokenizer(config, targets)
         reserved = STAND_INS if self._recipe.search.protect else ""
-        return build_tokenizers(config, sources, targets, corpus.source_lang, corpus.target_lang, reserved)
+        return build_tokenizers(config, sources, targets, *corpus.directions[0], reserved)
 
     def _store(self, tokenizers: TokenizerPair, max_length: int) -> TokenStore:
         """The run's, written unless it is there already."""
         assert self._folder
         corpus, folder = self.corpus, self._folder / TOKEN_STORE
         inputs: list[object] = [corpus.places, corpus.identity, tokenizers.description(), max_length]
-        inputs += [pair[:2] for pair in corpus.dev] if corpus.held_out else []
+        inputs += [pair[:2] for pair in corpus.dev] if corpus.held_out or corpus.is_multilingual else []
         key = hashlib.sha256(json_bytes(inputs)).hexdigest()
         vocabulary = max(tokenizers.source.size, tokenizers.target.size)
 
@@ -167,15 +179,19 @@ class TextSetup(Setup[TextModel]):
                 yield block
 
         store = TokenStore.reopen(folder, key) or TokenStore.write(folder, key, all_blocks(), vocabulary)
-        if store is None:
-            raise _all_too_long("training", next(corpus.training_pairs()), max_length)
+        kept = set(np.unique(store.directions).tolist()) if store else set()
+        if store is None or len(kept) < len(corpus.directions):
+            if lost := next((pair for pair in corpus.training_pairs() if pair.direction not in kept), None):
+                raise _all_too_long("training", lost, max_length)
+            raise InputError("a direction has too few pairs to both train and validate on")
         corpus.remember(self._folder)
         return store
 
     def _dev_examples(self, tokenizers: TokenizerPair, max_length: int) -> DevExamples:
         examples = list(_encoded(self.corpus.dev, tokenizers, max_length, self.corpus.problems))
-        if not examples:
-            raise _all_too_long("development", self.corpus.dev[0], max_length)
+        kept = {pair.direction for pair, _ in examples}
+        if lost := [pair for pair in self.corpus.dev if pair.direction not in kept]:
+            raise _all_too_long("development", lost[0], max_length)
         return examples
 
     def _examples(self, recipe: Recipe, model: TextModel) -> tuple[TokenStore, DevExamples]:
@@ -189,6 +205,9 @@ class TextSetup(Setup[TextModel]):
         corpus.problems.warn()
         _warn_of_unknown_tokens(store, tokenizers)
         direction = f" ({recipe.data.source_lang or 'source'} to {recipe.data.target_lang or 'target'})"
+        if corpus.is_multilingual:
+            sizes = zip(corpus.directions, np.bincount(store.directions), strict=True)
+            direction = f" ({'; '.join(f'{described(each)}: {size:,}' for each, size in sizes)})"
         log.info(
             f"Data: {len(store):,} training {corpus.unit}s{direction if corpus.has_source else ''} "
             f"and {self._describe_dev(len(dev), len(corpus.dev))}. Vocabulary: {tokenizers.target.size:,}."
@@ -209,7 +228,7 @@ def _encoded(
                     f"longer than {max_length} tokens (data.max_length)", pair.file, pair.line, text=pair.text
                 )
             else:
-                yield pair, Example(source, target, pair.file, pair.line)
+                yield pair, Example(source, target, pair.file, pair.line, pair.direction)
 
 
 def _all_too_long(role: str, first: Pair, max_length: int) -> InputError:
@@ -233,7 +252,7 @@ def _warn_of_unknown_tokens(store: TokenStore, tokenizers: TokenizerPair) -> Non
 
 def _length_limit(recipe: Recipe, model: TranslationModel | StoredLanguageModel | None) -> int:
     """`data.max_length`, unless a position table is shorter. A prompt takes up part of it."""
-    prompt = max(map(len, model.prompts)) if model else 0
+    prompt = max(len(side) for each in model.in_each_direction() for side in each.prompts) if model else 0
     schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
     tables = [position_limit(scheme, recipe.model) for scheme in schemes]
     return min([recipe.data.max_length, *(table - prompt for table in tables if table)])
@@ -284,30 +303,37 @@ class TextTask(BaseTask[TextModel]):
 
     # A development token costs about this many training tokens.
     _VALIDATION_COST = 0.4
-    # A pure function of the position in the plan, an example's id, and its tokens.
-    augment: Callable[[int, int, TokenPair], TokenPair] | None = None
+    # For each direction, a pure function of the position in the plan, an example's id, and its tokens.
+    augment: Sequence[Callable[[int, int, TokenPair], TokenPair]] = ()
 
     def __init__(self, model: TextModel, store: TokenStore, dev: DevExamples, recipe: Recipe):
         super().__init__(model, recipe)
         self._store = store
-        self._dev_pairs = [pair for pair, _ in dev]
-        self._dev = [(example.source, example.target) for _, example in dev]
+        self._dev, self._directed = dev, cast("list[TextModel]", model.in_each_direction())
         self._smoothing = recipe.loss.label_smoothing
         sizes = np.maximum(store.source_lengths, store.target_lengths) + 1
         amounts = store.target_lengths + 1
-        mix = Mix(recipe.data, store.files, store.file_numbers, amounts) if recipe.data.weights else None
+        mix = (
+            Mix.weighted(recipe.data, store.files, store.file_numbers, amounts)
+            if recipe.data.weights
+            else None
+        )
+        if len(self._directed) > 1 and not mix:
+            mix = Mix.balanced(store.by_direction(), recipe.data.temperature, amounts)
         self.plan = Plan(sizes, amounts, recipe.batch, recipe.seed, mix=mix)
         self.update_tokens = recipe.batch.tokens
         self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
         self.chance_loss = math.log(model.tokenizers.target.size)
-        dev_tokens = sum(len(target) + 1 for _, target in self._dev)
+        dev_tokens = sum(len(example.target) + 1 for _, example in dev)
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
         pairs: list[TokenPair] = [self._store.pair(index) for index in ids.tolist()]
+        directions = self._store.directions[ids].tolist()
         if self.augment and position is not None:
-            pairs = list(map(partial(self.augment, position), ids.tolist(), pairs))
-        return self._batch(ids, pairs, position or 0)
+            rows = zip(directions, ids.tolist(), pairs, strict=True)
+            pairs = [self.augment[direction](position, index, pair) for direction, index, pair in rows]
+        return self._batch(ids, pairs, directions, position or 0)
 
     def loss(self, batch: Batch) -> Loss:
         return self._loss(batch, self._smoothing)
@@ -316,30 +342,51 @@ class TextTask(BaseTask[TextModel]):
         return self._store.place(example)
 
     def validate(self, padded_limit: int, number: int) -> Validation:
-        sizes = np.array([max(map(len, pair)) + 1 for pair in self._dev])
+        """With several directions, each metric is their mean, and each has its own, as in `bleu/es-shp`."""
+        parts = [self._validate(direction, padded_limit) for direction in range(len(self._directed))]
+        if len(parts) == 1:
+            return parts[0]
+        metrics = {name: fmean(part.metrics[name] for part in parts) for name in parts[0].metrics}
+        metrics["perplexity"] = perplexity(metrics["loss"])
+        for (source, target), part in zip(self._stored.config.trained_directions, parts, strict=True):
+            metrics |= {f"{name}/{source}-{target}": value for name, value in part.metrics.items()}
+        return Validation(
+            metrics, [sample for part in parts for sample in part.samples[:_SAMPLES_A_DIRECTION]]
+        )
+
+    def _validate(self, direction: int, padded_limit: int) -> Validation:
+        model, own = self._directed[direction], [each for each in self._dev if each[0].direction == direction]
+        dev = [(example.source, example.target) for _, example in own]
+        sizes = np.array([max(map(len, pair)) + 1 for pair in dev])
 
         def score(ids: Ids) -> tuple[list[Loss], list[str]]:
             groups = group_by_size(ids, sizes, padded_limit)
-            batches = (self._batch(group, [self._dev[index] for index in group], 0) for group in groups)
-            sources = [self._dev[index][0] for index in ids]
-            return [self._loss(batch, 0.0) for batch in batches], self._outputs(sources, padded_limit)
+            batches = (
+                self._batch(each, [dev[index] for index in each], [direction] * len(each), 0)
+                for each in groups
+            )
+            sources = [dev[index][0] for index in ids]
+            return [self._loss(batch, 0.0) for batch in batches], self._outputs(model, sources, padded_limit)
 
-        tokens = sum(len(target) + 1 for _, target in self._dev)
-        return self._judged(*validate_shared(len(self._dev), tokens, score))
+        metrics, outputs = validate_shared(len(dev), sum(len(target) + 1 for _, target in dev), score)
+        return self._judged(model, [pair for pair, _ in own], metrics, outputs)
 
-    def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
+    def _outputs(self, model: TextModel, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
         return [""] * len(sources)
 
-    def _judged(self, metrics: dict[str, float], outputs: list[str]) -> Validation:
+    def _judged(
+        self, model: TextModel, pairs: list[Pair], metrics: dict[str, float], outputs: list[str]
+    ) -> Validation:
         return Validation(metrics, [])
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return self.model(batch, smoothing)
 
-    def _batch(self, ids: Ids, pairs: Sequence[TokenPair], position: int) -> Batch:
+    def _batch(self, ids: Ids, pairs: Sequence[TokenPair], directions: list[int], position: int) -> Batch:
         sources, targets = zip(*pairs, strict=True)
         tokenizer = self._stored.tokenizers.target
         batch = Batch(ids, *self._source(sources), *pad(targets, tokenizer.bos_id, tokenizer.eos_id))
+        batch = replace(batch, prompts=[self._directed[direction].prompts for direction in directions])
         return self._with_latencies(batch, position, self._recipe.streaming.wait_k)
 
     def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from dragoman.batches.batch import Batch, Tokens, pad
 from dragoman.batches.store import TokenStore
 from dragoman.config.schema import Recipe
+from dragoman.corpora.text.pairs import Pair
 from dragoman.decoding.policies import units_with_peeks, visible_units
 from dragoman.errors import InputError
 from dragoman.folder.config import TranslationConfig
@@ -26,10 +27,12 @@ from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
 from dragoman.tasks.text import TextSetup, TextTask
+from dragoman.text.languages import Languages, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.lexicon import Lexicon
+from dragoman.tokenizers.prompts import Prompts
 from dragoman.training.task import Validation, samples_of
 
 # Ordinary sentences are never cut up, even for a model that saw only short ones.
@@ -39,7 +42,8 @@ _LEXICON_BYTES = 2**24
 
 
 class TranslationSetup(TextSetup[TranslationModel]):
-    _counts: Counts | None = None
+    _counts: Sequence[Counts] = ()
+    _known_words: Sequence[tuple[str | None, Lexicon]] = ()  # the `init` model's, by source language
 
     def configure(
         self, resolve: Resolve, initial: TranslationModel | None
@@ -55,21 +59,22 @@ class TranslationSetup(TextSetup[TranslationModel]):
             max_sentence_tokens=sentence,
             max_passage_tokens=passage,
             pretrained=initial and initial.config.pretrained,
-            prompts=initial and initial.config.prompts,
+            prompts=initial.config.prompts if initial else self._prompts(None),
+            directions=self._directions,
         )
         model = TranslationModel.create(config, tokenizers)
         if recipe.prime:
-            self._counts = Counts(store)
+            self._counts = Counts.of(store)
             prime(model, self._counts)
         return recipe, model
 
     def task(self, recipe: Recipe, model: TranslationModel) -> TranslationTask:
-        model = model.with_languages(None, None)
+        model = model if model.config.directions else model.with_languages(None, None)
         store, dev = self._examples(recipe, model)
         task = TranslationTask(model, store, dev, recipe)
         if model.tokenizers.stand_in_ids:
-            counts = self._counts or Counts(store)
-            task.augment = Copying(model.tokenizers, counts, recipe.seed, int(task.plan.sizes.max()))
+            counts, longest = self._counts or Counts.of(store), int(task.plan.sizes.max())
+            task.augment = [Copying(model.tokenizers, each, recipe.seed, longest) for each in counts]
         return task
 
     def check(self, resolve: Resolve, initial: TranslationModel | None) -> Findings:
@@ -79,35 +84,70 @@ class TranslationSetup(TextSetup[TranslationModel]):
         self, resolve: Resolve, initial: TranslationModel | None
     ) -> tuple[Statistics, TokenizerPair]:
         statistics, tokenizers = super()._tokenizers(resolve, initial)
+        if self._directions and (tokenizers.moses or tokenizers.truecaser):
+            raise InputError("tokenizer.moses and tokenizer.truecase_model are for a model of one direction")
+        if not initial and (prompts := self._prompts(None)):
+            tokenizers = tokenizers.extended(*prompts.own_tags())
         # A model that came with no lexicon knows words that no list of ours would have.
-        known = initial.tokenizers.lexicon if initial else Lexicon(frozenset(), ())
-        if not (known and self._recipe.search.protect and tokenizers.source.takes_raw_text):
-            return statistics, replace(tokenizers, lexicon=None)
-        sample = [(pair.source, pair.target) for pair in self._sample_of(_LEXICON_BYTES)]
-        return statistics, replace(tokenizers, lexicon=Lexicon.learn(sample, known.words))
+        had_none = initial and not self._known_words
+        is_wanted = self._recipe.search.protect and tokenizers.source.takes_raw_text and not had_none
+        lexicons = self._lexicons() if is_wanted else ()
+        if len(lexicons) == 1:
+            return statistics, replace(tokenizers, lexicon=lexicons[0], lexicons=())
+        return statistics, replace(tokenizers, lexicon=None, lexicons=lexicons)
+
+    def _lexicons(self) -> tuple[Lexicon, ...]:
+        """For each direction, since a name in one language is a word in another, and only some copy it."""
+        sample, lexicons = self._sample_of(_LEXICON_BYTES), []
+        for number, (source, _) in enumerate(self.corpus.directions):
+            pairs = [pair[:2] for pair in sample if pair.direction == number]
+            known = [
+                word
+                for language, lexicon in self._known_words
+                if not (language and source) or same_language(language, source)
+                for word in lexicon.words
+            ]
+            lexicons.append(Lexicon.learn(pairs, known))
+        return tuple(lexicons)
+
+    @property
+    def _directions(self) -> tuple[Languages, ...] | None:
+        return tuple(self.corpus.directions) if self.corpus.is_multilingual else None
+
+    def _prompts(self, prompts: Prompts | None) -> Prompts | None:
+        """For all the corpus's languages."""
+        for direction in self.corpus.directions:
+            prompts = prompts and prompts.add_languages(*direction)
+        targets = [*dict.fromkeys(target for _, target in self.corpus.directions if target)]
+        return (prompts or Prompts()).with_tags(targets) if len(targets) > 1 else prompts
 
     def _add_languages(self, initial: TranslationModel) -> TranslationModel:
-        """With the prompts for the corpus's languages."""
-        config, languages = initial.config, (self.corpus.source_lang, self.corpus.target_lang)
-        if not config.prompts:
-            return initial
+        """Set to the corpus's languages, with prompts for them."""
+        config, tokenizers = initial.config, initial.tokenizers
+        lexicons = tokenizers.lexicons or filter(None, [tokenizers.lexicon])
+        self._known_words = [
+            (source, each) for (source, _), each in zip(config.trained_directions, lexicons, strict=False)
+        ]
+        prompts = self._prompts(config.prompts)
+        if prompts and tokenizers.extended(*prompts.own_tags()) != tokenizers:
+            raise InputError("the --init model has no tags for these languages")
+        source, target = (None, None) if self._directions else self.corpus.directions[0]
         update = {
-            "prompts": config.prompts.add_languages(*languages),
-            "source_lang": None,
-            "target_lang": None,
+            "prompts": prompts,
+            "directions": self._directions,
+            "source_lang": source,
+            "target_lang": target,
         }
-        return TranslationModel(
-            config.model_copy(update=update), initial.tokenizers, initial.network
-        ).with_languages(*languages)
+        return TranslationModel(config.model_copy(update=update), tokenizers, initial.network)
 
     def _familiar_lengths(
         self, recipe: Recipe, tokenizers: TokenizerPair, store: TokenStore, initial: TranslationModel | None
     ) -> tuple[int, int]:
         """The most tokens that the model will have seen in one sentence, and in several together."""
         sentence = max(_FEWEST_SENTENCE_TOKENS, int(store.source_lengths.max()) + 1)
-        sources = [pair.source for pair in self._sample]
+        sources = [(pair.source, self.corpus.directions[pair.direction][0]) for pair in self._sample]
         passages = tokenizers.encode_sources(
-            [text if len(split_sentences(text, recipe.data.source_lang)) > 1 else "" for text in sources]
+            [text if len(split_sentences(text, language)) > 1 else "" for text, language in sources]
         )
         # A few odd lines do not teach a model to translate several sentences at once.
         passage = (
@@ -123,9 +163,8 @@ class TranslationSetup(TextSetup[TranslationModel]):
 class TranslationTask(TextTask[TranslationModel]):
     _VALIDATION_COST = 2  # most of it in decoding
 
-    def _outputs(self, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
+    def _outputs(self, model: TranslationModel, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
         """Of greedy search: for a streaming model, at its usual k."""
-        model = self._stored
         greedy = TransformerBackend.of(model).greedy()
         if model.config.streaming.enabled:
             sentences = [sentence_of_tokens(model, source) for source in sources]
@@ -134,12 +173,13 @@ class TranslationTask(TextTask[TranslationModel]):
             found = greedy.search(sources, padded_limit)
         return [single_line(model.tokenizers.target.decode(best[0].tokens)) if best else "" for best in found]
 
-    def _judged(self, metrics: dict[str, float], outputs: list[str]) -> Validation:
-        model = self._stored
-        references = [model.tokenizers.plain_reference(pair.target) for pair in self._dev_pairs]
+    def _judged(
+        self, model: TranslationModel, pairs: list[Pair], metrics: dict[str, float], outputs: list[str]
+    ) -> Validation:
+        references = [model.tokenizers.plain_reference(pair.target) for pair in pairs]
         tokenizer = bleu_tokenizer_for(model.config.target_lang, references)
         score, _ = bleu(outputs, references, tokenizer, lenient=True)
-        inputs = [pair.source for pair in self._dev_pairs]
+        inputs = [pair.source for pair in pairs]
         return Validation({"bleu": score, **metrics}, samples_of(inputs, outputs, references))
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:

@@ -11,6 +11,8 @@ from langcodes import Language, data_dicts
 
 from dragoman.text.lines import uncompressed_name
 
+Languages = tuple[str | None, str | None]  # a source and a target
+
 _WITHDRAWN = {"bh", "in", "iw", "ji", "jw", "mo", "sh"}
 _TWO_LETTERS = {code for code in data_dicts.LANGUAGE_ALPHA3 if len(code) == 2} - _WITHDRAWN
 _CODES = {
@@ -131,6 +133,10 @@ def english_name(code: str) -> str:
     """`German` for `de`. What is no language's code or name goes by itself."""
     names = _names().get(primary(code)) or _names().get(broader(code), {})
     return names.get("en") or primary(code).title()
+
+
+def described(*directions: Languages) -> str:
+    return ", ".join(f"{source or 'unknown'} to {target or 'unknown'}" for source, target in directions)
 
 
 def broader(code: str) -> str:

@@ -6,9 +6,12 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Protocol
+from typing import Protocol, Self
 
 from dragoman.text.units import UnitTable
+
+# A language's tag, where a model had none.
+TAG = "<lang:{}>"
 
 
 class Tokenizer(Protocol):
@@ -42,6 +45,9 @@ class Tokenizer(Protocol):
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`. BOS, EOS and padding leave no trace."""
+
+    def extended(self, tags: Sequence[str]) -> Self:
+        """With these special tokens after its own. Every id keeps its meaning."""
 
     def to_bytes(self) -> bytes:
         """The content of the tokenizer's file."""

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, Protocol, Self
 
 from pydantic import Field, ValidationError
 
@@ -97,6 +97,11 @@ class ImportedTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         text = self._backend.detokenize([self._table.pieces[i] for i in ids if i not in self._silent])
         return text.removeprefix(" ")
+
+    def extended(self, tags: Sequence[str]) -> Self:
+        table = self._table
+        marks = [*table.marks, *range(self.size, self.size + len(tags))]
+        return type(self)(table.model_copy(update={"pieces": [*table.pieces, *tags], "marks": marks}))
 
     def to_bytes(self) -> bytes:
         return self._bytes

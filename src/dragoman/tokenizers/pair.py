@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -88,8 +88,8 @@ class _StoredLexicon(StoredFile):
     copied: list[Kind]
 
     @classmethod
-    def describe(cls, lexicon: Lexicon) -> Self:
-        return cls.of("source-words.txt", lexicon.to_bytes(), copied=list(lexicon.copied))
+    def describe(cls, lexicon: Lexicon, suffix: str = "") -> Self:
+        return cls.of(f"source-words{suffix}.txt", lexicon.to_bytes(), copied=list(lexicon.copied))
 
     def load(self, folder: Path) -> Lexicon:
         return Lexicon(frozenset(filter(None, self.read_lines(folder))), tuple(self.copied))
@@ -104,6 +104,7 @@ class _StoredPair(_Stored):
     bpe_codes: StoredFile | None = None
     by_unit: bool = False
     lexicon: _StoredLexicon | None = None
+    lexicons: list[_StoredLexicon] = []
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ class TokenizerPair:
     # For a streaming model: no source token spans two units, so later text never changes earlier tokens.
     by_unit: bool = False
     lexicon: Lexicon | None = None
+    lexicons: tuple[Lexicon, ...] = ()  # in its place, one for each of a model's several directions
 
     @property
     def shared(self) -> bool:
@@ -134,6 +136,17 @@ class TokenizerPair:
         if not all(STAND_INS[-1] in pieces for pieces in sides):
             return []
         return [(sides[0].index(each), sides[1].index(each)) for each in STAND_INS]
+
+    def extended(self, source_tags: Sequence[str], target_tags: Sequence[str]) -> Self:
+        """With the tags that they lack. Two sides that had the same ids still do."""
+
+        def grown(tokenizer: Tokenizer, own: Sequence[str]) -> Tokenizer:
+            wanted = dict.fromkeys([*source_tags, *target_tags] if self.same_ids else own)
+            tags = [each for each in wanted if each not in tokenizer.special_tokens]
+            return tokenizer.extended(tags) if tags else tokenizer
+
+        source = grown(self.source, source_tags)
+        return replace(self, source=source, target=source if self.shared else grown(self.target, target_tags))
 
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
         """Of text that is like the training text."""
@@ -181,6 +194,7 @@ class TokenizerPair:
             (stored.truecase_model, self.truecaser),
             (stored.bpe_codes, self.bpe_codes),
             (stored.lexicon, self.lexicon),
+            *zip(stored.lexicons, self.lexicons, strict=True),
         ]
         return {entry.file: part.to_bytes() for entry, part in parts if entry and part}
 
@@ -199,8 +213,9 @@ class TokenizerPair:
         source = stored.source.load(folder)
         target = source if stored.target == stored.source else stored.target.load(folder)
         lexicon = stored.lexicon.load(folder) if stored.lexicon else None
+        lexicons = tuple(each.load(folder) for each in stored.lexicons)
         if not (stored.moses or stored.truecase_model or stored.bpe_codes):
-            return cls(source, target, lowercase=stored.lowercase, by_unit=stored.by_unit, lexicon=lexicon)
+            return cls(source, target, None, stored.lowercase, None, None, stored.by_unit, lexicon, lexicons)
         if not (isinstance(source, Vocabulary) and isinstance(target, Vocabulary)):
             raise InputError("steps for raw text need tokenizers of type words", folder / "config.json")
 
@@ -224,4 +239,5 @@ class TokenizerPair:
             bpe_codes=StoredFile.of("bpe-codes.txt", codes.to_bytes()) if codes else None,
             by_unit=self.by_unit,
             lexicon=_StoredLexicon.describe(lexicon) if lexicon else None,
+            lexicons=[_StoredLexicon.describe(each, f"-{n}") for n, each in enumerate(self.lexicons, 1)],
         )

@@ -1,19 +1,20 @@
-"""How an imported model is told its languages: by tags, or by an instruction in words."""
+"""How a model is told its languages: by tags, or by an instruction in words."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field
 
 from dragoman.config.schema import Section
 from dragoman.errors import InputError
 from dragoman.text.languages import broader, english_name, nearest, standard
-from dragoman.tokenizers.base import Tokenizer
+from dragoman.tokenizers.base import TAG, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,27 @@ class Prompts(Section):
             if self.open_ended and code and not _nearest(code, known)
         }
         return self.model_copy(update=added)
+
+    def with_tags(self, targets: Sequence[str]) -> Self:
+        """Able to tell these languages apart, if it names no target."""
+        if len(targets) < 2 or "{target}" in self.source + self.target:
+            return self
+        tags = {code: TAG.format(code) for code in targets}
+        return self.model_copy(
+            update={"target": f"{self.target} {{target}}".strip(), "target_languages": tags}
+        )
+
+    def own_tags(self) -> tuple[list[str], list[str]]:
+        """Those of our own making that the source's tokenizer needs, and the target's."""
+        ours = {
+            side: [name for code, name in self.languages(side).items() if name == TAG.format(code)]
+            for side in get_args(Side)
+        }
+        source, target = (
+            [*dict.fromkeys(tag for side, tags in ours.items() if f"{{{side}}}" in text for tag in tags)]
+            for text in (self.source, self.target)
+        )
+        return source, target
 
     def tokens(
         self, side: Side, source: str | None, target: str | None, tokenizer: Tokenizer

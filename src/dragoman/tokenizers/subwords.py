@@ -26,6 +26,7 @@ _TRAINING_LINE_CHARACTERS = 1000
 _RESERVED_CHARACTERS = "\0\t\r\n\u2585" + SPACE_MARK
 # A protocol buffer's later fields override earlier ones. This is `normalizer_spec {add_dummy_prefix: false}`.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
+_CONTROL = 3  # a type of piece
 
 
 class SentencePieceTokenizer:
@@ -51,7 +52,7 @@ class SentencePieceTokenizer:
         self.size = max(len(pieces), self.eos_id + 1)
         banned = {i for i in ids if processor.IsControl(i) or processor.IsUnused(i)} - {self.eos_id}
         self.banned_ids = tuple(sorted(banned | {self.unk_id} if self._byte_ids else banned))
-        self.special_tokens: Mapping[str, int] = {}
+        self.special_tokens: Mapping[str, int] = {pieces[i]: i for i in ids if processor.IsControl(i)}
         self.fingerprint = fingerprint_of("sentencepiece", pieces, self.bos_id, self.eos_id, self.unk_id)
 
     @classmethod
@@ -110,6 +111,11 @@ class SentencePieceTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.DecodeIds([int(i) for i in ids if i != self.eos_id]) or ""
 
+    def extended(self, tags: Sequence[str]) -> Self:
+        # An EOS that the model itself lacks keeps its id.
+        tags = ["</s>"] * (self.size - len(self.pieces)) + [*tags]
+        return type(self)(self._model + b"".join(_piece(each, _CONTROL) for each in tags))
+
     def to_bytes(self) -> bytes:
         return self._model
 
@@ -140,6 +146,13 @@ class SentencePieceTokenizer:
 def looks_like_sentencepiece(content: bytes) -> bool:
     """A model opens with its first piece: two length-prefixed fields, then the tag of a score."""
     return re.match(rb"\n.\n.{2,128}\x15", content, re.DOTALL) is not None
+
+
+def _piece(text: str, kind: int) -> bytes:
+    """`pieces {piece: text, type: kind}`, which adds a piece when it is put after a model."""
+    if len(name := text.encode()) > 120:
+        raise InputError(f"{text} is too long to be a token")
+    return bytes([10, len(name) + 4, 10, len(name), *name, 24, kind])
 
 
 def _training_lines(texts: list[str], room: int) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Self
 
 from dragoman import limits
 from dragoman.errors import InputError
-from dragoman.tokenizers.base import fingerprint_of
+from dragoman.tokenizers.base import TAG, fingerprint_of
 
 # The special tokens of the usual toolkits, in lower case. The first of each is added to a list that lacks it.
 _BOS = ("<s>", "<bos>", "<sos>", "[bos]", "[sos]", "<sos/eos>")
@@ -34,8 +34,8 @@ class Vocabulary:
         self.unk_id = self._find_or_add(_UNK)
         self.size = len(self.tokens)
         self.pieces: Sequence[str] = self.tokens
-        self.special_tokens: Mapping[str, int] = {}
-        special = {i for i, token in enumerate(self.tokens) if token.lower() in _SPECIAL}
+        special = {i for i, token in enumerate(self.tokens) if _is_special(token)}
+        self.special_tokens: Mapping[str, int] = {self.tokens[i]: i for i in special}
         self._silent_ids = special - {self.unk_id}
         self.banned_ids = tuple(sorted(self._silent_ids - {self.eos_id}))
         self.fingerprint = fingerprint_of("words", self.tokens)
@@ -53,7 +53,7 @@ class Vocabulary:
         counts: Counter[str] = Counter()
         for text in texts:
             counts.update(split_tokens(text))
-        tokens = sorted((t for t in counts if t.lower() not in _SPECIAL), key=lambda t: (-counts[t], t))
+        tokens = sorted((t for t in counts if not _is_special(t)), key=lambda t: (-counts[t], t))
         if size is None and len(special + tokens) > limits.VOCABULARY:
             raise InputError(
                 f"the text has {len(tokens):,} different tokens, and the limit for a vocabulary is"
@@ -102,6 +102,9 @@ class Vocabulary:
     def decode(self, ids: Sequence[int]) -> str:
         return join_bpe(" ".join(self.tokens[i] for i in map(int, ids) if i not in self._silent_ids))
 
+    def extended(self, tags: Sequence[str]) -> Self:
+        return type(self)([*self.tokens, *tags])
+
     def to_bytes(self) -> bytes:
         return "".join(f"{token}\n" for token in self.tokens).encode()
 
@@ -111,6 +114,10 @@ class Vocabulary:
                 return i
         self.tokens.append(spellings[0])
         return len(self.tokens) - 1
+
+
+def _is_special(token: str) -> bool:
+    return token.lower() in _SPECIAL or token.startswith(TAG.partition("{")[0])
 
 
 def join_bpe(text: str) -> str:

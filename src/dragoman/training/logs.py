@@ -140,7 +140,15 @@ class Meter:
 
 
 def describe(metrics: Mapping[str, float]) -> str:
-    return ", ".join(text.format(metrics[name]) for name, text in _FORMATS.items() if name in metrics)
+    """The first is also given for each direction, if there are several."""
+    names = [name for name in _FORMATS if name in metrics]
+    parts = [_FORMATS[name].format(metrics[name]) for name in names]
+    keys = ((*key.partition("/"), value) for key, value in metrics.items())
+    if each := [
+        f"{direction} {value:.2f}" for name, _, direction, value in keys if direction and name == names[0]
+    ]:
+        parts[0] += f" ({', '.join(each)})"
+    return ", ".join(parts)
 
 
 class ProgressBar:

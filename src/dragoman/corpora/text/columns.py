@@ -1,13 +1,14 @@
-"""Deciding which column, or which language of a file, is the source and which the target."""
+"""Deciding which column of a table is the source and which the target."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.tables import Table, column_name
+from dragoman.corpora.text.directions import Direction
 from dragoman.errors import InputError
 from dragoman.text import languages
 
@@ -41,83 +42,6 @@ _FILLER_WORDS = {"text", "sentence", "sentences", "segment", "string", "phrase",
 # These are language codes, but more often head keys, row numbers or times. The rarest language is first.
 _ALSO_NUMBERING = ("nr", "ts", "id", "no")
 _MAY_BE_A_HEADER = "cannot tell whether this row is a header"
-_CHOOSE = "choose with --source-lang and --target-lang"
-
-
-class Direction:
-    """The source and target languages: given by the user, or learnt from the first file that names them."""
-
-    def __init__(self, source: str | None, target: str | None):
-        for language in filter(None, (source, target)):
-            # Lenient, because a language that is not on our list may go by any name.
-            if not re.fullmatch(r'[^\W\d_][^.,;:/\\=*?!"<>|]*', language):
-                raise InputError(f"{language!r} is not a language; give a code or name such as de or pt-BR")
-        self.source, self.target = source, target
-        self.given = (source is not None, target is not None)
-
-    def learn(self, source: str | None, target: str | None) -> None:
-        self.source, self.target = self.source or source, self.target or target
-
-    def expect(self, source: str | None, target: str | None) -> None:
-        """Learn the languages of columns that the user chose, unless they belong on the other side."""
-        for found, side, other in ((source, self.source, self.target), (target, self.target, self.source)):
-            fits = [bool(found and tag and languages.compatible(found, tag)) for tag in (side, other)]
-            if fits == [False, True]:
-                raise InputError(f"the column in {found} is given for the other language's side")
-        self.learn(source, target)
-
-    def is_reversed(self, source: str | None, target: str | None, file: str) -> bool:
-        """For a file that names the language of one side only: whether that side belongs on the other."""
-        named = source or target or ""
-        same_side, other_side = (self.source, self.target) if source else (self.target, self.source)
-        for tag in (named, languages.primary(named)):
-            for side, reverse in ((same_side, False), (other_side, True)):
-                if side and languages.compatible(tag, side):
-                    return reverse
-        if same_side:
-            raise InputError(f"has a column in {named} where {same_side} is needed", file)
-        self.learn(source, target)
-        return False
-
-    def wants(self, language: str | None) -> bool:
-        return language is not None and any(found for _, found in self._candidates([language]))
-
-    def _candidates(self, present: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
-        for wanted in (self.source, self.target):
-            # en-GB will do for en-US, also if given: what one pass learns is given to the next.
-            tags = (wanted, languages.primary(wanted)) if wanted else ()
-            yield wanted, next(filter(None, (matching(tag, present) for tag in tags)), [])
-
-    def choose_if_present(self, present: Sequence[str], file: str) -> tuple[str, str] | None:
-        """Like `choose`, for a part of a file that may lack one of the languages."""
-        (_, sources), (_, targets) = self._candidates(present)
-        return self.choose(present, file) if sources and targets and len({*sources, *targets}) > 1 else None
-
-    def choose(self, present: Sequence[str], file: str) -> tuple[str, str]:
-        """Pick the source and target among a file's languages. Left open, they come in the file's order."""
-        listed = ", ".join(present)
-        chosen: list[str | None] = []
-        for (wanted, found), given in zip(self._candidates(present), self.given, strict=True):
-            if wanted and not found:
-                why = "" if given else ", which the files before it have"
-                raise InputError(f"has no text in {wanted}{why}; its languages are {listed}", file)
-            if len(found) > 1:
-                raise InputError(f"{wanted} could be {' or '.join(found)}; {_CHOOSE}", file)
-            chosen.append(found[0] if found else None)
-        others = [language for language in present if language not in chosen]
-        if None in chosen and len(others) > chosen.count(None):
-            raise InputError(f"has the languages {listed}; {_CHOOSE}", file)
-        source, target = (language or (others.pop(0) if others else None) for language in chosen)
-        if source is None or target is None or source == target:
-            raise InputError(f"two different languages are needed; its languages are {listed}", file)
-        self.learn(source, target)
-        return source, target
-
-
-def matching(wanted: str, present: Collection[str]) -> list[str]:
-    """The tag that equals `wanted`, or else all those that can mean it."""
-    exact = languages.standard(wanted)
-    return [exact] if exact in present else [tag for tag in present if languages.compatible(wanted, tag)]
 
 
 class _Meaning(NamedTuple):

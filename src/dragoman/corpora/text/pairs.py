@@ -11,7 +11,8 @@ from dragoman.corpora.binary_tables import binary_table
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import SAMPLE_ROWS, Row, Table, text_table
 from dragoman.corpora.text.catalogs import Entry, is_xliff, read_entries
-from dragoman.corpora.text.columns import Columns, Direction, matching
+from dragoman.corpora.text.columns import Columns
+from dragoman.corpora.text.directions import Direction, matching
 from dragoman.corpora.text.tmx import Tmx, is_xml
 from dragoman.documents.document import format_by_suffix, whole
 from dragoman.errors import InputError
@@ -45,6 +46,7 @@ class Pair(NamedTuple):
     target: str
     file: str
     line: int
+    direction: int = 0  # its place among those of a `Corpus`
 
     @property
     def text(self) -> str:
@@ -57,6 +59,7 @@ class ParallelText:
 
     The languages are final once a pass has ended. A pair with an empty side is dropped, unless `keep_empty`.
     `columns` has the name or number of a table's column for the roles `source` and `target`.
+    With `earlier` directions, even none, the parts may differ in their languages, which `named` lists.
     """
 
     def __init__(
@@ -71,6 +74,7 @@ class ParallelText:
         columns: Mapping[str, str] | None = None,
         problems: Problems | None = None,
         keep_empty: bool = False,
+        earlier: Sequence[languages.Languages] | None = None,
     ):
         sources, targets, self._pair_files = expand(source), expand(target), expand(pairs)
         if len(sources) != len(targets):
@@ -82,7 +86,8 @@ class ParallelText:
         self._aligned_files = list(zip(sources, targets, strict=True))
         self._encoding = encoding
         self._keep_empty = keep_empty
-        self._direction = Direction(source_lang or None, target_lang or None)
+        self._direction = Direction(source_lang or None, target_lang or None, earlier)
+        self.named: list[tuple[str, languages.Languages]] = []
         self._columns = Columns(self._direction, columns or {})
         for source_file, target_file in self._aligned_files:
             self._learn_suffixes(source_file, target_file)
@@ -96,16 +101,29 @@ class ParallelText:
         return self._direction.target
 
     def __iter__(self) -> Iterator[Pair]:
+        return chain.from_iterable(self.parts())
+
+    def parts(self) -> Iterator[Iterator[Pair]]:
+        """The pairs of each file, or of each two that are aligned. Read each part before taking the next."""
+        direction, self.named = self._direction, []
         for source, target in self._aligned_files:
-            self._check_suffix(source, self.source_lang)
-            self._check_suffix(target, self.target_lang)
-            yield from self._usable(self._aligned(str(source), str(target)), str(source))
+            direction.next_file()
+            direction.learn(languages.language_of_file(source), languages.language_of_file(target))
+            expected = direction.asked if direction.is_open else (self.source_lang, self.target_lang)
+            self._check_suffix(source, expected[0])
+            self._check_suffix(target, expected[1])
+            yield self._usable(self._aligned(str(source), str(target)), str(source))
+            self.named.append((str(target if direction.named[0] else source), direction.named))
         for file in map(str, self._pair_files):
-            yield from self._usable(self._pair_file(file), file)
+            direction.next_file()
+            yield self._usable(self._pair_file(file), file)
+            self.named.append((file, direction.named))
 
     def _learn_suffixes(self, source: Path, target: Path) -> None:
         found = languages.language_of_file(source), languages.language_of_file(target)
         self._direction.learn(*found)
+        if self._direction.is_open and not any(self._direction.given):
+            return
         tags = [languages.primary(tag) for tag in (*found, self.target_lang, self.source_lang) if tag]
         if len(tags) == 4 and tags[0] != tags[1] and tags[:2] == tags[2:]:
             raise InputError(

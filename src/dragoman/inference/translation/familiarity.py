@@ -34,7 +34,7 @@ class Familiarity:
         """Without `protect`, only a document's marks and a glossary's terms get any care."""
         config, self._tokenizers, self._protect = model.config, model.tokenizers, protect
         self.source_lang, self._target_lang = config.source_lang, config.target_lang
-        self._lexicon = model.tokenizers.lexicon
+        self._lexicon = model.lexicon
         self.is_pretrained = config.pretrained is not None
         self.learned_stand_ins = bool(self._tokenizers.stand_in_ids)
         self.stand_ins: Sequence[str] = STAND_INS if self.learned_stand_ins else _CODES

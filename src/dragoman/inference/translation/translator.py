@@ -42,7 +42,7 @@ class Translator(LoadedModel[Described[TranslationConfig]]):
         """The pairs of source and target language that it translates. None is a language with no name."""
         config = self._model.config
         pairs = tuple(product(config.languages("source"), config.languages("target")))
-        return tuple(pair for pair in pairs if pair[0] != pair[1]) or pairs
+        return config.directions or tuple(pair for pair in pairs if pair[0] != pair[1]) or pairs
 
     @property
     def source_lang(self) -> str | None:

@@ -61,7 +61,7 @@ class _Line(NamedTuple):
 
 def training(run: RunLog) -> list[Chart]:
     # Perplexity repeats the loss, and an averaged model is scored only once.
-    metrics = [tag[4:] for tag in run.tags if re.match("dev_(?!averaged_|loss$|perplexity$)", tag)]
+    metrics = [tag[4:] for tag in run.tags if re.fullmatch("dev_(?!averaged_|loss$|perplexity$)[^/]*", tag)]
     panels = {
         "Loss": {"loss": "training", "dev_loss": "dev"},
         **{f"Dev {label(name)}{', %' if unit(name) else ''}": {f"dev_{name}": ""} for name in metrics},

@@ -88,4 +88,6 @@ def _best_model(best: BestModel) -> str:
 
 
 def _metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{label(name)} {number(value, unit(name))}" for name, value in metrics.items())
+    """The first is also given for each direction, if there are several."""
+    shown = (name for name in metrics if "/" not in name or name.partition("/")[0] == next(iter(metrics)))
+    return ", ".join(f"{label(name.replace('/', '_'))} {number(metrics[name], unit(name))}" for name in shown)
