@@ -7,7 +7,14 @@ from dragoman.text.glossary import Glossary, term_pattern
 GLOSSARY = Glossary(
     [
         *[("bank", "Bank"), ("bank account", "Konto"), ("US", "USA"), ("us", "uns"), ("C++", None)],
-        *[("Straße", "street"), ("银行", "bank"), ("은행", "bank"), ("user's guide", "Handbuch")],
+        *[
+            ("IT", "EDV"),
+            ("Hi {name}", "Hallo {name}"),
+            ("Straße", "street"),
+            ("银行", "bank"),
+            ("은행", "bank"),
+            ("user's guide", "Handbuch"),
+        ],
     ]
 )
 
@@ -18,6 +25,8 @@ GLOSSARY = Glossary(
         ("A BANK  Account at the bank.", [("BANK  Account", "Konto"), ("bank", "Bank")]),
         ("Two banks, no banker, no embankment.", [("banks", "Bank")]),
         ("Tell us of the US.", [("us", "uns"), ("US", "USA")]),
+        ("bank.pdf is the bank's", [("bank", "Bank")]),
+        ("it is IT", [("IT", "EDV")]),
         ("I write c++ daily", [("c++", "c++")]),
         ("IN DER STRASSE", [("STRASSE", "street")]),
         ("我去银行了, 은행에", [("银行", "bank"), ("은행", "bank")]),
@@ -29,6 +38,7 @@ def test_the_longest_terms_are_found_in_any_case(text, terms):
 
 
 def test_a_whole_text():
+    assert [GLOSSARY.whole(each) for each in ("hi {name}", "Hi {Name}")] == ["Hallo {name}", None]
     assert [GLOSSARY.whole(each) for each in ("Bank account", "bank account.", "")] == ["Konto", None, None]
 
 

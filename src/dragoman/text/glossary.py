@@ -8,12 +8,15 @@ import regex
 
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import ABUGIDAS, HAN, KANA, has_unspaced_script
+from dragoman.text.spans import codes_and_numbers, exact_spans
 
 # Korean joins its particles to the noun, so a term may end at any syllable.
 _UNSPACED = rf"{HAN}{KANA}{ABUGIDAS}\p{{Hangul}}"
 _TOKEN = regex.compile(rf"(?V1)[\w--[{_UNSPACED}]]+|\S")
 _WORD = regex.compile(r"\w+|\W")
 _FOLDED = str.maketrans("’‐‑ı", "'--i", "\u0307\u00ad")
+# The plural of many languages, which few glossaries list.
+_PLURALS = (re.compile("(...+)s"), re.compile("(..+[sxzho])es"))
 _LONGEST_ENDING = 3
 _SHORTEST_STEM = 4
 # What gives way to another ending in most languages of Europe: rotes, roten; книга, книгу.
@@ -50,7 +53,9 @@ class Glossary:
 
     def whole(self, text: str) -> str | None:
         """The translation of a text that is an entry."""
-        entries = self._entries.get(_key(text)) if self._entries else None
+        entries = self._matching(_key(text), text) if self._entries else []
+        # Case counts in a placeholder.
+        entries = [each for each in entries if each[0] == text or _spans(each[0]) == _spans(text)]
         return _targets(entries, text)[0] if entries else None
 
     def terms_in(self, text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
@@ -58,11 +63,13 @@ class Glossary:
         spans = [found.span() for found in _TOKEN.finditer(text)] if self._entries else []
         tokens, first = tuple(_folded(text[start:stop]) for start, stop in spans), 0
         while first < len(tokens):
-            size, entries = self._longest(tokens, first)
-            if entries:
-                start, stop = spans[first][0], spans[first + size - 1][1]
-                yield start, stop, _targets(entries, text[start:stop])
-            first += size
+            for key in self._keys_at(tokens, first):
+                start, stop = spans[first][0], spans[first + len(key) - 1][1]
+                if (entries := self._matching(key, text[start:stop])) and not _cuts_a_code(text, start, stop):
+                    yield start, stop, _targets(entries, text[start:stop])
+                    first += len(key) - 1
+                    break
+            first += 1
 
     def may_go_on(self, text: str) -> bool:
         """Whether more text could complete a term that has begun in this."""
@@ -74,15 +81,17 @@ class Glossary:
     def _beginnings(self) -> set[Key]:
         return {key[:size] for key in self._entries for size in range(1, min(len(key), _LIVE_TOKENS))}
 
-    def _longest(self, tokens: Key, first: int) -> tuple[int, list[Entry] | None]:
+    def _keys_at(self, tokens: Key, first: int) -> Iterator[Key]:
+        """Those that an entry may have, the longest first."""
         for size in sorted(self._lengths.get(tokens[first], set()) | {1}, reverse=True):
-            *start, last = key = tokens[first : first + size]
-            # The plural of many languages, which few glossaries list.
-            singulars = [last[: -len(end)] for end in ("s", "es") if last.endswith(end)]
-            for form in [last, *(each for each in singulars if len(each) >= _SHORTEST_STEM - 1)]:
-                if entries := self._entries.get((*start, form)):
-                    return len(key), entries
-        return 1, None
+            *start, last = tokens[first : first + size]
+            singulars = [found[1] for each in _PLURALS if last[-1] == "s" and (found := each.fullmatch(last))]
+            yield from filter(self._entries.__contains__, ((*start, form) for form in (last, *singulars)))
+
+    def _matching(self, key: Key, written: str) -> list[Entry]:
+        """Two capitals are an abbreviation: IT is not it."""
+        entries = self._entries.get(key, [])
+        return [each for each in entries if len(each[0]) > 2 or not each[0].isupper() or written.isupper()]
 
 
 def term_pattern(term: str) -> str:
@@ -113,6 +122,15 @@ def _targets(entries: list[Entry], written: str) -> tuple[str, ...]:
     # Where the source's capital is only the glossary's style, the target's may be too.
     lower = [target.lower() for source, target in chosen if target and source != written == source.lower()]
     return tuple(dict.fromkeys(targets + lower))
+
+
+def _spans(text: str) -> list[str]:
+    return [each[0] for each in exact_spans(text)]
+
+
+def _cuts_a_code(text: str, start: int, stop: int) -> bool:
+    """As `file` would in file.pdf."""
+    return any(first < start < last or first < stop < last for first, last, _ in codes_and_numbers(text))
 
 
 def _folded(text: str) -> str:

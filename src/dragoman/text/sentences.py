@@ -113,14 +113,18 @@ def _is_abbreviated(before: str, following: str, language: str | None) -> bool:
         return False
     word, language = last[0], primary(language or "en")
     if word.isdecimal():
-        # Only in German is there a capital after the day: 12. Juli.
-        return len(word) <= 2 and following.isalpha() and _is_one_sentence(word, following, "de")
+        return is_day(word, following)
     if following[0].isdecimal():
         # In German, sentencex would end no sentence before a number.
         return _is_one_sentence(word, "Number", language)
     # The lists also hold plain words, such as "me", "bien" and "Bart". Before a word, the shape must agree.
     is_title = word.istitle() and word != "No" and language != "de"
     return bool(is_title or _UNLIKE_A_WORD.fullmatch(word)) and _is_one_sentence(word, following, language)
+
+
+def is_day(number: str, following: str) -> bool:
+    """Whether a full stop between these is a date's. Only in German is there a capital after it: 12. Juli."""
+    return len(number) <= 2 and following.isalpha() and _is_one_sentence(number, following, "de")
 
 
 def _is_one_sentence(word: str, following: str, language: str) -> bool:

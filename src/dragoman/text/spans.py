@@ -11,7 +11,7 @@ from dragoman.text.marks import MARK
 _ATTRIBUTES = r"""(?: \s++[\w:.-]++ = (?:"[^"]*+"|'[^']*+'|[^\s<>]++) [^<>]{0,1000} )?"""
 EMOJI = r"""(?: (?: \p{Emoji_Presentation} | \p{Extended_Pictographic}\ufe0f | [\d#*]\ufe0f?\u20e3
                   | (?![©®™‼⁉])\p{Extended_Pictographic} ) [\u200d\ufe0f\U000e0020-\U000e007f]*+ )++"""
-_PRINTF = r"[-+#0]{0,2} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])? [sdifgeExXcupr@]"
+_PRINTF = r"[-+#0']{0,3} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])? [sdifgGeExXocuprmn@]"
 # Three deep, for a placeholder in a branch of a plural.
 _BRACES = r"\{ (?: [^{}]++ | \{ (?: [^{}]++ | \{ [^{}]*+ \} )*+ \} )*+ \}"
 # Each is kept character for character. The groups tell the tags, and what lies between words.
@@ -20,17 +20,20 @@ _EXACT = regex.compile(
     | (?i: <(?P<code>code|codeph|kbd|pre|samp|tt|var)\b[^<>]*+> .{{0,1000}}? </(?P=code)>
          | <(?P<kept>\w++)\s[^<>]{{0,300}}?(?:translate=["']?no\b|\bnotranslate\b)[^<>]*+>
            .{{0,1000}}? </(?P=kept)> )
-    | (?P<gap> <br\s?/?> | <!--.{{0,1000}}?--> | (?:\\[nrt])++ | \{{\\[^{{}}]{{1,100}}\}} )
+    | (?P<gap> <br\s?/?> | <!--.{{0,1000}}?--> | (?:\\[nrt])++ | \t++ | \{{\\[^{{}}]{{1,100}}\}} )
     | <(?P<close>/)?(?P<tag>[A-Za-z][\w:-]*+|\d{{1,2}}) {_ATTRIBUTES} \s*+/?>
     | \[(?P<close>/)?(?P<tag>[bius]|url|color|size|quote)(?:=[^\]\s]*+)?\]
-    | `[^`]{{1,300}}`
+    | `[^`]{{1,300}}` | <[%?] .{{0,300}}? [%?]> | \[\[ [^\[\]]{{1,100}} \]\] | \[ [A-Z][A-Z\d_]++ \](?!\()
     | (?i: (?<![a-z\d]) (?:[a-z][a-z\d+]{{1,15}}://|www\.|mailto:) )
       (?: [^\s<>"()\[\]\p{{Han}}\p{{Co}}\ufdd0-\ufdef\u3000-\u30ff\uff00-\uffef] | \([^\s()]*+\) )+
       (?<![.,;:!?'’”»*])
     | (?<![\p{{LC}}\d._%+-]) [\p{{LC}}\d._%+-]++ @ [\p{{LC}}\d-]++ (?:\.[\p{{LC}}\d-]++)++
-    | (?<![\w/]) (?: [A-Za-z]:\\ | \\\\ | (?:~|\.\.?)/ | /(?=[\w.-]++/) ) [\w./\\-]*[\w/\\]
+    | (?<![\w/\\.-]) (?: (?:[A-Za-z]:|\\)\\ (?:[\w.()-]++(?:\ [\w.()-]++){{0,3}}\\)*+
+                       | (?:~|\.\.?)/ | /(?=[\w.-]++/)
+                       | [\w.-]++ (?=\\[^\Wnrt]|\\[a-z]++\\[a-z]) ) [\w./\\-]* (?<=[\w/\\])
     | [$\#%]? {_BRACES}
-    | (?<!\d) %(?: [A-Z_]{{2,}}+% | (?:\d+\$|\(\w++\))?{_PRINTF} | \d{{1,2}}(?!\d) ) | %%
+    | (?<!\d) %(?: [A-Z_]{{2,}}+% | (?:\d+\$|\([^()]{{1,50}}\)|<\w++>)?{_PRINTF} | \d{{1,2}}(?!\d) )
+    | %[sd](?!\w) | %%
     | (?<![A-Za-z\d]) \$(?: [A-Za-z_][A-Za-z\d_]*+ \$? | \(\w++\) )
     | (?<![\w@#:]) (?: [@#][A-Za-z_][\p{{LC}}\d_]*+\#? | :[a-z][a-z\d_]++:? )
     | &(?!apos;|quot;) (?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x\p{{AHex}}{{1,6}});
@@ -38,7 +41,7 @@ _EXACT = regex.compile(
     regex.VERBOSE | regex.DOTALL,
 )
 _MAY_HOLD_AN_EXACT = re.compile(
-    r"[<\[`:@/\\{%$#&\u20e3\u2190-\u2bff\ue000-\ufe0f\U0001f000-\U0010ffff]|www\.", re.I
+    r"[\t<\[`:@/\\{%$#&\u20e3\u2190-\u2bff\ue000-\ufe0f\U0001f000-\U0010ffff]|www\.", re.I
 )
 # A program fills these in the order in which they stand.
 UNNUMBERED = regex.compile(rf"%{_PRINTF} | \{{ (?:[:!][^{{}}]*)? \}}", regex.VERBOSE)
@@ -57,20 +60,22 @@ _CODE_OR_NUMBER = regex.compile(
       | [A-Za-z\d][A-Za-z\d-]{{1,60}}+ (?:[._][A-Za-z\d_-]++){{0,8}}? \.[a-z][a-z\d]{{1,3}}   # a file or host
         (?:/[\w./-]*[\w/])?
       | [A-Za-z\d]*+ (?:_++[A-Za-z\d]++)++ _*+
+      | (?:[12]?\d\d?\.){{3}} (?!000)[12]?\d\d? (?!\.\d)                                # an IP address
       | (?!\d{{1,3}}(?:\.\d{{3}})++(?!\.?\d)) \d++ (?:\.\d++){{2,}}+                     # a version
       | {_CODE_PART} (?:(?:-|\.(?=\d)){_CODE_PART})*+
         (?<=(?:\d|-|[a-z][A-Z])[A-Za-z]*) (?<=[A-Za-z][\d.-]*)
-    ) (?![\p{{Latin}}\d]) | {_NUMBER}""",
+    ) (?![\p{{Latin}}\d]) | (?P<ordinal>1?\d(?:st|nd|rd|th)\b) | {_NUMBER} \p{{Latin}}{{0,5}}+""",
     regex.VERBOSE,
 )
-_SIGN = regex.compile(r"(?r)(?<![\w-])-\p{Sc}?|\p{Sc}")
-_UNIT = regex.compile(r" ?[%‰°\p{Sc}]")
+_SIGN = regex.compile(r"(?r)(?<![\w.-])[-+.]\p{Sc}?|\p{Sc}")
+_UNIT = regex.compile(r"(?:[-–/]\d++)*+(?: ?[%‰°\p{Sc}])?")
 _MAY_HOLD_A_CODE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]-[A-Z]|--|\.[a-z]")
 _DECIMAL_COMMA = (
     "af az be bg bs ca cs da de el eo es et eu fi fo fr gl hr hu hy id is it ka kk lt lv mk nb nl nn no pl "
     "pt ro ru sk sl sq sr sv tr uk uz vi"
 )
 _DECIMAL_POINT = "bn cy en ga gu he hi ja km kn ko ml mr ms mt my ne pa si sw ta te th tl ur zh"
+_THOUSANDS = dict.fromkeys(_DECIMAL_COMMA.split(), ".") | dict.fromkeys(_DECIMAL_POINT.split(), ",")
 
 
 def exact_spans(text: str) -> Iterable[regex.Match[str]]:
@@ -80,33 +85,39 @@ def exact_spans(text: str) -> Iterable[regex.Match[str]]:
 def codes_and_numbers(text: str) -> Iterator[tuple[int, int, bool]]:
     """Where each starts and stops, and whether it is a code, such as XR-2000, iPhone or photo.jpg."""
     for found in _CODE_OR_NUMBER.finditer(text) if _MAY_HOLD_A_CODE.search(text) else ():
-        yield found.start(), found.end(), bool(found["code"])
+        # Translators write a small ordinal as a word.
+        if not found["ordinal"]:
+            yield found.start(), found.end(), bool(found["code"])
 
 
 def with_unit(text: str, start: int, stop: int) -> tuple[int, int]:
-    """A number's place, with any sign of a currency, a percentage or a minus."""
+    """A number's place, with any sign or currency, and the rest of a date, range or fraction."""
     before, after = _SIGN.match(text, 0, start), _UNIT.match(text, stop)
     return before.start() if before else start, after.end() if after else stop
 
 
-def number_pattern(number: str) -> str:
+def number_pattern(number: str, following: str = "") -> str:
     """For the same value with any separators, in a text with `ascii_digits`."""
     parts = re.split(r"\D(?!\d{3}(?!\d))", ascii_digits(number))
-    digits = (re.sub(r"\D", "", part) for part in parts)
-    grouped = (re.sub(r"\B(?=(\d{3}){1,5}$)", "[.,'’ \u00a0\u202f٬]?", each) for each in digits)
-    return rf"(?<!\d)0?{'[.,:h٫] ?'.join(grouped)}(?!\d|[.,]\d{{3}}(?!\d))"
+    digits = list(filter(None, (re.sub(r"\D", "", part) for part in parts)))
+    groups = [re.sub(r"\B(?=(\d{3}){1,5}$)", "[.,'’ \u00a0\u202f٬]?", each) for each in digits]
+    if re.match(r"\d\d?(:\d\d\b|\S{0,3} ?[ap]\.?m\b)", number + following, re.IGNORECASE):
+        # The other language may have the other clock.
+        groups[0] = f"(?:{int(digits[0])}|{(int(digits[0]) + 12) % 24})"
+    return rf"(?<!\d)0?{'[.,:h٫] ?'.join(groups)}(?!\d|[.,]\d{{3}}(?!\d))"
 
 
 def ascii_digits(text: str) -> str:
     return text if text.isascii() else re.sub(r"\d", lambda digit: str(int(digit[0])), text)
 
 
-def localised(number: str, source_lang: str | None, target_lang: str | None) -> str:
-    """Copied from English to German, 3,400 would be three and a bit."""
-    languages = {primary(each or "") for each in (source_lang, target_lang)}
-    differ = all(languages.intersection(each.split()) for each in (_DECIMAL_COMMA, _DECIMAL_POINT))
-    is_misread = re.fullmatch(r"[^\w.,]*\d{1,3}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?[^\w.,]*", number)
-    return number.translate(str.maketrans(".,", ",.")) if differ and is_misread else number
+def localised(text: str, source_lang: str | None, target_lang: str | None) -> str:
+    """With the target's separator of thousands. Copied into German, 3,400 would be three and a bit."""
+    ours, theirs = (_THOUSANDS.get(primary(each or "")) for each in (source_lang, target_lang))
+    if not (ours and theirs) or ours == theirs:
+        return text
+    grouped = rf"(?<![\w.,])[1-9]\d{{0,2}}([{ours}]\d{{3}})+([{theirs}]\d+)?(?![.,]?\d)"
+    return re.sub(grouped, lambda number: number[0].translate(str.maketrans(".,", ",.")), text)
 
 
 def repetition(text: str) -> str | None:

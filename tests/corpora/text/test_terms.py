@@ -58,7 +58,22 @@ def test_what_is_no_glossary_is_refused(terms, message):
         glossary_of(terms, "en", "de")
 
 
-def test_a_file_for_other_languages_is_refused(tmp_path):
-    (tmp_path / "terms.csv").write_text("English,French\ncat,chat\n")
-    with pytest.raises(InputError, match=r"terms\.csv"):
-        glossary_of(tmp_path / "terms.csv", "en", "de")
+def test_what_is_not_translated_yet_is_no_term_to_keep(tmp_path, caplog):
+    (tmp_path / "terms.csv").write_text("en,de,fr\ndisk,,disque\nOpen the door.,,\nuser,Nutzer; Anwender,\n")
+    assert list(glossary_of(tmp_path / "terms.csv", "en", "de")) == [("user", "Nutzer"), ("user", "Anwender")]
+    assert "Dropped 2 examples: an entry that is not translated yet" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("terms.csv", "English,French\ncat,chat\n", "has no text in de"),
+        ("terms.csv", "cat,Katze,EN,DE\ndog,Hund,EN,DE\n", "head the columns"),
+        ("terms.txt", "cat = Katze\ndog = Hund\n", "every line has a '='"),
+        ("terms.tsv", "cat;Katze\ndog;Hund\n", "every line has a ';'"),
+    ],
+)
+def test_an_unclear_file_is_refused(name, content, message, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        glossary_of(tmp_path / name, "en", "de")

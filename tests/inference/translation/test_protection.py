@@ -95,6 +95,16 @@ def warned(translation):
             "<p>The man sees <code>the dog</code>.<br>The dog.</p>",
             "<p>Der Mann sieht <code>the dog</code>.<br>Der Hund.</p>",
         ),
+        (
+            "The man sees 10<sup>6</sup> and H<sub>2</sub>O.",
+            "Der Mann sieht 10<sup>6</sup> und H<sub>2</sub>O.",
+        ),
+        (
+            "The man<sup>2</sup> sees <s>$20</s><b>$15</b>.",
+            "Der Mann<sup>2</sup> sieht <s>$20</s><b>$15</b>.",
+        ),
+        ("The man\tThe dog\t7", "Der Mann\tDer Hund\t7"),
+        ("The dog sees the <p> and X1 and {a}.", "Der Hund sieht der <p> und X1 und {a}."),
         (r"The man.\nThe dog sees <name>.", r"Der Mann.\nDer Hund sieht <name>."),
         (" and ".join(f"{{{n}}}" for n in range(12)), " und ".join(f"{{{n}}}" for n in range(12))),
     ],
@@ -119,6 +129,14 @@ def test_a_name_is_copied_and_title_case_is_not_taken_for_names(translate):
 def test_a_number_that_changes_gets_another_attempt(translate):
     found = translate("The man sees 4817.", lambda source: word_for_word(source).replace("4817", "4811"))
     assert (found.text, found.warnings) == ("Der Mann sieht 4817.", [])
+
+
+@pytest.mark.parametrize("number", ["03/04/2025", "10-12", ".5", "75%", "-3", "€1"])
+def test_a_small_model_gets_a_number_whole(translate, number):
+    found = translate(
+        f"The man sees {number}.", lambda source: re.sub(r"[-/%€]|\.\B", " ", word_for_word(source))
+    )
+    assert number in found.text
 
 
 def test_a_span_that_never_comes_out_is_put_in_with_a_warning(translate):

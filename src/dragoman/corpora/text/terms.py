@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,11 +15,14 @@ from dragoman.corpora.tables import Table, column_name
 from dragoman.corpora.text.pairs import Pair, ParallelText
 from dragoman.errors import InputError
 from dragoman.text.glossary import Entry, Glossary
+from dragoman.text.languages import recognize
 from dragoman.text.lines import excerpt, uncompressed_name
 
 # In a list, a string with one of these is a file, and any other is a term.
 _SUFFIXES = (".tsv", ".csv", ".txt", ".jsonl", ".tmx", ".xlsx", ".parquet", ".po", ".xlf", ".xliff")
 _HEADINGS = ("term", "terms", "source", "glossary")
+_SENTENCE = re.compile(r"(\S+\s+){2,}\S+[.!?]")
+_SYNONYMS = re.compile(r"(?<=\w); (?=\w)")
 
 log = logging.getLogger(__name__)
 
@@ -27,27 +31,42 @@ class _TermFile(ParallelText):
     """Terms are bare words, so none is taken for a key or a header, as it would be above sentences."""
 
     def _table(self, table: Table) -> Iterator[Pair | Unusable]:
-        source, target = table.columns[0] if table.columns else "1", "2"
-        if len(table.columns) > (1 if table.has_header else 2):
-            try:
-                source, target = self._columns.choose(table, self.problems)
-            except InputError:
-                cause = f"cannot tell the terms and their translations among {len(table.columns)} columns"
-                raise InputError(f"{cause}; head them `source` and `target`", table.file) from None
+        source, target = self._sides(table)
+        others = [each for each in table.columns if each not in (source, target) and recognize(each)]
         for row in table:
-            if (
-                len(row.cells) == 1
-                and row is table.sample[0]
-                and column_name(*row.cells.values()) in _HEADINGS
-            ):
-                continue
-            if not row.fault and not row.cells.get(source, "").strip():
-                yield Unusable(
-                    "a translation with no term", table.file, row.line, " ".join(row.cells.values())
+            cells = {source: "", target: ""} | row.cells
+            term = cells[source].strip()
+            if row.fault or cells[target].strip():
+                yield self._from_row(row._replace(cells=row.cells and cells), source, target, table.file, "")
+            elif not term or _SENTENCE.fullmatch(term) or any(cells.get(each, "").strip() for each in others):
+                self.problems.add("an entry that is not translated yet", table.file, row.line, text=term)
+            elif row is not table.sample[0] or column_name(term) not in _HEADINGS:
+                yield Pair(term, "", table.file, row.line)
+
+    def _sides(self, table: Table) -> tuple[str, str]:
+        filled = [
+            name for name in table.columns if any(row.cells.get(name, "").strip() for row in table.sample)
+        ]
+        if len(table.columns) == 1:
+            terms = [cell for row in table.sample for cell in row.cells.values()]
+            if separator := next((each for each in ",;:=|>" if all(each in term for term in terms)), None):
+                cause = (
+                    f"every line has a {separator!r}, but no tab; put one between a term and its translation"
                 )
-            else:
-                cells = {target: "", **row.cells}
-                yield self._from_row(row._replace(cells=cells), source, target, table.file, "")
+                raise InputError(
+                    f"{cause}, or name a list of terms to keep by a first line `term`", table.file
+                )
+        if len(table.columns) < 2 or (len(filled) < 3 and not table.has_header):
+            source, target, *_ = *filled, "", " "
+            return source, target
+        try:
+            source, target = self._columns.choose(table, self.problems)
+            if any(column_name(row.cells.get(source, "")) == source for row in table.sample):
+                raise InputError("its rows name their languages")
+        except InputError as error:
+            cause = error.cause.partition(". Its columns")[0]
+            raise InputError(f"{cause}; head the columns `source` and `target`", table.file) from None
+        return source, target
 
 
 def glossary_of(
@@ -77,11 +96,12 @@ def _glossary(
 ) -> Glossary:
     found = list(entries)
     for file, _ in files:
-        pairs = _TermFile(
-            pairs=[file], source_lang=source_lang, target_lang=target_lang, encoding=encoding, keep_empty=True
-        )
+        pairs = _TermFile(pairs=[file], source_lang=source_lang, target_lang=target_lang, encoding=encoding)
         for pair in pairs:
-            found.append((pair.source, pair.target))
+            # A cell may list synonyms, where a sentence's semicolons are its own.
+            has_synonyms = pair.source.count(" ") < 3 and not _SYNONYMS.search(pair.source)
+            targets = _SYNONYMS.split(pair.target) if has_synonyms else [pair.target]
+            found += [(pair.source, target) for target in targets]
             if len(found) > limits.GLOSSARY_ENTRIES:
                 raise InputError(f"over the limit of {limits.GLOSSARY_ENTRIES:,} entries", file, pair.line)
         pairs.problems.warn()

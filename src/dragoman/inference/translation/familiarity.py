@@ -2,23 +2,23 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import takewhile
 
 import regex
 
 from dragoman.folder.config import Described, TranslationConfig
-from dragoman.inference.translation.masking import has_words
+from dragoman.inference.translation.masking import Unknown, has_words
 from dragoman.text import spans
 from dragoman.text.languages import primary
 from dragoman.text.marks import STAND_INS
-from dragoman.text.sentences import split_sentences
+from dragoman.text.sentences import is_day
 from dragoman.tokenizers import Tokenizer
 from dragoman.tokenizers.lexicon import CASED_WORD
 
 # Most models copy a short code, though they were never taught to.
-_CODES = ("X1", "Y2", "Z3", "Q4", "K5", "W6", "J7", "V8", "X9")
+_CODES = ("X1", "Y2", "Z3", "X4", "Y5", "Z6", "X7", "Y8", "Z9")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _CAPITALISED = regex.compile(r"(?<![\p{LC}\p{M}]|\w['’])\p{Lu}[\p{LC}\p{M}]*")
 _IN_A_CODE = regex.compile(r"(?<=\p{Lu}[\w-]*[\d_][\w-]*|\d)|(?=[\w-]*[\d_])")
@@ -42,8 +42,7 @@ class Familiarity:
         self._spells_out_numbers = bool(self._lexicon and "number" not in self._lexicon.copied)
 
     @cached_property
-    def unknown(self) -> Callable[[str], set[str]] | None:
-        """Gives the characters of a text that the model cannot read."""
+    def unknown(self) -> Unknown | None:
         source = self._tokenizers.source
         if not self._protect:
             return None
@@ -66,11 +65,12 @@ class Familiarity:
         if not self._protect:
             return len(line) - len(line.lstrip())
         lead = spans.LEAD.match(line)
-        # The sentence splitter knows a day from the number of an item: 12. Juli.
-        if lead.end() and lead["ordinal"] and lead[0].rstrip().endswith(lead["ordinal"]):
-            word = line[lead.end() :].partition(" ")[0]
-            if len(split_sentences(f"Ab {lead['ordinal']} {word}")) == 1 and word.istitle():
-                return lead.start("ordinal")
+        if (
+            lead["ordinal"]
+            and (word := CASED_WORD.match(line, lead.end()))
+            and is_day(lead["ordinal"][:-1], word[0])
+        ):
+            return lead.start("ordinal")
         return lead.end()
 
     def copied(self, text: str, opens: bool) -> Iterator[tuple[int, int, bool]]:

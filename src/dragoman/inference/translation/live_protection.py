@@ -13,10 +13,12 @@ from dragoman.text.glossary import Glossary
 from dragoman.text.marks import STAND_INS
 from dragoman.text.scripts import has_unspaced_script, word_spans
 from dragoman.text.sentences import ends_sentence
-from dragoman.text.spans import UNNUMBERED, ascii_digits
+from dragoman.text.spans import UNNUMBERED, ascii_digits, exact_spans
 from dragoman.text.units import LINE_BREAK, UnitReader, split_units
 
-_UNCLOSED = re.compile(r"<[A-Za-z][^<>]*$|\{[^}]*$|<(code|kbd)\b(?!.*</\1)|translate=\W?no(?!.*</)")
+_UNCLOSED = re.compile(
+    r"<[A-Za-z%][^<>]*$|\{[^}]*$|^[^`]*`[^`]*$|%\([^)]*$|<(code|kbd)\b(?!.*</\1)|translate=\W?no(?!.*</)"
+)
 # So many units may wait for the end of a tag or a term.
 _MOST_HELD = 12
 
@@ -54,13 +56,25 @@ class ChunkReader:
         for unit in self._reader.push(text):
             if unit == LINE_BREAK:
                 chunks += [self._chunk()] if self._held else []
-                chunks.append(Chunk(self._read, ends_line=True))
-                self._sentence, self._kept, self._opens_line = "", 0, True
+                chunks.append(self._end())
                 continue
-            self._read, self._held = self._read + 1, (*self._held, unit)
+            self._read += 1
+            # A sentence that opens with a span shows the model no word by which to find its start.
+            opens_with_span = self._model.unknown and not (self._held or unit.lstrip()[0].isalnum())
+            if (
+                opens_with_span
+                and list(exact_spans(unit))
+                and ends_sentence(self._sentence[-100:] or "a", "X")
+            ):
+                chunks.append(self._end())
+            self._held += (unit,)
             if len(self._held) == _MOST_HELD or not self._must_wait("".join(self._held)):
                 chunks.append(self._chunk())
         return chunks
+
+    def _end(self) -> Chunk:
+        self._sentence, self._kept, self._opens_line = "", 0, True
+        return Chunk(self._read, ends_line=True)
 
     def _must_wait(self, text: str) -> bool:
         if unknown := self._model.unknown:
@@ -80,7 +94,7 @@ class ChunkReader:
         if self._sentence and ends_sentence(self._sentence[-100:], masked.text, model.source_lang):
             self._sentence, self._kept = "", 0
         protection = Protection(
-            masked, masked.text, model, self._glossary, (self._sentence + space, self._kept)
+            masked, masked.text, model, self._glossary, self._sentence + space, self._kept
         )
         self._sentence = f"{self._sentence[-500:]}{space}{masked.text}"
         self._kept += len(protection.kept)
@@ -95,7 +109,7 @@ class ChunkReader:
             )
             for each in protection.kept
         )
-        shown = split_units(space + protection.source.replace(BREAK, ""), self._characters)
+        shown = split_units(space + protection.source.replace(BREAK, " "), self._characters)
         return Chunk(self._read, tuple(shown), tuple(kept), before + " " * (not shown), after)
 
 

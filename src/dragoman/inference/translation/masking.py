@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 import regex
 
@@ -18,11 +20,15 @@ from dragoman.text.spans import EMOJI, UNNUMBERED, exact_spans
 MASKS = re.compile(r"[\U000f0000-\U000ffffd](?:\s*[\U000f0000-\U000ffffd])*")
 # No sentence goes on past this, which stands where a block's tag did.
 BREAK = "\u2029"
-_BLOCK = re.compile(r"</?(p|div|[uod]l|li|d[td]|t[dhr]|h[1-6]|table|title|option)\b", re.IGNORECASE)
+_BLOCK = re.compile(r"\t|</?(p|div|[uod]l|li|d[td]|t[dhr]|h[1-6]|table|title|option)\b", re.IGNORECASE)
+_FORMULA = re.compile(r"\S{1,2}|[\W\d]{1,20}")
+_FORMULA_START = re.compile(r"[\w.,]*\d$|\b[^\W\d]{1,2}$")
+_FORMULA_END = re.compile(r"\d\w*|[A-Z]\w?\b")
+_LONGEST_FORMULA, _MOST_TAGS_IN_A_FORMULA = 30, 8
 _FIRST_MASK = 0xF0000
 _LETTER = re.compile(r"[^\W\d_]")
 _LEADING_EMOJI = regex.compile(rf"(?:{EMOJI}\s*+)*+", regex.VERBOSE)
-_TRAILING_EMOJI = regex.compile(rf"(?r)(?<=\S)(?:\s*{EMOJI})+$".replace("++", "+"), regex.VERBOSE)
+_TRAILING_EMOJI = regex.compile(rf"(?<=\S)(?:\s*+{EMOJI}){{1,50}}+$", regex.VERBOSE)
 _PRIVATE = regex.compile(rf"{MARK.pattern}|\p{{Co}}")
 _SPELLED_TOGETHER = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{HAN}{KANA}{ABUGIDAS}]]+|\X")
 # What a model that lacks these can read in their place.
@@ -33,6 +39,18 @@ _PLAINER = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060\ufeff", "")
     | {"…": "..."}
 )
+
+
+# Gives the characters of a text that the model cannot read.
+Unknown = Callable[[str], set[str]]
+
+
+class _Span(NamedTuple):
+    start: int
+    stop: int
+    name: str = ""  # of a tag that may have a partner
+    closes: bool = False
+    is_gap: bool = False  # if it has none
 
 
 @dataclass
@@ -67,38 +85,38 @@ class Masked:
     def is_unnumbered(self, text: str) -> bool:
         return any(UNNUMBERED.fullmatch(self.unmasked(each)) for each in text)
 
-    def add(self, text: str, unknown: Callable[[str], set[str]] | None) -> None:
+    def add(self, text: str, unknown: Unknown | None) -> None:
         """With no `unknown`, only a document's marks are taken out."""
-        found = list(exact_spans(text) if unknown else _PRIVATE.finditer(text))
+        found = _fused(list(map(_span, exact_spans(text) if unknown else _PRIVATE.finditer(text))), text)
         partners, opened, done = _partners(found), [self.tags], 0
         closing = set(partners.values())
-        for index, each in enumerate(found):
-            self._add_words(text[done : each.start()], unknown)
-            done, end = each.end(), len(self.text.rstrip())
-            if _BLOCK.match(each[0]):
-                self.text += BREAK
-            elif index in partners and index - 1 in closing and found[index - 1].end() == each.start():
-                # Items in a row, as of a menu, are not one word. A document's marks say where words part.
-                self.text += " " * (not each[1] and self.text[-1:].isalnum())
+        for index, span in enumerate(found):
+            self._add_words(text[done : span.start], unknown)
+            raw, end, is_close_by = text[span.start : span.stop], len(self.text.rstrip()), done == span.start
+            done, following = span.stop, text[span.stop : span.stop + 1]
             if index in partners:
-                opened[-1].append(tag := Tag(len(self.text), 0, each[0], found[partners[index]][0]))
+                # Items in a row, as of a menu, are not one word.
+                parts = is_close_by and index - 1 in closing and following.isupper()
+                self.text += BREAK if _BLOCK.match(raw) else " " * (parts and end == len(self.text))
+                last = found[partners[index]]
+                opened[-1].append(tag := Tag(len(self.text), 0, raw, text[last.start : last.stop]))
                 opened.append(tag.inside)
             elif index in closing:
                 tag = opened[-2][-1]
-                tag.start += len(self.text[tag.start :]) - len(self.text[tag.start :].lstrip())
+                tag.start = len(self.text) - len(self.text[tag.start :].lstrip())
                 tag.stop = max(tag.start, end)
+                self.text += BREAK * bool(_BLOCK.match(raw))
                 opened.pop()
-            elif _is_gap(each):
+            elif span.is_gap:
                 # A line break parts words, where a comment or a style need not.
-                is_break = each[0].startswith(("<br", "\\")) and not text[done : done + 1].isspace()
-                tag = Tag(end, end, each[0], is_space=is_break and 0 < end == len(self.text))
-                opened[-1].append(tag)
-                self.text += " " * tag.is_space
+                is_space = raw.startswith(("<br", "\\", "\t")) and end == len(self.text) and following != " "
+                opened[-1].append(Tag(end, end, raw, is_space=is_space))
+                self.text += BREAK if _BLOCK.match(raw) else " " * (is_space and end > 0)
             else:
-                self.text += self.mask(each[0])
+                self.text += self.mask(raw)
         self._add_words(text[done:], unknown)
 
-    def _add_words(self, text: str, unknown: Callable[[str], set[str]] | None) -> None:
+    def _add_words(self, text: str, unknown: Unknown | None) -> None:
         if self.text.endswith(" "):
             text = text.lstrip()
         if unknown and (lacking := unknown(text)):
@@ -115,7 +133,7 @@ class Masked:
         self.text += text
 
 
-def masked_line(line: str, unknown: Callable[[str], set[str]] | None, lead: int) -> Masked:
+def masked_line(line: str, unknown: Unknown | None, lead: int) -> Masked:
     """`lead` is the length of the indentation and list marks. Emoji at either end are set apart too."""
     end = len(line)
     if unknown and not line.isascii():
@@ -130,22 +148,24 @@ def has_words(masked: str) -> bool:
     return _LETTER.search(masked) is not None
 
 
-def _is_gap(span: regex.Match[str]) -> bool:
-    """A tag with no partner is one, unless it stands as a word: Hello, <name>."""
-    if _BLOCK.match(span[0]):
-        return True
-    groups, following = span.groupdict(), span.string[span.end() : span.end() + 1]
-    opens_words = (
-        groups.get("tag") and not span[0].endswith("/>") and (following.isalnum() or following == "<")
-    )
-    return bool(span[1] == Mark.GAP or groups.get("gap") or groups.get("close") or opens_words)
+def _span(found: regex.Match[str]) -> _Span:
+    if found[1]:
+        name = f"#{found[2]}" * (found[1] in (Mark.OPEN, Mark.CLOSE))
+        return _Span(*found.span(), name, found[1] == Mark.CLOSE, found[1] == Mark.GAP)
+    groups, text = found.groupdict(), found.string
+    name = (groups.get("tag") or "").lower() * (not found[0].endswith("/>"))
+    before, after = text[: found.start()][-1:], text[found.end() : found.end() + 1]
+    # A tag with no partner is a gap, unless it stands as a word: Hello, <name>.
+    is_word = (before == " " or not _BLOCK.match(found[0])) and not (after.isalnum() or after == "<")
+    closes = bool(groups.get("close"))
+    return _Span(*found.span(), name, closes, bool(groups.get("gap") or closes or (name and not is_word)))
 
 
-def _partners(found: list[regex.Match[str]]) -> dict[int, int]:
+def _partners(found: list[_Span]) -> dict[int, int]:
     """For each opening tag that is closed, the index of its closing one. No two pairs cross."""
     partners: dict[int, int] = {}
     opened: list[tuple[str, int]] = []
-    for index, (name, closes) in enumerate(_tags(found)):
+    for index, (_, _, name, closes, _) in enumerate(found):
         if name and not closes and len(opened) < limits.XML_DEPTH:
             opened.append((name, index))
         elif closes and (start := dict(opened).get(name)) is not None:
@@ -157,11 +177,27 @@ def _partners(found: list[regex.Match[str]]) -> dict[int, int]:
     return partners
 
 
-def _tags(found: list[regex.Match[str]]) -> Iterator[tuple[str, bool]]:
-    """Each span's name if it is a tag, and whether it closes."""
-    for each in found:
-        if each[1]:
-            yield f"#{each[2]}" * (each[1] in (Mark.OPEN, Mark.CLOSE)), each[1] == Mark.CLOSE
-        else:
-            groups = each.groupdict()
-            yield (groups.get("tag") or "").lower() * (not each[0].endswith("/>")), bool(groups.get("close"))
+def _fused(found: list[_Span], text: str) -> list[_Span]:
+    """With one span for each pair that is part of a number or formula, as in 10<sup>6</sup>."""
+    partners, fused, index = _partners(found), list[_Span](), 0
+    closing = set(partners.values())
+    while index < len(found):
+        span, last = found[index], partners.get(index)
+        if last and last - index < _MOST_TAGS_IN_A_FORMULA:
+            inside, stop = found[index : last + 1], found[last].stop
+            words = "".join(text[one.stop : other.start] for one, other in pairwise(inside))
+            before = text[max(span.start - _LONGEST_FORMULA, fused[-1].stop if fused else 0) : span.start]
+            after = text[stop : found[last + 1].start if last + 1 < len(found) else None][:_LONGEST_FORMULA]
+            left, right = _FORMULA_START.search(before), _FORMULA_END.match(after)
+            touches = (not after and last + 1 in partners) or (index - 1 in closing and not before)
+            is_formula = _FORMULA.fullmatch(words) and not any(
+                each.is_gap and not each.name for each in inside
+            )
+            if is_formula and (left or right or (touches and not has_words(words))):
+                span = _Span(span.start - len(left[0] if left else ""), stop + len(right[0] if right else ""))
+                index = last
+            elif is_formula and before[-1:].isalpha() and not has_words(words):
+                span, index = _Span(span.start, stop, is_gap=True), last  # a footnote's number
+        fused.append(span)
+        index += 1
+    return fused

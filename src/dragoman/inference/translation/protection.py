@@ -46,7 +46,7 @@ class Kept:
     kind: Kind
     source: str
     targets: tuple[str, ...]  # any will do, and the first is the one that is put in
-    before: str  # the source's character on each side
+    before: str  # the source's next few characters on each side
     after: str
     ways: Sequence[Way] = ()  # the present one first
     stand_in: str = ""
@@ -78,7 +78,7 @@ class Kept:
         if self.kind is Kind.TERM:
             return "|".join(map(term_pattern, self.targets))
         if self.kind is Kind.NUMBER:
-            return spans.number_pattern(self.source)
+            return spans.number_pattern(self.source, self.after)
         return rf"(?<![A-Za-z\d]){re.escape(self.source)}(?!\d)"
 
 
@@ -95,9 +95,9 @@ class Restored(NamedTuple):
 
 
 class Protection:
-    """For a sentence of a masked line or, with `live`, for more of one in a stream.
+    """For a sentence of a masked line or, with `earlier`, for more of one in a stream.
 
-    `live` has the sentence's text until now, and the number of stand-ins that the stream has used.
+    `earlier` is the stream's sentence until now, and `turn` the number of spans in that.
     """
 
     def __init__(
@@ -106,10 +106,11 @@ class Protection:
         text: str,
         model: Familiarity,
         glossary: Glossary,
-        live: tuple[str, int] | None = None,
+        earlier: str | None = None,
+        turn: int = 0,
     ):
         self._masked, self.text, self._model, self._glossary = masked, text, model, glossary
-        self._is_live, (earlier, self._turn) = bool(live), live or ("", 0)
+        self._is_live, self._turn, earlier = earlier is not None, turn, earlier or ""
         recased = model.recased(earlier + text, len(earlier))
         self._in_capitals = recased != text and text.isupper()
         self._parts: list[str | Kept] = []
@@ -118,7 +119,7 @@ class Protection:
         for start, stop, kind, targets in _apart(self._spans(recased, not has_words(earlier))):
             # A name comes out as it was written, whatever case the model would have seen.
             source = (recased if kind is Kind.TERM else text)[start:stop]
-            before, after = text[:start][-1:], text[stop : stop + 1]
+            before, after = text[:start][-1:], text[stop : stop + 8]
             kept = Kept(kind, source, targets or (model.localised(source),), before, after)
             kept.ways, kept.stand_in = self._ways(kept), self._next_stand_in()
             self._parts += [recased[done:start], kept]
@@ -139,6 +140,8 @@ class Protection:
             return self.text
         if self._model.has_work("".join(each for each in self._parts if isinstance(each, str))):
             return None
+        if any(kept.kind is Kind.TERM and not self._glossary.whole(kept.source) for kept in self.kept):
+            return None  # a plural
         return "".join(each if isinstance(each, str) else each.targets[0] for each in self._parts)
 
     def try_another_way(self, missing: Sequence[Kept]) -> None:
@@ -176,7 +179,7 @@ class Protection:
 
     def _ways(self, kept: Kept) -> list[Way]:
         model, (written, target, stand_in) = self._model, Way
-        if kept.kind is Kind.EXACT:
+        if kept.kind is Kind.EXACT or any(each in kept.source for each in model.stand_ins):
             return [stand_in]
         if kept.kind is Kind.TERM and model.is_pretrained and model.can_spell(kept.targets[0]):
             return [target] if self._is_live else [written, target, target, stand_in]
@@ -187,7 +190,7 @@ class Protection:
     def _next_stand_in(self) -> str:
         stand_ins, used = self._model.stand_ins, {kept.stand_in for kept in self.kept}
         turn, self._turn = self._turn % len(stand_ins), self._turn + 1
-        return min([*stand_ins[turn:], *stand_ins[:turn]], key=lambda each: (each in self.text, each in used))
+        return min([*stand_ins[turn:], *stand_ins[:turn]], key=used.__contains__)
 
     def _holder(self, kept: Kept) -> str:
         return chr(_FIRST_FOUND + self.kept.index(kept))
@@ -202,15 +205,14 @@ class Protection:
             before, after, written = text[: match.start()], text[match.end() :], text[slice(*match.span())]
             if kept.ways[0] is Way.STAND_IN:
                 before, after = self._spaced(kept, before, after)
-            is_copy = kept.ways[0] is Way.STAND_IN or kept.kind is Kind.NAME or written == kept.source
-            found[kept] = kept.targets[0] if is_copy else written
-            if (
-                kept.kind is Kind.TERM
-                and not before
-                and self.text[0].isupper()
-                and found[kept].split()[0].islower()
-            ):
-                found[kept] = found[kept][0].upper() + found[kept][1:]
+            if kept.ways[0] is Way.STAND_IN or kept.kind is Kind.NAME:
+                written = kept.targets[0]
+            elif kept.kind is Kind.NUMBER and kept.source.startswith(written):
+                written = self._model.localised(written)
+            opens = kept.kind is Kind.TERM and not before and self.text[0].isupper()
+            found[kept] = (
+                written[0].upper() + written[1:] if opens and written.split()[0].islower() else written
+            )
             text = before + self._holder(kept) + after
         return text, found
 

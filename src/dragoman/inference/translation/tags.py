@@ -4,10 +4,12 @@ A short phrase is found by its own translation. A longer one, or a gap, keeps it
 """
 
 import math
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
-import numpy as np
 import regex
 
 from dragoman.text.scripts import word_spans
@@ -51,8 +53,13 @@ def phrases(tags: Iterable[Tag], source: str, sentences: Sequence[Range]) -> Ite
     for tag in tags:
         text = source[tag.start : tag.stop]
         is_short = 0 < len(list(word_spans(text))) <= _MOST_PHRASE_WORDS and not tag.holds_a_gap
-        is_within = any(start <= tag.start and tag.stop <= stop for start, stop in sentences)
-        if is_short and is_within and (tag.start, tag.stop) not in sentences:
+        index = bisect_right(sentences, tag.start, key=itemgetter(0)) - 1
+        if (
+            is_short
+            and index >= 0
+            and tag.stop <= sentences[index][1]
+            and (tag.start, tag.stop) != sentences[index]
+        ):
             yield tag
         yield from phrases(tag.inside, source, sentences)
 
@@ -64,8 +71,7 @@ class Placing:
         self, source: str, target: str, sentences: Sequence[tuple[Range, Range]], alone: Mapping[Tag, str]
     ):
         self._source, self._target, self._alone = source, target, alone
-        self._anchors = np.array(sentences or [((0, 0), (0, 0))]).transpose(1, 0, 2).reshape(2, -1)
-        self._words = np.array(list(word_spans(target)), int).reshape(-1, 2)
+        self._sentences, self._words = sentences, list(word_spans(target))
 
     def tagged(self, tags: Sequence[Tag], start: int, stop: int) -> str:
         """This range of the translation, with these tags."""
@@ -74,14 +80,18 @@ class Placing:
         for tag in (each for each in tags if each.closing is not None and each not in self._alone):
             first = self._edge(tag.start, 0, done, stop)
             places[tag] = first, (done := self._edge(tag.stop, 1, first, stop))
+        taken = sorted(places.values())
         for tag in (each for each in tags if each in self._alone):
-            places[tag] = self._phrase(tag, start, stop, list(places.values())) or (stop, stop)
+            places[tag] = self._phrase(tag, start, stop, taken) or (stop, stop)
+            insort(taken, places[tag])
         # Gaps keep their order, also against those within the longer pairs.
         done, ordered = start, [each for each in tags if each not in self._alone]
-        for index, tag in enumerate(ordered):
-            if tag not in places:
-                limit = next((places[each][0] for each in ordered[index:] if each in places), stop)
-                places[tag] = (at := self._gap(tag.start, done, limit, places.values())), at
+        limits = deque([*(places[each][0] for each in ordered if each in places), stop])
+        for tag in ordered:
+            if tag in places:
+                limits.popleft()
+            else:
+                places[tag] = (at := self._gap(tag.start, done, limits[0], taken)), at
             done = places[tag][1]
 
         text, done = "", start
@@ -94,35 +104,34 @@ class Placing:
             done = last + (tag.is_space and self._target[last:stop].startswith(" "))
         return text + self._target[done:stop]
 
-    def _expected(self, position: int) -> float:
-        return float(np.interp(position, *self._anchors))
+    def _sentence(self, position: int) -> tuple[Range, Range]:
+        index = bisect_right(self._sentences, position, key=lambda each: each[0][0]) - 1
+        return self._sentences[max(0, index)] if self._sentences else ((0, 0), (0, 0))
 
-    def _between(self, start: int, stop: int) -> list[Range]:
-        """The words there, cut to fit."""
-        starts, stops = self._words.T
-        first, last = np.searchsorted(stops, start, "right"), np.searchsorted(starts, stop)
-        return [(a, b) for a, b in self._words[first:last].clip(start, stop).tolist() if a < b]
+    def _expected(self, position: int) -> float:
+        (start, stop), (first, last) = self._sentence(position)
+        return first + (last - first) * min(1, max(0, position - start) / max(1, stop - start))
 
     def _near(self, position: int, start: int, stop: int) -> list[Range]:
-        at = min(max(round(self._expected(position)), start), stop)
-        nearest = int(np.searchsorted(self._words[:, 1], at))
-        window = self._words[max(0, nearest - _REACH) : nearest + _REACH]
-        return self._between(max(start, window.min(initial=stop)), min(stop, window.max(initial=start)))
+        """The words around where this place of the source went, cut to fit."""
+        at = bisect_right(self._words, min(max(self._expected(position), start), stop), key=itemgetter(1))
+        words = ((max(a, start), min(b, stop)) for a, b in self._words[max(0, at - _REACH) : at + _REACH])
+        return [(a, b) for a, b in words if a < b]
 
     def _edge(self, position: int, side: int, start: int, stop: int) -> int:
         """The start or end of the word that is nearest to where this place of the source went."""
         expected, edges = self._expected(position), [word[side] for word in self._near(position, start, stop)]
         return min(edges, key=lambda edge: abs(edge - expected), default=start)
 
-    def _gap(self, position: int, start: int, stop: int, taken: Iterable[Range]) -> int:
+    def _gap(self, position: int, start: int, stop: int, taken: list[Range]) -> int:
         if not position or position >= len(self._source):
             return stop if position else start
-        expected, taken = self._expected(position), list(taken)
+        expected = self._expected(position)
         # Not the last word, so that both sides get some.
         ends = [end for _, end in self._near(position, start, stop) if end < len(self._target)]
         pull = 0 if self._source[position - 1].isalnum() else _PULL_OF_PUNCTUATION
         return min(
-            (end for end in ends if not any(first < end < last for first, last in taken)),
+            (end for end in ends if not _overlaps(end, end, taken)),
             key=lambda end: abs(end - expected) + pull * self._target[end - 1].isalnum(),
             default=start,
         )
@@ -130,9 +139,8 @@ class Placing:
     def _phrase(self, tag: Tag, start: int, stop: int, taken: list[Range]) -> Range | None:
         """The free words of its sentence that are most like the phrase or its own translation."""
         phrase, expected = self._source[tag.start : tag.stop], self._expected(tag.start)
-        sources, targets = self._anchors
-        sentence = int(np.searchsorted(sources[::2], tag.start, "right")) - 1
-        start, stop = max(start, targets[2 * sentence]), min(stop, targets[2 * sentence + 1])
+        _, sentence = self._sentence(tag.start)
+        start, stop = max(start, sentence[0]), min(stop, sentence[1])
         # Punctuation stays outside, unless the source had it inside.
         marks = regex.escape("".join({each for each in phrase[0] + phrase[-1] if not each.isalnum()}))
         words = [
@@ -148,7 +156,7 @@ class Placing:
             for (_, end), more in zip(
                 words[first : first + 2 * _MOST_PHRASE_WORDS], grams[first:], strict=False
             ):
-                if any(a < end and begin < b for a, b in taken):
+                if _overlaps(begin, end, taken):
                     break
                 seen |= more
                 worth[begin, end] = (
@@ -157,6 +165,12 @@ class Placing:
                     - abs(begin - expected) / _FAR
                 )
         return max(worth, key=worth.__getitem__, default=None)
+
+
+def _overlaps(start: int, stop: int, taken: list[Range]) -> bool:
+    """`taken` is in order, and its ranges are apart."""
+    index = bisect_left(taken, stop, key=itemgetter(0))
+    return index > 0 and start < taken[index - 1][1]
 
 
 def _trigrams(text: str) -> set[str]:
