@@ -72,7 +72,7 @@ def test_prose_has_no_exact_span(text):
     [
         ("The XR-2000 has USB-C, like an iPhone.", ["XR-2000", "USB-C", "iPhone"], []),
         ("Open photo_01.jpg with --force in 2.4.1.", ["photo_01.jpg", "--force", "2.4.1"], []),
-        ("A 19-year-old in a T-shirt came 3rd in the 1990s.", [], ["19", "1990s"]),
+        ("A 19-year-old in a T-shirt came 3rd in the 1990s.", [], ["19", "3rd", "1990s"]),
         ("COVID-19-related, e.g. in the U.S. or UN", ["COVID-19"], []),
         ("1.000.000 or 3,400.50 at 10:45", [], ["1.000.000", "3,400.50", "10:45"]),
         ("192.168.100.200 or 5km", ["192.168.100.200"], ["5km"]),

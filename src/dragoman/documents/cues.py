@@ -22,7 +22,8 @@ _PAIRED = re.compile(r"<(/?)([bciusv]|font|lang|ruby|rt)\b", re.IGNORECASE)
 # A dialogue dash, a change of speaker or a speaker's name in capitals, where a sentence begins; or music.
 _TURN = regex.compile(
     r"""( (?: ^\s* | (?<=[.!?…。！？]\s{1,4}) )
-          (?: (?:[-–—]++(?!\d) | >>+ | (?:&gt;){2,}) \s* | \p{Lu}[\p{Lu}\d\ .'-]{1,24}: (?:\s+|$) )+
+          (?: (?:[-–—]++(?!\d) | >>+ | (?:&gt;){2,}) \s*
+            | \p{Lu}[\p{Lu}\d\ .'-]{1,24}: (?:\s*$|\s+(?!\P{Ll}*\p{Lu}{2}\P{Ll}*$)) )+
         | [♪♫]+ )""",
     regex.VERBOSE,
 )

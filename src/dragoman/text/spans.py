@@ -64,7 +64,7 @@ _CODE_OR_NUMBER = regex.compile(
       | (?!\d{{1,3}}(?:\.\d{{3}})++(?!\.?\d)) \d++ (?:\.\d++){{2,}}+                     # a version
       | {_CODE_PART} (?:(?:-|\.(?=\d)){_CODE_PART})*+
         (?<=(?:\d|-|[a-z][A-Z])[A-Za-z]*) (?<=[A-Za-z][\d.-]*)
-    ) (?![\p{{Latin}}\d]) | (?P<ordinal>1?\d(?:st|nd|rd|th)\b) | {_NUMBER} \p{{Latin}}{{0,5}}+""",
+    ) (?![\p{{Latin}}\d]) | {_NUMBER} \p{{Latin}}{{0,5}}+""",
     regex.VERBOSE,
 )
 _SIGN = regex.compile(r"(?r)(?<![\w.-])[-+.]\p{Sc}?|\p{Sc}")
@@ -85,9 +85,7 @@ def exact_spans(text: str) -> Iterable[regex.Match[str]]:
 def codes_and_numbers(text: str) -> Iterator[tuple[int, int, bool]]:
     """Where each starts and stops, and whether it is a code, such as XR-2000, iPhone or photo.jpg."""
     for found in _CODE_OR_NUMBER.finditer(text) if _MAY_HOLD_A_CODE.search(text) else ():
-        # Translators write a small ordinal as a word.
-        if not found["ordinal"]:
-            yield found.start(), found.end(), bool(found["code"])
+        yield found.start(), found.end(), bool(found["code"])
 
 
 def with_unit(text: str, start: int, stop: int) -> tuple[int, int]:

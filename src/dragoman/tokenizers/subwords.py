@@ -97,7 +97,7 @@ class SentencePieceTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         """Into pieces. Text that has none is left as it is."""
-        return self._processor.EncodeAsPieces(list(texts), num_threads=1)
+        return list(map(self._processor.EncodeAsPieces, texts))
 
     def detokenize(self, pieces: list[str]) -> str:
         return (self._processor.DecodePieces(pieces) or "").replace(SPACE_MARK, " ")
@@ -128,7 +128,9 @@ class SentencePieceTokenizer:
             utf8 = [text.encode() for text in texts]
         except UnicodeEncodeError as error:
             raise InputError(f"the text holds {error.object[error.start]!a}, half a character") from None
-        # Starting threads costs more than encoding a small batch.
+        # Any batch starts a thread, which costs more than a few texts do, and far more on a busy machine.
+        if len(texts) < 100:
+            return list(map(self._processor.EncodeAsIds, utf8))
         return self._processor.EncodeAsIds(utf8, num_threads=min(1 + len(texts) // 1000, 8))
 
     def _encode_keeping_space_marks(self, text: str) -> list[int]:

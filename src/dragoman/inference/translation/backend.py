@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -116,10 +117,11 @@ class TranslationBackend(Backend[Member], ABC):
             text, holes = self.familiarity.mended(tokens)
         return self.model.config.tidied(text), [OutputWarning("lost_characters", each) for each in holes]
 
-    def doubts(self, source: str, output: str) -> list[OutputWarning]:
+    def doubts(self, source: str, output: str, tokens: list[int]) -> list[OutputWarning]:
         """Of a sentence as the model was shown it, and its output."""
         found = []
-        if (loop := repetition(output)) and not repetition(source):
+        may_loop = max(Counter(tokens).values(), default=0) > 2
+        if may_loop and (loop := repetition(output)) and not repetition(source):
             found.append(OutputWarning("repetition", loop))
         tokenizer = self.model.tokenizers.source
         if not (self.config.protect and tokenizer.takes_raw_text):
@@ -206,7 +208,7 @@ class TranslationBackend(Backend[Member], ABC):
         for each in hypotheses or [Hypothesis([], 0.0, True)]:
             text, holes = self.spelled(each.tokens)
             restored = protection.restored(text)
-            restored.warnings.extend(holes + self.doubts(protection.source, text))
+            restored.warnings.extend(holes + self.doubts(protection.source, text, each.tokens))
             outputs.append((restored, Joined(restored.text, each.score, each.truncated)))
         best = min((restored for restored, _ in outputs), key=lambda restored: restored.faults)
         if not piece.best or best.faults < piece.best.faults:

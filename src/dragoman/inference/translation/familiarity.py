@@ -21,6 +21,7 @@ from dragoman.tokenizers.lexicon import CASED_WORD
 _CODES = ("X1", "Y2", "Z3", "X4", "Y5", "Z6", "X7", "Y8", "Z9")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _CAPITALISED = regex.compile(r"(?<![\p{LC}\p{M}]|\w['’])\p{Lu}[\p{LC}\p{M}]*")
+_SMALL_ORDINAL = re.compile(r"1?\d(st|nd|rd|th)")
 _IN_A_CODE = regex.compile(r"(?<=\p{Lu}[\w-]*[\d_][\w-]*|\d)|(?=[\w-]*[\d_])")
 # Titles leave words of so few letters in lower case, and so few capitals are an abbreviation.
 _SHORT_WORD = 3
@@ -81,12 +82,13 @@ class Familiarity:
         if not self._protect:
             return
         found = [] if self._spells_out_numbers else list(spans.codes_and_numbers(text))
-        if not self.is_pretrained:
-            # A small model drops the sign, where a large one may spell it out.
-            wider = (
-                (spans.with_unit(text, start, stop), (start, stop), is_code) for start, stop, is_code in found
-            )
-            found = [(*place, is_code or place != narrow) for place, narrow, is_code in wider]
+        if self.is_pretrained:
+            # A large model may write an ordinal or a sign in words, and a date in the target's way.
+            found = [each for each in found if not _SMALL_ORDINAL.fullmatch(text, each[0], each[1])]
+        else:
+            # A small one copies only plain digits.
+            wider = (spans.with_unit(text, start, stop) for start, stop, _ in found)
+            found = [(start, stop, not text[start:stop].isdecimal()) for start, stop in wider]
         if lexicon := self._lexicon:
             found = [each for each in found if text[each[0] : each[1]] not in lexicon.words]
             for word in _CAPITALISED.finditer(text):

@@ -139,7 +139,7 @@ def _finished(
     """The rest of a sentence's translation, and the warnings on all of it."""
     text, holes = backend.spelled(tokens)
     rest = restorer.write(text, last=True)
-    return rest, [*restorer.warnings, *holes, *backend.doubts(shown, text)]
+    return rest, [*restorer.warnings, *holes, *backend.doubts(shown, text, tokens)]
 
 
 def _settled_text(backend: TransformerBackend, tokens: list[int]) -> str:

@@ -15,6 +15,7 @@ import regex
 from dragoman.text.scripts import word_spans
 
 _WORD = regex.compile(r"\w+|[^\s.,]")
+_WORDLIKE = regex.compile(r"[\w\p{Co}]")
 _PRIVATE = regex.compile(r"\p{Co}")
 _MOST_PHRASE_WORDS = 16
 # A tag's place is sought among so many words on either side of where it is expected.
@@ -126,6 +127,8 @@ class Placing:
     def _gap(self, position: int, start: int, stop: int, taken: list[Range]) -> int:
         if not position or position >= len(self._source):
             return stop if position else start
+        if not _WORDLIKE.search(self._source, position):
+            return max(start, min(stop, len(self._target.rstrip(self._source[position:]))))
         expected = self._expected(position)
         # Not the last word, so that both sides get some.
         ends = [end for _, end in self._near(position, start, stop) if end < len(self._target)]
