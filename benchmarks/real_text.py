@@ -11,6 +11,7 @@ import string
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from lxml import etree
 from sacrebleu import corpus_bleu
@@ -45,19 +46,45 @@ def case(translate, source, reference):
     print(f"{len(plain)} sentences with nothing to protect: {on / off:.3f} times the time without protection")
 
 
+class Sentence(NamedTuple):
+    source: str
+    reference: str
+    terms: list
+
+    def has_a_term_of(self, other):
+        return any(each[0].lower() in self.source.lower() for each in other.terms if each not in self.terms)
+
+
+def batches_of(sentences):
+    """A batch has one glossary, so no sentence in it may hold a term that only another has."""
+    batches = []
+    for one in sorted(sentences, key=lambda each: len(each.source)):
+        fitting = (
+            batch
+            for batch in batches
+            if len(batch) < 32
+            and not any(one.has_a_term_of(each) or each.has_a_term_of(one) for each in batch)
+        )
+        if batch := next(fitting, None):
+            batch.append(one)
+        else:
+            batches.append([one])
+    return batches
+
+
 def terms(translate, source, reference, table):
     rows = [list(filter(None, line.split("\t")[2:])) for line in lines_of(table)]
-    glossaries = [list(zip(row[::2], row[1::2], strict=True)) for row in rows]
+    pairs = [list(zip(row[::2], row[1::2], strict=True)) for row in rows]
+    batches = batches_of(map(Sentence, lines_of(source), lines_of(reference), pairs))
     results, seconds = in_turns(
-        zip(lines_of(source), glossaries, strict=True),
-        lambda each: translate(each[0]),
-        lambda each: translate(each[0], glossary=each[1]),
+        [([each.source for each in batch], [t for each in batch for t in each.terms]) for batch in batches],
+        lambda batch: translate(batch[0]),
+        lambda batch: translate(batch[0], glossary=batch[1]),
     )
+    sentences = [each for batch in batches for each in batch]
     for name, outputs, taken in zip(("without", "with the glossary"), results, seconds, strict=True):
-        used = [
-            term in output for output, pairs in zip(outputs, glossaries, strict=True) for _, term in pairs
-        ]
-        score = corpus_bleu(outputs, [lines_of(reference)]).score
+        used = [term in text for text, each in zip(outputs, sentences, strict=True) for _, term in each.terms]
+        score = corpus_bleu(outputs, [[each.reference for each in sentences]]).score
         print(f"{name}: {sum(used) / len(used):.1%} of {len(used)} terms, BLEU {score:.2f}, {taken:.0f} s")
 
 

@@ -151,14 +151,15 @@ def has_words(masked: str) -> bool:
 def _span(found: regex.Match[str]) -> _Span:
     if found[1]:
         name = f"#{found[2]}" * (found[1] in (Mark.OPEN, Mark.CLOSE))
-        return _Span(*found.span(), name, found[1] == Mark.CLOSE, found[1] == Mark.GAP)
+        return _Span(found.start(), found.end(), name, found[1] == Mark.CLOSE, found[1] == Mark.GAP)
     groups, text = found.groupdict(), found.string
     name = (groups.get("tag") or "").lower() * (not found[0].endswith("/>"))
     before, after = text[: found.start()][-1:], text[found.end() : found.end() + 1]
     # A tag with no partner is a gap, unless it stands as a word: Hello, <name>.
     is_word = (before == " " or not _BLOCK.match(found[0])) and not (after.isalnum() or after == "<")
     closes = bool(groups.get("close"))
-    return _Span(*found.span(), name, closes, bool(groups.get("gap") or closes or (name and not is_word)))
+    is_gap = bool(groups.get("gap") or closes or (name and not is_word))
+    return _Span(found.start(), found.end(), name, closes, is_gap)
 
 
 def _partners(found: list[_Span]) -> dict[int, int]:
