@@ -88,6 +88,7 @@ def test_training_starts_from_a_stored_model(name, data, tmp_path):
     run = dragoman.train(init=FORMAT_1 / name, out=tmp_path, **data, **options)
     stored, tuned = (load_file(folder / "model.safetensors") for folder in (FORMAT_1 / name, run.model))
     for key, weight in stored.items():
-        torch.testing.assert_close(tuned[key], weight, atol=1e-6, rtol=0, msg=key)
+        # A table gains rows for what its tokenizer lacked.
+        torch.testing.assert_close(tuned[key][: len(weight)], weight, atol=1e-6, rtol=0, msg=key)
     assert run.dev["loss"] == pytest.approx(run.dev_before["loss"], rel=1e-4)
     assert dragoman.load(run, device="cpu").task == dragoman.load(FORMAT_1 / name, device="cpu").task

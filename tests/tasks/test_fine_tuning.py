@@ -35,7 +35,7 @@ def tune(tmp_path):
 
 def changed(run, initial):
     before, after = (dict(dragoman.load(each)._model.network.named_parameters()) for each in (initial, run))
-    return {name for name in before if not torch.equal(before[name], after[name])}
+    return {name for name in before if not torch.equal(before[name], after[name][: len(before[name])])}
 
 
 @pytest.mark.parametrize("kind", ["marian with tags", "nllb", "bart", "flan"])
@@ -76,14 +76,12 @@ def test_fine_tuning_resumes_exactly(tune, interrupt_at):
     assert resumed.dev_before == unbroken.dev_before
 
 
-def test_t5_can_be_taught_a_language_but_tags_cannot_be_added(tune, tmp_path):
+def test_t5_is_told_a_new_language_by_name(tune, tmp_path):
     (tmp_path / "pairs.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in PAIRS), "utf-8")
     taught = dragoman.load(tune("t5", source_lang="nl", target_lang="de", steps=1))._model.with_languages(
         None, None
     )
     assert taught.tokenizers.source.decode(taught.network.source_prompt).startswith("translate Dutch to")
-    with pytest.raises(dragoman.InputError, match="cannot be fr"):
-        tune("marian with tags", "other", target_lang="fr")
 
 
 @pytest.mark.parametrize("kind", ["t5", "bart"])
@@ -136,7 +134,7 @@ def test_what_whisper_cannot_do_is_refused(cli, tmp_path, caplog):
     train = ["train", "--audio", manifest, "--init", saved, "--steps", 1, "--out"]
     assert "--streaming" in cli(*train, tmp_path / "live", "--streaming").err
     done = cli(*train, tmp_path / "run")
-    assert done.status == 0 and "longer than the model's window" in done.err and "seems to be in" in done.err
+    assert done.status == 0 and "longer than the model's window" in done.err
     assert dragoman.load(tmp_path / "run")._model.config.features.fill_window
 
 

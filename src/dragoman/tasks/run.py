@@ -35,7 +35,8 @@ from dragoman.folder.files import find_model
 from dragoman.folder.model import StoredModel, empty_model, load_model, read_description
 from dragoman.iteration import cores
 from dragoman.nn.devices import fastest_precision, training_flops
-from dragoman.tasks.defaults import Machine, inherited, resolved
+from dragoman.tasks.defaults import Machine, default_lr, inherited, resolved
+from dragoman.tasks.extending import inherit
 from dragoman.tasks.setup import Findings, Resolve, Setup
 from dragoman.tasks.text import LanguageSetup
 from dragoman.tasks.translation import TranslationSetup
@@ -154,8 +155,11 @@ def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
     torch.manual_seed(recipe.seed)
     with _setup(recipe, run.path, Problems()) as setup:
         recipe, model = setup.configure(resolve, initial)
+        new_rows = {}
         if initial:
-            model.network.inherit(initial.network)
+            # A lower --lr slows the new rows too, but a higher one does not hurry them.
+            lr = max(recipe.optimizer.lr, default_lr(settings_of(recipe), initial.config.pretrained))
+            new_rows = inherit(model, initial, lr, setup.nearest_language)
         elif recipe.optimizer.name == "muon" and not recipe.prime:
             model.network.start_as_identity()
         task = setup.task(recipe, model)
@@ -165,6 +169,7 @@ def _new(given: Settings, run: RunFolder, device: torch.device) -> _Start:
     state = RunState(
         data=setup.corpus.identity | _mix_of(task),
         updates_per_epoch=task.plan.updates_per_epoch,
+        new_rows=new_rows,
         course=Progress(phase=Phase(budget=recipe.budget)),
     )
     return _Start(recipe, task, state, initial=initial.config.model_dump(mode="json") if initial else None)

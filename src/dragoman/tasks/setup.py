@@ -43,6 +43,8 @@ class Findings:
 class Setup(ABC, Generic[Stored]):
     """Made from a recipe, a run's folder (none for `check`) and a tally of problems. That reads the data."""
 
+    nearest_language: str | None = None  # to the data's, of those that the `init` model has tags for
+
     @property
     @abstractmethod
     def corpus(self) -> Corpus: ...

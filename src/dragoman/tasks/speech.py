@@ -24,11 +24,13 @@ from dragoman.models.speech import frames_needed
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.extending import with_characters
 from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
 from dragoman.tasks.speech_task import SpeechExample, SpeechTask
 from dragoman.text.languages import primary
 from dragoman.text.scripts import mostly_unspaced, written_without_spaces
 from dragoman.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
+from dragoman.tokenizers.prompts import Prompts
 from dragoman.training import distributed
 
 _NORMALISATION_SECONDS = 1800
@@ -39,6 +41,9 @@ _LENGTH_MARGIN = 1.25
 _CLIPPED_SHARE = 0.01
 _ODD_PACE = 4
 _DETECTED_FROM = 5
+# A model files any speech under one of its languages, but is this sure only of those that it knows.
+_SURE = 0.7
+_UNNAMED = "und"
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +61,10 @@ class SpeechSetup(Setup[SpeechModel]):
     def configure(self, resolve: Resolve, initial: SpeechModel | None) -> tuple[Recipe, SpeechModel]:
         corpus, features = self.corpus, self._recipe.features
         statistics, tokenizers = self._tokenizers(resolve, initial)
+        spoken = self._spoken_language(initial)
+        prompts, tokenizers = (
+            self._with_tag(initial.config, tokenizers, spoken) if initial else (None, tokenizers)
+        )
         labels = tokenizers.target.encode(self._texts)
         longest = max(each.sound.samples for each in corpus.training + corpus.dev) / min(
             self._recipe.augment.speeds
@@ -66,12 +75,11 @@ class SpeechSetup(Setup[SpeechModel]):
             vocabulary=tokenizers.target.size,
             longest=subsampled(features.frames(int(longest))),
         )
-        recipe = with_languages(
-            resolve(statistics), self._spoken_language(initial), self._recipe.data.target_lang
-        )
+        recipe = with_languages(resolve(statistics), spoken, self._recipe.data.target_lang)
         whole, piece = self._reach(recipe, initial)
         facts = {
             "tokenizer": tokenizers.description(),
+            "prompts": prompts,
             "whole_seconds": round(whole, 2),
             "piece_seconds": round(min(piece, whole), 2),
             "spaces_between_words": statistics.has_spaces,
@@ -140,22 +148,47 @@ class SpeechSetup(Setup[SpeechModel]):
             frame_seconds=self._recipe.features.frame_seconds,
             has_spaces=not (written_without_spaces(language) if language else mostly_unspaced(sample)),
         )
-        return statistics, initial.tokenizers if initial else target_tokenizer(
-            resolve(statistics).tokenizer, texts
-        )
+        if initial:
+            held_out = [each.text for each in self.corpus.dev if self.corpus.held_out]
+            return statistics, with_characters(initial.tokenizers, [], texts + held_out)
+        return statistics, target_tokenizer(resolve(statistics).tokenizer, texts)
 
     def _spoken_language(self, initial: SpeechModel | None) -> str | None:
         """A model with language tags must be told one, so one that the user has not named is detected."""
         data = self._recipe.data
-        if data.source_lang or not (initial and initial.config.language_tags):
+        if not (initial and (prompts := initial.config.prompts) and initial.config.language_tags):
             return data.source_lang
-        if primary(data.target_lang or "en") != "en":
-            return data.target_lang
+        named = data.source_lang or (data.target_lang if primary(data.target_lang or "en") != "en" else None)
+        if named and prompts.add_languages(named, None) == prompts:
+            return named
         longest = sorted(self.corpus.training, key=lambda each: -each.sound.samples)[:_DETECTED_FROM]
         recordings = [read_audio(each.utterance.clip, self.corpus.rate, []) for each in longest]
-        language = speech_backend(initial).detect_language(recordings)
-        log.info("The speech seems to be in the language %s; --source-lang overrides that.", language)
-        return language
+        found, share = speech_backend(initial).detect_language(recordings) or (None, 0.0)
+        self.nearest_language = found
+        if not named and share >= _SURE:
+            log.info("The speech seems to be in the language %s; --source-lang overrides that.", found)
+            return found
+        if not named:
+            log.warning(
+                f"The speech is not clearly in any of the model's languages (the likeliest is {found}, "
+                f"at {share:.0%}). It is taken for a new one with no name; --source-lang names it."
+            )
+        return named
+
+    def _with_tag(
+        self, config: SpeechConfig, tokenizers: TokenizerPair, spoken: str | None
+    ) -> tuple[Prompts | None, TokenizerPair]:
+        if not (config.prompts and config.language_tags):
+            return config.prompts, tokenizers
+        prompts = config.prompts.add_languages(spoken or _UNNAMED, None)
+        tokenizers = tokenizers.extended(prompts.own_tags())
+        if not spoken:
+            # There is no language to ask for or to detect, so the prompt is always the same.
+            task = "translate" if self._recipe.data.target_lang else "transcribe"
+            prompts = Prompts(
+                target=prompts.target.format(source=prompts.source_languages[_UNNAMED], task=task)
+            )
+        return prompts, tokenizers
 
     def _reach(self, recipe: Recipe, initial: SpeechModel | None) -> tuple[float, float]:
         """The seconds of the longest recording to take whole, and of the pieces of a longer one."""

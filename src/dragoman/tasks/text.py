@@ -140,7 +140,7 @@ class TextSetup(Setup[TextModel]):
             characters=self.corpus.text_bytes.total() / (2 if self.corpus.has_source else 1),
             alphabet=len(set("".join(texts))),
             is_split=looks_bpe_split(texts),
-            length_limit=_length_limit(self._recipe, initial),
+            length_limit=_length_limit(self._recipe, initial, self.corpus.is_multilingual),
         )
         tokenizers = initial.tokenizers if initial else self._new_tokenizers(resolve(statistics).tokenizer)
         return statistics, replace(tokenizers, by_unit=self._recipe.streaming.enabled)
@@ -250,9 +250,13 @@ def _warn_of_unknown_tokens(store: TokenStore, tokenizers: TokenizerPair) -> Non
             log.warning(f"The tokenizer does not know {share:.0%} of the {name}'s tokens (they are lost).")
 
 
-def _length_limit(recipe: Recipe, model: TranslationModel | StoredLanguageModel | None) -> int:
+def _length_limit(
+    recipe: Recipe, model: TranslationModel | StoredLanguageModel | None, has_tag: bool = False
+) -> int:
     """`data.max_length`, unless a position table is shorter. A prompt takes up part of it."""
-    prompt = max(len(side) for each in model.in_each_direction() for side in each.prompts) if model else 0
+    prompt = (
+        max(len(side) for each in model.in_each_direction() for side in each.prompts) if model else has_tag
+    )
     schemes = filter(None, (recipe.model.positions, recipe.model.decoder_positions))
     tables = [position_limit(scheme, recipe.model) for scheme in schemes]
     return min([recipe.data.max_length, *(table - prompt for table in tables if table)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from dragoman.models.output import Loss
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.copying import Copying
 from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.extending import with_characters
 from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
 from dragoman.tasks.text import TextSetup, TextTask
@@ -87,7 +89,7 @@ class TranslationSetup(TextSetup[TranslationModel]):
         if self._directions and (tokenizers.moses or tokenizers.truecaser):
             raise InputError("tokenizer.moses and tokenizer.truecase_model are for a model of one direction")
         if not initial and (prompts := self._prompts(None)):
-            tokenizers = tokenizers.extended(*prompts.own_tags())
+            tokenizers = tokenizers.extended(prompts.own_tags())
         # A model that came with no lexicon knows words that no list of ours would have.
         had_none = initial and not self._known_words
         is_wanted = self._recipe.search.protect and tokenizers.source.takes_raw_text and not had_none
@@ -122,15 +124,21 @@ class TranslationSetup(TextSetup[TranslationModel]):
         return (prompts or Prompts()).with_tags(targets) if len(targets) > 1 else prompts
 
     def _add_languages(self, initial: TranslationModel) -> TranslationModel:
-        """Set to the corpus's languages, with prompts for them."""
+        """Set to the corpus's languages, with tokens for them. Its network has no rows for those yet."""
         config, tokenizers = initial.config, initial.tokenizers
         lexicons = tokenizers.lexicons or filter(None, [tokenizers.lexicon])
         self._known_words = [
             (source, each) for (source, _), each in zip(config.trained_directions, lexicons, strict=False)
         ]
         prompts = self._prompts(config.prompts)
-        if prompts and tokenizers.extended(*prompts.own_tags()) != tokenizers:
-            raise InputError("the --init model has no tags for these languages")
+        tokenizers = tokenizers.extended(prompts.own_tags()) if prompts else tokenizers
+        corpus, held_out = self.corpus, self.corpus.dev * self.corpus.held_out
+        names = prompts.source_languages | prompts.target_languages if prompts and prompts.open_ended else {}
+        tokenizers = with_characters(
+            tokenizers,
+            chain((pair.source for pair in chain(corpus.training_pairs(), held_out)), names.values()),
+            (pair.target for pair in chain(corpus.training_pairs(), held_out)),
+        )
         source, target = (None, None) if self._directions else self.corpus.directions[0]
         update = {
             "prompts": prompts,

@@ -46,8 +46,8 @@ class Tokenizer(Protocol):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`. BOS, EOS and padding leave no trace."""
 
-    def extended(self, tags: Sequence[str]) -> Self:
-        """With these special tokens after its own. Every id keeps its meaning."""
+    def extended(self, tags: Sequence[str], pieces: Sequence[str]) -> Self:
+        """With these special tokens and pieces after its own. Every id keeps its meaning."""
 
     def to_bytes(self) -> bytes:
         """The content of the tokenizer's file."""
@@ -55,6 +55,12 @@ class Tokenizer(Protocol):
 
 def fingerprint_of(*meaning: object) -> str:
     return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
+
+
+def loses(tokenizer: Tokenizer, character: str) -> bool:
+    """Whether it comes back as unknown, or normalised to another: ʰ as h."""
+    (ids,) = tokenizer.encode([f"a{character}a"])
+    return character not in tokenizer.decode([each for each in ids if each != tokenizer.unk_id])
 
 
 @lru_cache(maxsize=16)

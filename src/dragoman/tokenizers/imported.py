@@ -6,18 +6,21 @@ import base64
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import Annotated, Protocol, Self
+from typing import Annotated, Any, Protocol, Self, cast
 
 from pydantic import Field, ValidationError
 
 from dragoman.config.schema import Section
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
-from dragoman.tokenizers.base import fingerprint_of
+from dragoman.tokenizers.base import fingerprint_of, loses
 from dragoman.tokenizers.subwords import SPACE_MARK, SentencePieceTokenizer
 
 Id = Annotated[int, Field(ge=0)]
+
+_PRIVATE_USE = 0xF0000
 
 
 class PieceTable(Section):
@@ -29,6 +32,10 @@ class PieceTable(Section):
     eos_id: Id
     unk_id: Id
     leading_space: bool = False
+    # Characters that the backend would lose. It is shown a private one in place of each.
+    added: Annotated[list[Annotated[str, Field(min_length=1, max_length=1)]], Field(max_length=2**17)] = (
+        Field(default_factory=list)
+    )
     # One of the two: a SentencePiece model in Base64, or the content of a `tokenizer.json`.
     sentencepiece: str | None = None
     tokenizers: dict[str, object] | None = None
@@ -41,9 +48,16 @@ class _Backend(Protocol):
 
 
 class _HubBackend:
-    def __init__(self, description: dict[str, object]):
+    def __init__(self, description: dict[str, object], characters: Sequence[str]):
         library = import_extra("tokenizers", "this model's tokenizer")
         plain = description | dict.fromkeys(["post_processor", "truncation", "padding"])
+        if characters:
+            model = cast("dict[str, Any]", plain["model"])
+            if isinstance(pieces := model["vocab"], dict):
+                pieces = pieces | dict(zip(characters, count(max(pieces.values()) + 1), strict=False))
+            else:
+                pieces = pieces + [[each, 0.0] for each in characters]
+            plain["model"] = model | {"vocab": pieces}
         self._tokenizer = library.Tokenizer.from_str(json.dumps(plain))
 
     def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
@@ -72,7 +86,9 @@ class ImportedTokenizer:
         self.special_tokens: Mapping[str, int] = {table.pieces[index]: index for index in sorted(special)}
         self._ids = {piece: index for index, piece in enumerate(table.pieces) if index not in self._silent}
         self.fingerprint = fingerprint_of("imported", table.pieces, self.bos_id, self.eos_id)
-        self._backend = _backend_of(table, file)
+        private = [chr(_PRIVATE_USE + index) for index in range(len(table.added))]
+        self._swap = str.maketrans("".join(table.added + private), "".join(private + table.added))
+        self._backend = _backend_of(table, private, file)
 
     @classmethod
     def parse(cls, content: bytes, file: Path) -> ImportedTokenizer:
@@ -83,10 +99,10 @@ class ImportedTokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         spaced = [" " + text if text and self._table.leading_space else text for text in texts]
-        return list(map(self._ids_of, self._backend.tokenize(spaced)))
+        return list(map(self._ids_of, self._tokenize(spaced)))
 
     def encode_joined(self, text: str) -> list[int]:
-        pieces = self._backend.tokenize([text])[0]
+        pieces = self._tokenize([text])[0]
         if pieces and not text.startswith(" "):
             pieces[0] = pieces[0].removeprefix(SPACE_MARK)
         return self._ids_of(pieces)
@@ -98,10 +114,12 @@ class ImportedTokenizer:
         text = self._backend.detokenize([self._table.pieces[i] for i in ids if i not in self._silent])
         return text.removeprefix(" ")
 
-    def extended(self, tags: Sequence[str]) -> Self:
+    def extended(self, tags: Sequence[str], pieces: Sequence[str]) -> Self:
         table = self._table
         marks = [*table.marks, *range(self.size, self.size + len(tags))]
-        return type(self)(table.model_copy(update={"pieces": [*table.pieces, *tags], "marks": marks}))
+        listed = [*table.pieces, *tags, *(each for each in pieces if each not in self._ids)]
+        added = [*table.added, *(each for each in pieces if loses(self, each))]
+        return type(self)(table.model_copy(update={"pieces": listed, "marks": marks, "added": added}))
 
     def to_bytes(self) -> bytes:
         return self._bytes
@@ -118,6 +136,12 @@ class ImportedTokenizer:
             for index, piece in enumerate(self.pieces)
         ]
 
+    def _tokenize(self, texts: Sequence[str]) -> list[list[str]]:
+        if not self._swap:
+            return self._backend.tokenize(texts)
+        split = self._backend.tokenize([text.translate(self._swap) for text in texts])
+        return [[piece.translate(self._swap) for piece in pieces] for pieces in split]
+
     def _ids_of(self, pieces: list[str]) -> list[int]:
         ids = []
         for piece in pieces:
@@ -133,11 +157,12 @@ class ImportedTokenizer:
         return ids
 
 
-def _backend_of(table: PieceTable, file: Path | None) -> _Backend:
+def _backend_of(table: PieceTable, characters: Sequence[str], file: Path | None) -> _Backend:
     try:
         if table.tokenizers is None:
-            return SentencePieceTokenizer(base64.b64decode(table.sentencepiece or ""), file)
-        return _HubBackend(table.tokenizers)
+            backend = SentencePieceTokenizer(base64.b64decode(table.sentencepiece or ""), file)
+            return backend.extended([], characters) if characters else backend
+        return _HubBackend(table.tokenizers, characters)
     except InputError:
         raise
     # The tokenizers library raises nothing narrower.

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -23,6 +24,8 @@ from dragoman.tokenizers.lexicon import Kind, Lexicon
 from dragoman.tokenizers.preprocessing import BpeCodes, Moses, Truecaser, detruecase
 from dragoman.tokenizers.subwords import SentencePieceTokenizer
 from dragoman.tokenizers.vocabulary import Vocabulary, join_bpe
+
+_BySide = tuple[Sequence[str], Sequence[str]]  # for the source, and for the target
 
 
 class _Stored(BaseModel):
@@ -137,16 +140,18 @@ class TokenizerPair:
             return []
         return [(sides[0].index(each), sides[1].index(each)) for each in STAND_INS]
 
-    def extended(self, source_tags: Sequence[str], target_tags: Sequence[str]) -> Self:
-        """With the tags that they lack. Two sides that had the same ids still do."""
+    def extended(self, tags: _BySide = ((), ()), pieces: _BySide = ((), ())) -> Self:
+        """With the tags that they lack, and these pieces. Two sides that had the same ids still do."""
 
-        def grown(tokenizer: Tokenizer, own: Sequence[str]) -> Tokenizer:
-            wanted = dict.fromkeys([*source_tags, *target_tags] if self.same_ids else own)
-            tags = [each for each in wanted if each not in tokenizer.special_tokens]
-            return tokenizer.extended(tags) if tags else tokenizer
+        def grown(tokenizer: Tokenizer, side: int) -> Tokenizer:
+            wanted, own = (
+                [*dict.fromkeys(chain(*each) if self.same_ids else each[side])] for each in (tags, pieces)
+            )
+            wanted = [each for each in wanted if each not in tokenizer.special_tokens]
+            return tokenizer.extended(wanted, own) if wanted or own else tokenizer
 
-        source = grown(self.source, source_tags)
-        return replace(self, source=source, target=source if self.shared else grown(self.target, target_tags))
+        source = grown(self.source, 0)
+        return replace(self, source=source, target=source if self.shared else grown(self.target, 1))
 
     def encode_sources(self, texts: Sequence[str]) -> list[list[int]]:
         """Of text that is like the training text."""

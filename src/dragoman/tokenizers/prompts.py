@@ -29,7 +29,7 @@ class Prompts(Section):
     # By code. Empty for a side whose language the prompts do not name.
     source_languages: dict[str, str] = Field(default_factory=dict)
     target_languages: dict[str, str] = Field(default_factory=dict)
-    # Names in plain words let fine-tuning teach a language that is not listed.
+    # The names are plain words, so a language that is not listed needs no new tag.
     open_ended: bool = False
 
     def languages(self, side: Side) -> dict[str, str]:
@@ -49,16 +49,22 @@ class Prompts(Section):
         raise InputError(f"give --{side}-lang; this model has {choices}")
 
     def add_languages(self, source: str | None, target: str | None) -> Self:
-        """With the languages of a fine-tuning corpus, if they can be named."""
-        if not self.source_languages and not (source and target):
+        """With a name or a new tag for each language of a fine-tuning corpus that it has to be told."""
+        if self.open_ended and not self.source_languages and not (source and target):
             return self
+
+        def name_of(code: str, known: dict[str, str]) -> str:
+            if not self.open_ended:
+                return TAG.format(standard(code))
+            return standard(code) if english_name(code) in known.values() else english_name(code)
+
         added = {
-            f"{side}_languages": known | {standard(code): english_name(code)}
+            f"{side}_languages": known | {standard(code): name_of(code, known)}
             for side, known, code in (
                 ("source", self.source_languages, source),
                 ("target", self.target_languages, target),
             )
-            if self.open_ended and code and not _nearest(code, known)
+            if code and (known or self.open_ended) and not _nearest(code, known)
         }
         return self.model_copy(update=added)
 

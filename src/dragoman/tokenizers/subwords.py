@@ -26,7 +26,7 @@ _TRAINING_LINE_CHARACTERS = 1000
 _RESERVED_CHARACTERS = "\0\t\r\n\u2585" + SPACE_MARK
 # A protocol buffer's later fields override earlier ones. This is `normalizer_spec {add_dummy_prefix: false}`.
 _NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
-_CONTROL = 3  # a type of piece
+_CONTROL, _USER_DEFINED = 3, 4  # types of piece
 
 
 class SentencePieceTokenizer:
@@ -111,10 +111,12 @@ class SentencePieceTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.DecodeIds([int(i) for i in ids if i != self.eos_id]) or ""
 
-    def extended(self, tags: Sequence[str]) -> Self:
+    def extended(self, tags: Sequence[str], pieces: Sequence[str]) -> Self:
         # An EOS that the model itself lacks keeps its id.
         tags = ["</s>"] * (self.size - len(self.pieces)) + [*tags]
-        return type(self)(self._model + b"".join(_piece(each, _CONTROL) for each in tags))
+        added = [_piece(each, _CONTROL) for each in tags]
+        added += [_piece(each, _USER_DEFINED) for each in pieces if each not in self.pieces]
+        return type(self)(b"".join([self._model, *added]))
 
     def to_bytes(self) -> bytes:
         return self._model

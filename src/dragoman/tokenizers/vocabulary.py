@@ -102,8 +102,8 @@ class Vocabulary:
     def decode(self, ids: Sequence[int]) -> str:
         return join_bpe(" ".join(self.tokens[i] for i in map(int, ids) if i not in self._silent_ids))
 
-    def extended(self, tags: Sequence[str]) -> Self:
-        return type(self)([*self.tokens, *tags])
+    def extended(self, tags: Sequence[str], pieces: Sequence[str]) -> Self:
+        return type(self)([*self.tokens, *tags, *(each for each in pieces if not _is_special(each))])
 
     def to_bytes(self) -> bytes:
         return "".join(f"{token}\n" for token in self.tokens).encode()

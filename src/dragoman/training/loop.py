@@ -52,7 +52,9 @@ class Trainer:
         self.task, self.recipe, self.run, self.state = task, recipe, run, state
         self.weights = weights_of(task.model.to(device).train())
         low = recipe.precision != "fp32" and has_fast_bf16(device)
-        self.optimizer = Optimizer(task.model, recipe.optimizer, torch.bfloat16 if low else torch.float32)
+        self.optimizer = Optimizer(
+            task.model, recipe.optimizer, torch.bfloat16 if low else torch.float32, state.new_rows
+        )
         self.step = Step(task, device, DTYPES[recipe.precision])
         self.feeder = Feeder(task, recipe, device)
         # Only a GPU leaves the CPU idle, and has memory that is worth trying out.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 import torch
@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 
 from dragoman.config.schema import OptimizerConfig
 from dragoman.errors import InputError
+from dragoman.training.state import NewRows
 
 # Beside Muon, embeddings, gains and biases learn by Adam at this share of the learning rate.
 _ADAM_LR_FACTOR = 0.5
@@ -29,7 +30,13 @@ _PARTS = {
 class Optimizer:
     """Takes the learning rate at each step, and stores its state as named tensors."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, muon_dtype: torch.dtype = torch.float32):
+    def __init__(
+        self,
+        model: nn.Module,
+        config: OptimizerConfig,
+        muon_dtype: torch.dtype = torch.float32,
+        new_rows: Mapping[str, NewRows] = {},
+    ):
         parameters = {name: value for name, value in model.named_parameters() if value.requires_grad}
         linear = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, nn.Linear)}
         matrices = {
@@ -40,23 +47,22 @@ class Optimizer:
             {name: value for name, value in parameters.items() if name not in matrices}, config
         )
         self._adam_lr_factor = _ADAM_LR_FACTOR if config.name == "muon" else 1.0
+        self._rows = [
+            RowAdamW(model.get_parameter(name), name, rows, config) for name, rows in new_rows.items()
+        ]
 
     def step(self, lr: float) -> None:
+        for rows in self._rows:
+            rows.step(lr)
         self._adam.step(lr * self._adam_lr_factor)
         self._muon.step(lr)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: copy into them to restore."""
-        adam = self._adam
-        kinds = {
-            "momentum": self._muon.momentum,
-            "mean": adam.mean,
-            "square": adam.square,
-            "steps": adam.steps,
-        }
-        return {
-            f"{name}.{kind}": tensor for kind, tensors in kinds.items() for name, tensor in tensors.items()
-        }
+        kinds = [("momentum", self._muon.momentum)]
+        for adam in (self._adam, *self._rows):
+            kinds += [("mean", adam.mean), ("square", adam.square), ("steps", adam.steps)]
+        return {f"{name}.{kind}": tensor for kind, tensors in kinds for name, tensor in tensors.items()}
 
 
 class AdamW:
@@ -90,6 +96,28 @@ class AdamW:
                 lr=lr,
                 weight_decay=self._config.weight_decay if decayed else 0.0,
             )
+
+
+class RowAdamW(AdamW):
+    """Trains a table's new rows at a rate of their own, also where the rest of it is frozen."""
+
+    def __init__(self, table: nn.Parameter, name: str, rows: NewRows, config: OptimizerConfig):
+        self._table, self._rows = table, rows
+        self._view = nn.Parameter(table.detach()[rows.start : rows.stop])
+        super().__init__({f"{name}.new_rows": self._view}, config.model_copy(update={"weight_decay": 0.0}))
+        if not table.requires_grad:
+            table.requires_grad_().register_post_accumulate_grad_hook(self._forget_old_rows)
+
+    def step(self, lr: float) -> None:
+        if (gradient := self._table.grad) is not None:
+            self._view.grad = gradient[self._rows.start : self._rows.stop]
+            super().step(lr * self._rows.lr_factor)
+            self._view.grad = None
+
+    def _forget_old_rows(self, table: Tensor) -> None:
+        """Or they would count in the gradient's norm."""
+        assert table.grad is not None
+        table.grad[: self._rows.start] = table.grad[self._rows.stop :] = 0
 
 
 class Muon:

@@ -63,11 +63,20 @@ class Repairs(Record):
     last_rewound_to: str | None = None
 
 
+class NewRows(Record):
+    """Of a table of the model that the run started from, for the tokens that it lacked."""
+
+    start: int
+    stop: int
+    lr_factor: float
+
+
 class RunState(Record):
     data: dict[str, str]  # what the run trains on, by content
     updates_per_epoch: int
     position: int = 0  # in the plan; ahead of the step after a rewind
     seconds: float = 0.0
     dev_before: dict[str, float] = {}  # of the model that the run started from
+    new_rows: dict[str, NewRows] = {}  # by the table's name
     course: Progress
     repairs: Repairs = Repairs()

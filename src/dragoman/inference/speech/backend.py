@@ -98,7 +98,7 @@ class SpeechBackend(Search[Member], ABC):
     @abstractmethod
     def live(self, first_sample: int, state: RecordingState) -> LiveUtterance[AnyBackend]: ...
 
-    def detect_language(self, recordings: Sequence[Samples]) -> str | None:
+    def detect_language(self, recordings: Sequence[Samples]) -> tuple[str, float] | None:
         """If the model can tell languages apart."""
         return None
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import mode
 from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dragoman.audio.decoding import Samples
@@ -79,11 +79,16 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         return WhisperUtterance(self, first_sample, state)
 
     @torch.no_grad()
-    def detect_language(self, recordings: Sequence[Samples]) -> str:
-        """The one that is detected most often."""
-        tag = mode(self._detect_language(self.encode([each])[0])[0][0] for each in recordings)
+    def detect_language(self, recordings: Sequence[Samples]) -> tuple[str, float] | None:
+        """The likeliest, with its mean probability."""
+        shares = torch.cat([self._first_tokens(self.encode([each])[0])[:, self._tags] for each in recordings])
+        share, index = F.normalize(shares, p=1, eps=1e-30).mean(0).max(0)
+        return [*self.model.config.language_tags][int(index)], float(share)
+
+    @property
+    def _tags(self) -> Tensor:
         ids = self.model.tokenizers.target.special_tokens
-        return next(code for code, name in self.model.config.language_tags.items() if ids[name] == tag)
+        return torch.tensor([ids[name] for name in self.model.config.language_tags.values()] or [0])
 
     @property
     def _batch_frames(self) -> int:
@@ -94,12 +99,16 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
 
     def _detect_language(self, encoded: EncoderOutput) -> tuple[list[int], list[float]]:
         """For each row, the tag of its likeliest language, and the probability that it holds no speech."""
-        config, network, tokenizer = self.model.config, self.model.network, self.model.tokenizers.target
+        shares, tags = self._first_tokens(encoded), self._tags
+        silences = shares[:, self.model.config.whisper.no_speech_id]
+        return tags[shares[:, tags].argmax(1)].tolist(), silences.tolist()
+
+    def _first_tokens(self, encoded: EncoderOutput) -> Tensor:
+        """Their probabilities, for each row."""
+        network, tokenizer = self.model.network, self.model.tokenizers.target
         state = network.prompted((), ()).start(encoded.source_for(network))
         starts = torch.full((len(encoded.lengths), 1), tokenizer.bos_id, device=network.device)
-        shares = network.advance(starts, state)[:, 0].float().softmax(-1).cpu()
-        tags = torch.tensor([tokenizer.special_tokens[name] for name in config.language_tags.values()] or [0])
-        return tags[shares[:, tags].argmax(1)].tolist(), shares[:, config.whisper.no_speech_id].tolist()
+        return network.advance(starts, state)[:, 0].float().softmax(-1).cpu()
 
     def _spans(
         self, encoded: EncoderOutput, samples: Samples, prompt: Tensor, tokens: list[int]
