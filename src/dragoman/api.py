@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from dragoman.config.options import DataOptions, File, TrainOptions, keywords
 from dragoman.config.schema import KEYS, TaskName
-from dragoman.config.settings import Settings, gather_settings
+from dragoman.config.settings import Settings, gather_settings, task_of
 from dragoman.errors import InputError
 from dragoman.folder.files import find_model, read_config
 from dragoman.interop.hub.importing import local_model
@@ -72,12 +72,22 @@ def train(
     return Run(run.path, run.model, best.get("step", 0), best.get("dev", {}), best.get("dev_before", {}))
 
 
-def check(recipe: File | None, settings: Mapping[str, object], **options: Unpack[DataOptions]) -> Findings:
+def check(
+    recipe: File | None,
+    settings: Mapping[str, object],
+    model: File | None = None,
+    out: File | None = None,
+    **options: Unpack[DataOptions],
+) -> Findings:
     """Counts, lengths and every problem in the data, without training."""
     given = _with_local_models(gather_settings(recipe, options, settings))
+    if (model or out) and task_of(given) != "translation":
+        raise InputError("--model and --out are for pairs of sentences")
     from dragoman.tasks import run
 
-    return run.check(given)
+    return run.check(
+        given, load(model, task="translation") if model else None, user_path(out) if out else None
+    )
 
 
 @overload

@@ -1,5 +1,6 @@
 """`dragoman train`, `check` and `report`."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,15 +37,28 @@ def train(
 
 
 @o.flags(DataOptions)
-def check(recipe: o.Recipe = None, assignments: o.Assignments = None, **options: Any) -> None:
-    """Print counts, lengths and every problem in the data, without training."""
+def check(
+    recipe: o.Recipe = None,
+    assignments: o.Assignments = None,
+    model: Annotated[
+        str | None, o.option("Also judge pairs by this model's translations.", "MODEL", "--model")
+    ] = None,
+    out: Annotated[Path | None, o.option("Write kept.tsv and rejected.tsv here.", "FOLDER")] = None,
+    as_json: Annotated[bool, o.option("Print the findings as JSON.", None, "--json")] = False,
+    **options: Any,
+) -> None:
+    """Print counts, lengths and every problem in the data, and part good pairs from bad."""
     from dragoman import api
     from dragoman.config.settings import parse_assignments
 
-    found = api.check(recipe, parse_assignments(assignments or []), **options)
+    found = api.check(recipe, parse_assignments(assignments or []), model, out, **options)
+    if as_json:
+        facts = {name.lower(): fact for name, fact in found.facts.items()}
+        print(json.dumps({**found.counts, "facts": facts, "problems": found.problems, "notes": found.notes}))
+        return
     for name, fact in found.facts.items():
         print(f"{name + ':':14}{fact}")
-    print("\n".join(["", *(found.problems or ["No problems found."])]))
+    print("\n".join(["", *(found.problems or ["No problems found."]), *found.notes]))
 
 
 def report(run: Annotated[Path, o.argument("A run's folder.", "RUN")]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from dragoman.errors import InputError, place
@@ -31,6 +31,7 @@ class Problems:
         self._places_kept = places_kept
         self._counts: Counter[tuple[str, bool]] = Counter()
         self._places: defaultdict[tuple[str, bool], list[Unusable]] = defaultdict(list)
+        self.on_drop: Callable[[Unusable], None] | None = None
 
     def add(
         self,
@@ -43,6 +44,8 @@ class Problems:
     ) -> None:
         """Count one example. `kind` is a short fixed phrase, and `text` the text at fault."""
         self._counts[kind, dropped] += 1
+        if dropped and self.on_drop:
+            self.on_drop(Unusable(kind, os.fspath(file), line, text))
         if self._counts[kind, dropped] <= self._places_kept:
             self._places[kind, dropped].append(Unusable(kind, os.fspath(file), line, text))
 

@@ -23,6 +23,7 @@ _LINES_IN_A_CELL = 1000
 _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
 _EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_TSV_CELL = re.compile(rf"{_QUOTED.pattern}(?![^\t\n])|[^\t\n]+")
 _TOTAL = re.compile(
     r"\s*(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count"
     r"|итого|всего|合計|合计|总计):? *+\t\s*+\d[\d\s.,:%]*",
@@ -250,7 +251,7 @@ def _tsv_quoting(start: list[Line]) -> Callable[[str], bool]:
     """Tells whether a record was quoted as spreadsheets and pandas do. In most TSV, quotes are text."""
     rows = [text.split("\t") for _, text in start if text.strip()]
     width = _most_common(len(row) for row in rows if len(row) > 1)
-    cells = re.findall(rf"{_QUOTED.pattern}(?![^\t\n])|[^\t\n]+", "\n".join(text for _, text in start))
+    cells = _TSV_CELL.findall("\n".join(text for _, text in start))
     # The sample may end inside a cell.
     cells = [
         cell for cell in (cells[:-1] if len(start) == SAMPLE_ROWS else cells) if any(map(str.isalpha, cell))
@@ -267,7 +268,11 @@ def _tsv_quoting(start: list[Line]) -> Callable[[str], bool]:
         if "\n" in text:
             # Lines are one record only if they have one row's tabs between them, so no row is swallowed.
             return text.count("\t") == width - 1
-        return always or any('""' in cell[1:-1] and _QUOTED.fullmatch(cell) for cell in text.split("\t"))
+        if always or any('""' in cell[1:-1] and _QUOTED.fullmatch(cell) for cell in text.split("\t")):
+            return True
+        # A tab or a CR is quoted too, which shows if the row then has as many cells as the others.
+        found = _TSV_CELL.findall(text)
+        return len(found) == width and any(re.fullmatch(r'".*[\t\r].*"', cell) for cell in found)
 
     return is_csv
 

@@ -123,8 +123,10 @@ class Table(NamedTuple):
     values: NDArray[np.floating]
 
 
-def translations(sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Table:
-    """How often each source token is expected to have given each target token, by IBM Model 1."""
+def links(
+    sources: Sequence[Tokens], targets: Sequence[Tokens]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+    """Each link's two tokens, the number of its target token among all, and how near the two stand."""
     (source, source_places, lengths), (target, target_places, target_lengths) = map(
         _joined, (sources, targets)
     )
@@ -133,8 +135,14 @@ def translations(sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Table:
     to = np.repeat(np.arange(len(target)), choices)
     origin = np.repeat(_starts(lengths), target_lengths)[to] + _counting(choices)
     nearness = np.exp(-_TENSION * np.abs(source_places[origin] - target_places[to]))
+    return source[origin], target[to], to, nearness
+
+
+def translations(sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Table:
+    """How often each source token is expected to have given each target token, by IBM Model 1."""
+    source, target, to, nearness = links(sources, targets)
     width = int(target.max(initial=0)) + 1
-    cells, cell_of_link = np.unique(source[origin] * width + target[to], return_inverse=True)
+    cells, cell_of_link = np.unique(source * width + target, return_inverse=True)
     rows, columns = np.divmod(cells, width)
     probabilities = counts = np.ones(len(cells))
     for _ in range(_ROUNDS):

@@ -33,8 +33,10 @@ from dragoman.errors import InputError
 from dragoman.folder.config import Description
 from dragoman.folder.files import find_model
 from dragoman.folder.model import StoredModel, empty_model, load_model, read_description
+from dragoman.inference.translation.translator import Translator
 from dragoman.iteration import cores
 from dragoman.nn.devices import fastest_precision, training_flops
+from dragoman.tasks.cleaning import Cleaning
 from dragoman.tasks.defaults import Machine, default_lr, inherited, resolved
 from dragoman.tasks.extending import inherit
 from dragoman.tasks.setup import Findings, Resolve, Setup
@@ -91,10 +93,12 @@ def train(given: Settings, out: Path, device: torch.device, started: float) -> N
         trainer.train(start.checkpoint, start.task.baseline(start.initial) if start.initial else None)
 
 
-def check(given: Settings) -> Findings:
+def check(given: Settings, model: Translator | None, out: Path | None) -> Findings:
     recipe, resolve, initial = _starting_point(given, torch.device("cpu"))
-    with _setup(recipe, None, Problems(_PLACES_CHECK_NAMES)) as setup:
-        return setup.check(resolve, initial)
+    problems = Problems(_PLACES_CHECK_NAMES)
+    with Cleaning(recipe.data, problems, model, out) as cleaning, _setup(recipe, None, problems) as setup:
+        found = partial(setup.check, resolve, initial)
+        return cleaning.findings(setup.corpus, found) if isinstance(setup, TranslationSetup) else found()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -38,6 +38,8 @@ class Findings:
 
     facts: dict[str, str]
     problems: list[str]
+    notes: Sequence[str] = ()  # on what could not be judged
+    counts: Mapping[str, object] = field(default_factory=dict)
 
 
 class Setup(ABC, Generic[Stored]):
