@@ -64,8 +64,8 @@ class Judge:
         # A pair goes if it is misaligned one time in three.
         self._least_odds = np.log(2) - prior
         self.doubts = []
-        if np.mean(decoys @ self._weights < np.quantile(real @ self._weights, 0.25)) < 0.8:
-            self.doubts += ["the pairs match little better than at random. They are too few, or misaligned"]
+        if np.mean(decoys @ self._weights < -2) < 0.5:
+            self.doubts += ["many pairs match no better than at random, as in a small or misaligned corpus"]
         if not self._sides_differ:
             self.doubts += ["the two sides are spelled alike. If their languages differ, many are swapped"]
 
@@ -210,7 +210,7 @@ class _Spelling:
         self._deviation = 1.48 * np.median(abs(self._shortfall(runs)))
 
     def lean(self, runs: _Runs, other: _Spelling, opposite: _Runs) -> Floats:
-        """The log-odds that each text is of this side, and not the other. What a pair shares tells nothing."""
+        """The log-odds that each text is of this side, not the other. What a pair shares tells nothing."""
         floor = 1 / min(self._total, other._total)
         mine, theirs = (each._elsewhere(runs) / each._total + floor for each in (self, other))
         shared = np.isin(runs.owners << _BITS | runs.ids, opposite.owners << _BITS | opposite.ids)
