@@ -82,12 +82,12 @@ def test_kept_text_reads_back_exactly_and_is_no_formula(cli, tmp_path, toy):
     ]
     for number, texts in enumerate([awkward, *([text] for text in awkward[3:6])]):
         pairs = [*((text, f"{text} da") for text in texts), *toy[:5]]
-        data = sides(tmp_path, [*pairs, ("=2+2", ""), ("English", "German")], ("es", "tar"))
+        data = sides(tmp_path, [*pairs, ("=2+2", ""), ("Source", "Target")], ("es", "tar"))
         done = cli("check", *data, "--out", (out := tmp_path / str(number)))
         assert "too few pairs" in done.out
         assert read_back(out / "kept.tsv") == (pairs, "es", "tar")
         assert [[cell.strip() for cell in row] for row in rows(out / "kept.tsv")] == list(map(list, pairs))
-        assert [row[1] for row in rows(out / "rejected.tsv")] == ["empty source or target", "header"]
+        assert [row[1] for row in rows(out / "rejected.tsv")] == ["empty source or target", "header or total"]
         cells = [cell for file in out.iterdir() for row in rows(file) for cell in row]
         assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
 
@@ -113,7 +113,7 @@ def test_nothing_is_overwritten_or_left_by_a_refusal(cli, tmp_path, toy, trained
     for arguments, message in [
         (["--pairs", kept, "--out", tmp_path], "is one of the inputs"),
         ([*other, "--out", kept], "cannot be made a folder"),
-        ([*other, "--out", tmp_path, "--model", trained.path], "not es"),
+        ([*other, "--out", tmp_path, "--model", trained.path], "cannot be es"),
         (["--text", other[1], "--out", tmp_path], "for pairs of sentences"),
     ]:
         done = cli("check", *arguments)

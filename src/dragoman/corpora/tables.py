@@ -24,7 +24,7 @@ _DELIMITERS = ("\t", " ||| ", ";", "|", ",")
 _EXTRA = {"\t": "an extra tab", "": "a cell beyond the last column"}
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _TSV_CELL = re.compile(rf"{_QUOTED.pattern}(?![^\t\n])|[^\t\n]+")
-_TOTAL = re.compile(
+TOTAL_ROW = re.compile(
     r"\s*(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|count"
     r"|итого|всего|合計|合计|总计):? *+\t\s*+\d[\d\s.,:%]*",
     re.IGNORECASE,
@@ -161,7 +161,7 @@ def grid_table(records: Iterator[Record], file: str, is_header: IsHeader, delimi
                 min(2, len(order)) if delimiter and len(cells) > usual_length else len(order)
             ):
                 yield Row(number, {}, too_many, text=delimiter.join(cells))
-            elif _TOTAL.fullmatch(text):
+            elif TOTAL_ROW.fullmatch(text):
                 yield Row(number, {}, TOTALS, text=" ".join(cells))
             else:
                 # A sheet stores no empty cells at the end of a row.
@@ -272,7 +272,9 @@ def _tsv_quoting(start: list[Line]) -> Callable[[str], bool]:
             return True
         # A tab or a CR is quoted too, which shows if the row then has as many cells as the others.
         found = _TSV_CELL.findall(text)
-        return len(found) == width and any(re.fullmatch(r'".*[\t\r].*"', cell) for cell in found)
+        return len(found) in (width, len(rows[0])) and any(
+            re.fullmatch(r'".*[\t\r].*"', cell) for cell in found
+        )
 
     return is_csv
 

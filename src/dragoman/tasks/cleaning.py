@@ -11,20 +11,20 @@ from pathlib import Path
 
 from dragoman.config.schema import DataConfig
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.tables import Table
+from dragoman.corpora.tables import TOTAL_ROW, Table
 from dragoman.corpora.text.columns import Columns, Direction
 from dragoman.corpora.text.corpus import Corpus
 from dragoman.corpora.text.pairs import Pair
 from dragoman.errors import InputError, place
 from dragoman.inference.translation.translator import Translator
-from dragoman.iteration import blocks
+from dragoman.iteration import blocks, cores, ordered_map
 from dragoman.output import refuse_overwriting, writing
 from dragoman.tasks.judging import Judge, Texts, letters
 from dragoman.tasks.setup import Findings
 from dragoman.text.lines import expand
 from dragoman.text.scripts import word_spans
 
-_SAMPLE_PAIRS, _SAMPLE_BYTES, _BLOCK_PAIRS = 40_000, 2**23, 256
+_SAMPLE_PAIRS, _SAMPLE_BYTES, _BLOCK_PAIRS, _PAIRS_A_WORKER = 40_000, 2**23, 256, 100_000
 _KINDS = {
     "misaligned": "sides that do not seem to translate each other",
     "swapped": "source and target that seem to be swapped",
@@ -86,16 +86,20 @@ class Cleaning(ExitStack):
         sources, targets = zip(*sample, strict=True)
         judge = Judge(sources, targets, translate if self._model else None)
         self._notes += [f"Bad pairs may have been missed: {doubt}." for doubt in judge.doubts]
-        # Read back, such a pair would be taken for the header of another file.
         is_header = Columns(Direction(*languages), {}).later_headers(Table("", iter([])))
-        for block in blocks(spool, _BLOCK_PAIRS):
+
+        def judged(block: list[Pair]) -> list[tuple[Pair, str]]:
             reasons = judge.reasons([pair.source for pair in block], [pair.target for pair in block])
             for index, pair in enumerate(block):
-                if is_header(pair.source, pair.target):
-                    reasons[index] = "header"
+                # In a table, these would not be read back as pairs.
+                if is_header(*pair[:2]) or TOTAL_ROW.fullmatch("\t".join(pair[:2])):
+                    reasons[index] = "header or total"
                 elif _is_copy(pair) and (languages[0] != languages[1] or not languages[0]):
                     reasons[index] = "untranslated"
-            yield list(zip(block, reasons, strict=True))
+            return list(zip(block, reasons, strict=True))
+
+        workers = 0 if self._model else min(cores(), spool.count // _PAIRS_A_WORKER)
+        return ordered_map(judged, blocks(spool, _BLOCK_PAIRS), workers)
 
     def _unread(self, row: Unusable) -> None:
         if row.file in self._inputs:
