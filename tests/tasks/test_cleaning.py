@@ -119,3 +119,22 @@ def test_nothing_is_overwritten_or_left_by_a_refusal(cli, tmp_path, toy, trained
         done = cli("check", *arguments)
         assert done.status == 2 and message in done.err
     assert kept.read_bytes() == before and not (tmp_path / "rejected.tsv").exists()
+
+
+def test_each_direction_is_judged_and_written_apart(cli, tmp_path, toy):
+    parts = {
+        ("en", "de"): toy[:400],
+        ("de", "en"): [pair[::-1] for pair in toy[400:500]],
+        ("en", "shp"): [(source, target[::-1]) for source, target in toy[500:600]],
+    }
+    data = []
+    for languages, pairs in parts.items():
+        (folder := tmp_path / "-".join(languages)).mkdir()
+        data += sides(folder, [*pairs, pairs[0][::-1]], languages)
+    found = json.loads(cli("check", *data, "--out", tmp_path / "out", "--json").out)
+    assert found["reasons"]["swapped"] == 3 and found["kept"] >= 595
+    assert "--both-directions" in found["notes"][-1]
+    assert "en to de, en to shp" in cli("check", "--pairs", tmp_path / "out/kept.en-*.tsv").out
+    for languages, pairs in parts.items():
+        kept, *named = read_back(tmp_path / "out" / "kept.{}-{}.tsv".format(*languages))
+        assert tuple(named) == languages and set(kept) <= set(pairs)

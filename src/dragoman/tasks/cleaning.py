@@ -7,20 +7,23 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from dragoman.config.schema import DataConfig
 from dragoman.corpora.problems import Problems, Unusable
 from dragoman.corpora.tables import TOTAL_ROW, Table
-from dragoman.corpora.text.columns import Columns, Direction
-from dragoman.corpora.text.corpus import Corpus
+from dragoman.corpora.text.columns import Columns
+from dragoman.corpora.text.corpus import Corpus, Spool
+from dragoman.corpora.text.directions import Direction
 from dragoman.corpora.text.pairs import Pair
 from dragoman.errors import InputError, place
 from dragoman.inference.translation.translator import Translator
 from dragoman.iteration import blocks, cores, ordered_map
 from dragoman.output import refuse_overwriting, writing
-from dragoman.tasks.judging import Judge, Texts, letters
+from dragoman.tasks.judging import Judge, Translate, letters
 from dragoman.tasks.setup import Findings
+from dragoman.text.languages import Languages, described
 from dragoman.text.lines import expand
 from dragoman.text.scripts import word_spans
 
@@ -31,7 +34,6 @@ _KINDS = {
     "wrong-language": "a side that seems to be in another language",
 }
 
-Languages = tuple[str | None, str | None]
 WriteRows = Callable[[Iterable[Iterable[str]]], None]
 
 
@@ -44,48 +46,62 @@ class Cleaning(ExitStack):
         self._inputs = set(map(str, expand([*data.source, *data.target, *data.pairs])))
         self._dev = expand([*data.dev_source, *data.dev_target, *data.dev_pairs])
         self._counts = Counter[str]()
-        self._notes: list[str] = []
+        self._notes, self._written = list[str](), list[str]()
         self._reject = self._table("rejected.tsv", ["place", "reason", "source", "target"])
         problems.on_drop = self._unread
 
     def findings(self, corpus: Corpus, check: Callable[[], Findings]) -> Findings:
         """Those of `check`, and ours."""
         self._problems.on_drop = None
-        found, languages = check(), (corpus.source_lang, corpus.target_lang)
-        sides = zip(("source", "target"), languages, strict=True)
-        keep = self._table("kept.tsv", [f"{side} ({code})" if code else side for side, code in sides])
-        for block in self._judged(corpus, languages):
-            keep(pair[:2] for pair, reason in block if not reason)
-            self._reject((place(pair.file, pair.line), reason, *pair[:2]) for pair, reason in block if reason)
-            for pair, reason in block:
-                self._counts[reason] += 1
-                if kind := _KINDS.get(reason):
-                    self._problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
+        directions = {each: corpus.directions[each] for each in corpus.spool.direction_of_part.values()}
+        # A model for other languages is refused before the work.
+        translators = {each: self._translator(*languages) for each, languages in directions.items()}
+        found = check()
+        for direction, languages in directions.items():
+            # A table has one pair of languages.
+            name = "kept.{}-{}.tsv".format(*languages) if len(directions) > 1 else "kept.tsv"
+            sides = zip(("source", "target"), languages, strict=True)
+            keep = self._table(name, [f"{side} ({code})" if code else side for side, code in sides])
+            for block in self._judged(corpus.spool, direction, languages, translators[direction]):
+                keep(pair[:2] for pair, reason in block if not reason)
+                self._reject((place(pair.file, pair.line), why, *pair[:2]) for pair, why in block if why)
+                for pair, reason in block:
+                    self._counts[reason] += 1
+                    if kind := _KINDS.get(reason):
+                        self._problems.add(kind, pair.file, pair.line, dropped=False, text=pair.text)
+        if self._out and any(each[::-1] in {*directions.values()} - {each} for each in directions.values()):
+            self._notes.append(
+                "Tables of the same two languages are read one way; train with --both-directions."
+            )
         kept, rejected = self._counts.pop("", 0), self._counts.total()
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._counts.most_common())
-        facts = {"Kept": f"{kept:,}", "Rejected": f"{rejected:,}" + f" ({reasons})" * bool(rejected)}
-        facts["Written"] = f"to {self._out}" if self._out else "nothing; --out FOLDER writes both"
+        facts = found.facts | {
+            "Kept": f"{kept:,}",
+            "Rejected": f"{rejected:,}" + f" ({reasons})" * bool(rejected),
+        }
+        facts["Written"] = ", ".join(self._written) or "nothing; --out FOLDER writes both"
         counts = {"kept": kept, "rejected": rejected, "reasons": dict(self._counts)}
-        facts = facts if rejected or self._out else {}
-        return Findings(found.facts | facts, self._problems.messages(), self._notes, counts)
+        return Findings(facts, self._problems.messages(), self._notes, counts)
 
-    def _judged(self, corpus: Corpus, languages: Languages) -> Iterator[list[tuple[Pair, str]]]:
-        def translate(sources: Texts) -> Texts:
-            assert self._model
-            found = self._model.translate(
-                sources, source_lang=languages[0], target_lang=languages[1], beam=1, protect=False
-            )
-            return [each.text for each in found]
+    def _translator(self, source_lang: str | None, target_lang: str | None) -> Translate | None:
+        if not self._model:
+            return None
+        run = partial(self._model.translate, source_lang=source_lang, target_lang=target_lang, beam=1)
+        run([])
+        return lambda sources: [each.text for each in run(sources, protect=False)]
 
-        if self._model:
-            translate([])  # A model for other languages is refused before the work.
-        spool, draw = corpus.spool, random.Random(0)
-        share = min(_SAMPLE_PAIRS / spool.count, _SAMPLE_BYTES / spool.text_bytes)
-        sample = [*dict.fromkeys(pair[:2] for pair in spool if draw.random() < share)]
+    def _judged(
+        self, spool: Spool, direction: int, languages: Languages, translate: Translate | None
+    ) -> Iterator[list[tuple[Pair, str]]]:
+        def pairs() -> Iterator[Pair]:
+            return (pair for pair in spool if pair.direction == direction)
+
+        count, size = (spool.by_direction(each)[direction] for each in (spool.part_counts, spool.part_bytes))
+        share, draw = min(_SAMPLE_PAIRS / count, _SAMPLE_BYTES / size), random.Random(0)
+        sample = [*dict.fromkeys(pair[:2] for pair in pairs() if draw.random() < share)]
         draw.shuffle(sample)
-        sources, targets = zip(*sample, strict=True)
-        judge = Judge(sources, targets, translate if self._model else None)
-        self._notes += [f"Bad pairs may have been missed: {doubt}." for doubt in judge.doubts]
+        judge = Judge([source for source, _ in sample], [target for _, target in sample], translate)
+        self._notes += [f"Bad pairs may remain in {described(languages)}: {each}." for each in judge.doubts]
         is_header = Columns(Direction(*languages), {}).later_headers(Table("", iter([])))
 
         def judged(block: list[Pair]) -> list[tuple[Pair, str]]:
@@ -98,8 +114,8 @@ class Cleaning(ExitStack):
                     reasons[index] = "untranslated"
             return list(zip(block, reasons, strict=True))
 
-        workers = 0 if self._model else min(cores(), spool.count // _PAIRS_A_WORKER)
-        return ordered_map(judged, blocks(spool, _BLOCK_PAIRS), workers)
+        workers = 0 if translate else min(cores(), count // _PAIRS_A_WORKER)
+        return ordered_map(judged, blocks(pairs(), _BLOCK_PAIRS), workers)
 
     def _unread(self, row: Unusable) -> None:
         if row.file in self._inputs:
@@ -116,6 +132,7 @@ class Cleaning(ExitStack):
         refuse_overwriting(self._out / name, [*self._inputs, *self._dev])
         write = self.enter_context(writing(self._out / name))
         write(_line(header))
+        self._written.append(str(self._out / name))
         return lambda rows: write("".join(map(_line, rows)))
 
 
