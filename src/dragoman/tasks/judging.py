@@ -25,7 +25,8 @@ _MOST_STEMS, _LINKS = 100, 4_000_000
 # Unlike subwords, a word's first letters recur even in a small corpus of long words.
 _STEM = regex.compile(r"(\w{1,4}|\S)(?:(?<=\w)\w*)?")
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
-_FOLDS, _FEWEST_PAIRS, _CALIBRATING_PAIRS = 4, 50, 3000
+_FOLDS, _CALIBRATING_PAIRS = 4, 3000
+_FEWEST_PAIRS, _FEWEST_WITH_A_MODEL = 50, 10
 # Log-odds that both sides, or that one alone, are in the other's language.
 _SWAPPED, _CROSSED = 5, 15
 _STRANGE_DEVIATIONS = 3
@@ -49,7 +50,7 @@ class Judge:
             (_fold(one), _stems(one), _stems(other)) for one, other in zip(sources, targets, strict=True)
         ]
         stems = list(compress(stems, np.cumsum([len(one) * len(other) for _, one, other in stems]) <= _LINKS))
-        if len(set(sources)) < _FEWEST_PAIRS:
+        if len(set(sources)) < (_FEWEST_WITH_A_MODEL if translate else _FEWEST_PAIRS):
             return
         for fold in range(_FOLDS):
             _, one, other = zip(*([each for each in stems if each[0] != fold] or stems), strict=True)
@@ -57,9 +58,9 @@ class Judge:
         sources, targets = sources[:_CALIBRATING_PAIRS], targets[:_CALIBRATING_PAIRS]
         self._ratio = np.median(_length_ratios(sources, targets))
         outputs = translate(sources) if translate else []
-        real, decoys = (
-            self._features(sources, each, outputs) for each in (targets, targets[1:] + targets[:1])
-        )
+        pairings = targets, targets[1:] + targets[:1]
+        self._middling_chrf = np.mean([_chrf(outputs, each) for each in pairings]) if outputs else 0.0
+        real, decoys = (self._features(sources, each, outputs) for each in pairings)
         self._weights, prior = _calibrated(real, decoys)
         # A pair goes if it is misaligned one time in three.
         self._least_odds = np.log(2) - prior
@@ -102,10 +103,7 @@ class Judge:
         gaps = abs(_length_ratios(sources, targets) - self._ratio)
         features = [np.ones(len(sources)), evidence / scale, gaps * scale, np.log(scale)]
         if outputs:
-            pairs = zip(outputs, targets, strict=True)
-            features.append(
-                np.array([CHRF().sentence_score(one, [other]).score / 10 for one, other in pairs])
-            )
+            features.append((_chrf(outputs, targets) - self._middling_chrf) / 3)
         return np.stack(features, 1)
 
 
@@ -121,7 +119,9 @@ def _calibrated(real: Floats, decoys: Floats) -> tuple[Floats, float]:
         curvature = features.T * (chances * (1 - chances)) @ features + np.eye(len(weights))
         weights += np.linalg.solve(curvature, features.T @ (labels - chances) - weights)
         good = labels[: len(real)].mean()
-        imbalance, prior = np.log(good / (2 - good)), np.log(1 / (1 - np.clip(good, 0.5, 0.99)) - 1)
+        # It starts out suspicious, as it would never come to doubt a corpus that it takes to be clean.
+        believed = np.clip(good, 0.5, 0.9 if step < 40 else 0.99)
+        imbalance, prior = np.log(good / (2 - good)), np.log(believed / (1 - believed))
         if step > 5:
             labels[: len(real)] = _sigmoid(real @ weights - imbalance + prior)
     weights[0] -= imbalance
@@ -130,6 +130,10 @@ def _calibrated(real: Floats, decoys: Floats) -> tuple[Floats, float]:
 
 def _sigmoid(odds: Floats) -> Floats:
     return (1 + np.tanh(odds / 2)) / 2
+
+
+def _chrf(outputs: Texts, targets: Texts) -> Floats:
+    return np.array([CHRF().sentence_score(one, [other]).score for one, other in zip(outputs, targets, strict=True)])
 
 
 def _length_ratios(sources: Texts, targets: Texts) -> Floats:
