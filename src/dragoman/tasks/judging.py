@@ -113,11 +113,14 @@ def _calibrated(real: Floats, decoys: Floats) -> tuple[Floats, float]:
     Logistic regression, which learns by EM how many of the real pairs are no better than decoys.
     """
     features, weights = np.vstack([real, decoys]), np.zeros(real.shape[1])
+    expected = np.array([0, 1, -1, 0, 1][: len(weights)])  # where a small corpus says little
     labels = np.repeat([1.0, 0.0], len(real))
     for step in range(100):
         chances = _sigmoid(features @ weights)
         curvature = features.T * (chances * (1 - chances)) @ features + np.eye(len(weights))
-        weights += np.linalg.solve(curvature, features.T @ (labels - chances) - weights)
+        weights += np.linalg.solve(curvature, features.T @ (labels - chances) - weights + expected)
+        # Or a stray language, which is neither good nor like a decoy, could make unequal lengths look good.
+        weights[2] = min(weights[2], -0.2)
         good = labels[: len(real)].mean()
         # It starts out suspicious, as it would never come to doubt a corpus that it takes to be clean.
         believed = np.clip(good, 0.5, 0.9 if step < 40 else 0.99)
@@ -133,7 +136,9 @@ def _sigmoid(odds: Floats) -> Floats:
 
 
 def _chrf(outputs: Texts, targets: Texts) -> Floats:
-    return np.array([CHRF().sentence_score(one, [other]).score for one, other in zip(outputs, targets, strict=True)])
+    return np.array(
+        [CHRF().sentence_score(one, [other]).score for one, other in zip(outputs, targets, strict=True)]
+    )
 
 
 def _length_ratios(sources: Texts, targets: Texts) -> Floats:
