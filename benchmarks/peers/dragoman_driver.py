@@ -50,13 +50,13 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     def run(steps):
         start = time.perf_counter()
         encoded, posteriors = network.encode_recordings(recordings)
-        encoded = time.perf_counter()
+        searching_from = time.perf_counter()
         states = [lm.start(None) for lm in lms]
         states += [decoder.start(encoded.source_for(network)), ctc.start(posteriors, encoded.lengths)]
         found = search(states, [steps] * clips, [steps] * clips)
         end = time.perf_counter()
         assert {len(each[0].tokens) for each in found} == {steps}
-        return {"rate": clips * seconds / (end - start), "step": (end - encoded) / steps}
+        return {"rate": clips * seconds / (end - start), "step": (end - searching_from) / steps}
 
     run(2)
     return run(steps)
