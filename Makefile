@@ -11,6 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dragoman demo --out runs/demo
 
 test: $(VENV)/.installed-all
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-all

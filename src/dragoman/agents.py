@@ -1,7 +1,5 @@
 """Agents for SimulEval, which imports this module by name. `docs/live.md` shows the commands."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The errors that users are meant to see."""
 
-from __future__ import annotations
-
 import os
 
 

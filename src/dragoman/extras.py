@@ -1,7 +1,5 @@
 """Importing the packages of an extra where they are used."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

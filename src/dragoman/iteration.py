@@ -1,7 +1,5 @@
 """Going through a long stream with only a few items in hand: in blocks, by a sample, or on every core."""
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import os

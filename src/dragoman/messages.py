@@ -1,7 +1,5 @@
 """Progress and warnings go to the `dragoman` logger, which prints them unless logging is set up."""
 
-from __future__ import annotations
-
 import logging
 import sys
 

@@ -1,7 +1,5 @@
 """The one way in which results are written. It never destroys an input or a model, and leaves no draft."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

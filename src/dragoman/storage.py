@@ -1,7 +1,5 @@
 """Files: writes that survive a crash, reads of bounded size, and the names of what a run writes."""
 
-from __future__ import annotations
-
 import glob
 import json
 import os

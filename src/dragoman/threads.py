@@ -6,8 +6,6 @@ Using fewer threads would change the rounding, and OpenMP reads its settings onl
 all but stops spinning while it has more threads than cores, so a team of sleeping threads is a switch.
 """
 
-from __future__ import annotations
-
 import ctypes
 import math
 import os

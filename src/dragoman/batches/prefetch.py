@@ -1,7 +1,5 @@
 """Computes the items at coming positions in worker processes."""
 
-from __future__ import annotations
-
 import multiprocessing
 import signal
 import sys

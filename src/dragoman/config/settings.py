@@ -1,7 +1,5 @@
 """Settings: a flat mapping from dotted recipe keys to checked values. Later layers of them win."""
 
-from __future__ import annotations
-
 import difflib
 import filecmp
 import glob

@@ -1,7 +1,5 @@
 """YAML as plain data. Every scalar stays text until the schema types it, so `no` can be Norwegian."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path

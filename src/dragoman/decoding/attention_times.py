@@ -1,7 +1,5 @@
 """When each token was spoken, from where a decoder looked as it wrote it."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch.nn.functional as F
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """Batched beam search. Greedy search is a beam of one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,8 +3,6 @@
 Each recurrence over frames is linear, so a cumulative sum, log-sum-exp or maximum solves it with no loop.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a search finds, and joining what it found for the pieces of one input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

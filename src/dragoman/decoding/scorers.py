@@ -1,7 +1,5 @@
 """What the search consults for the next token."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Protocol
 

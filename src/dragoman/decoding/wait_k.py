@@ -1,7 +1,5 @@
 """Decoding under wait-k: decoders that see part of their source, and the scorer that paces them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field

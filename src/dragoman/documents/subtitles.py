@@ -1,7 +1,5 @@
 """Timed words as SRT or WebVTT subtitles."""
 
-from __future__ import annotations
-
 import html
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """What a model folder's `config.json` says, for each kind of model. Reading it needs no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

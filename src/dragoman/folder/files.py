@@ -1,7 +1,5 @@
 """The names of the files in a model folder, and the format's version."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Each kind of model that a folder can hold, with its network."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar

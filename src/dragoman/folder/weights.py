@@ -1,7 +1,5 @@
 """A network's weights, to and from safetensors files."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

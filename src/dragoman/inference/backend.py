@@ -1,7 +1,5 @@
 """What every loaded model has: a back end that runs it, and checks on what a program passes in. No torch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral

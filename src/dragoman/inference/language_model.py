@@ -1,7 +1,5 @@
 """What users do with a language model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The back ends that use our own beam search. This is where the search's settings take effect."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar

@@ -1,7 +1,5 @@
 """Corpus BLEU and chrF. sacreBLEU computes both, so the figures compare with published ones."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import regex

@@ -1,7 +1,5 @@
 """AL, LAAL, DAL and AP, as SimulEval computes them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Scores output against references, by whichever metrics are asked for."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Corpus word and character error rates, and a report of the errors. jiwer aligns the texts."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

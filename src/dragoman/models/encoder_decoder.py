@@ -1,7 +1,5 @@
 """The translation network."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

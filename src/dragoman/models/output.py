@@ -1,7 +1,5 @@
 """The output layer, fused with its loss so that the logits of a whole batch never exist at once."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

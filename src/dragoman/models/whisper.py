@@ -1,7 +1,5 @@
 """Whisper: a Transformer encoder over audio, and a decoder. It has no CTC layer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

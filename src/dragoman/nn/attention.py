@@ -1,7 +1,5 @@
 """Attention over packed tokens, and the keys and values that decoding keeps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Self
 

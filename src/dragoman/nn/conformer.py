@@ -3,8 +3,6 @@
 The ONNX export traces this code. A size that varies is read from `shape`, as `len` would fix it in the graph.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """Where to compute, and roughly how fast that will be."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

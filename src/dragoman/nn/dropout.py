@@ -1,7 +1,5 @@
 """Dropout that is cheap on a CPU, where drawing a random number for every value is slow."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Log-mel filterbank features."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

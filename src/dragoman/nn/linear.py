@@ -1,7 +1,5 @@
 """The linear layer, on the quicker of torch's two matrix libraries."""
 
-from __future__ import annotations
-
 import platform
 from functools import cache
 from pathlib import Path

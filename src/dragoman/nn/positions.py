@@ -4,8 +4,6 @@ The queries are a packing's columns, and the keys are those and the `cached` pos
 All of it is computed in fp32: in bf16, positions 256 and 257 are the same number.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

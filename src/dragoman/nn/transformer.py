@@ -1,7 +1,5 @@
 """The Transformer layer, and the stack of layers that makes an encoder, a decoder or a language model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Whisper's features, and the convolutions that shorten them (Radford et al. 2022)."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """Runs one model on a thread of its own, for all the requests that are waiting."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor

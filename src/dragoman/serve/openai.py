@@ -1,7 +1,5 @@
 """`POST /v1/audio/transcriptions` and `GET /v1/models`, as OpenAI's clients know them."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import math

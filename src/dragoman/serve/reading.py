@@ -1,7 +1,5 @@
 """Routes that read their own bodies, so as to keep to limits and to notice when the client has gone."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager

@@ -1,7 +1,5 @@
 """Requests that are turned down, and how each API says so."""
 
-from __future__ import annotations
-
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException

@@ -1,7 +1,5 @@
 """The application with its own pages, listening on a port, and stopping without losing work."""
 
-from __future__ import annotations
-
 import asyncio
 import ipaddress
 import logging

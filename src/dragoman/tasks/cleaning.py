@@ -1,7 +1,5 @@
 """Parts a corpus into the pairs to keep and those to reject, a block at a time."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections import Counter

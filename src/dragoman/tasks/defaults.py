@@ -1,7 +1,5 @@
 """What is chosen for the settings that the user leaves open. `docs/training.md` and `speech.md` list it."""
 
-from __future__ import annotations
-
 import math
 from collections import ChainMap
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Starts the processes of a run on one machine, or joins those that torchrun has started."""
 
-from __future__ import annotations
-
 import logging
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Checks data, starts a run, or resumes one once it is sure that the run is the same."""
 
-from __future__ import annotations
-
 import logging
 import tempfile
 from base64 import b64decode, b64encode

@@ -1,7 +1,5 @@
 """What each task provides to start a run, and the part of a `Task` that is the same for all."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Setting up a recogniser: its tokenizer, its model, and the examples that it can learn from."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Sequence

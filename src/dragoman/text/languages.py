@@ -1,7 +1,5 @@
 """Languages by code or name, in flags, file names and column names. langcodes has the tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import cache

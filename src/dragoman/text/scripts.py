@@ -1,7 +1,5 @@
 """Scripts that put no spaces between words, and what stands for a word in them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 

@@ -4,8 +4,6 @@ sentencex knows each language's abbreviations. It sees only the word on either s
 it misreads tokenised text, and withdraws a boundary when a quote closes, which is too late in a live stream.
 """
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The units that live text is read, written and timed in: words, or characters in scripts without spaces."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What the rest of the toolkit may ask of a tokenizer."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence

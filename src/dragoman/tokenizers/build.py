@@ -1,7 +1,5 @@
 """From a recipe's `tokenizer` section to tokenizers, trained or loaded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain

@@ -1,7 +1,5 @@
 """A model's source and target tokenizers with their preprocessing, and how its folder stores them."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The steps between raw text and text that was prepared beforehand: Moses, truecasing and BPE codes."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Container, Iterator, Sequence

@@ -1,7 +1,5 @@
 """How a model is told its languages: by tags, or by an instruction in words."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """A list of tokens, for text that is already tokenised or split with @@."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -3,8 +3,6 @@
 With one rank, each function just does the work. Every rank must call the same functions in the same order.
 """
 
-from __future__ import annotations
-
 import json
 import logging
 import secrets

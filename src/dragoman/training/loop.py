@@ -1,7 +1,5 @@
 """The training loop: update, validate, log, save, until the budget is spent."""
 
-from __future__ import annotations
-
 import logging
 import math
 import signal

@@ -1,7 +1,5 @@
 """AdamW, alone or with Muon for the matrices inside the layers; and which parameters they leave alone."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """How a run computes: its number format, the modules that stay in fp32, and compiling."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial

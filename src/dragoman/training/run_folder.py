@@ -1,7 +1,5 @@
 """The folder of one run: who may write to it, its frozen recipe, its best model and its checkpoints."""
 
-from __future__ import annotations
-
 import logging
 import re
 import zlib

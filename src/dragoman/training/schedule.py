@@ -1,7 +1,5 @@
 """How much of the budget is spent, and the learning rate and the latencies that follow from it."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import time

@@ -1,7 +1,5 @@
 """Which weights become the run's model: the best validated ones, or an average of a few."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path

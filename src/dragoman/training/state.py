@@ -1,7 +1,5 @@
 """What a checkpoint records beside weights and optimiser state. The fields' names are stored keys."""
 
-from __future__ import annotations
-
 from pydantic import BaseModel, ConfigDict
 
 from dragoman.config.schema import BudgetConfig

@@ -1,7 +1,5 @@
 """A toy English-German corpus from a small grammar, in which word order, numbers and times really differ."""
 
-from __future__ import annotations
-
 from random import Random
 
 

@@ -1,7 +1,5 @@
 """Recordings in, transcripts out: cut at pauses and batched, or each through a stream."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The back end of a translator that runs in PyTorch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 

@@ -3,8 +3,6 @@
 `docs/guard.md` describes each finding and its repair.
 """
 
-from __future__ import annotations
-
 import enum
 import logging
 import math

@@ -1,7 +1,5 @@
 """Tells spikes and lasting rises from the noise of ordinary training."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence

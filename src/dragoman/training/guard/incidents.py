@@ -1,7 +1,5 @@
 """What the guard found and did, for the user and for `incidents.jsonl`."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """Values that are not finite: their cause, found by replaying an update, and keeping fp16 in range."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """What happened in a run, as a page and as a few lines. Nothing here needs torch."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The report's charts, as inline SVG. The page has their words, so matplotlib sees only numbers."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Mapping, Sequence

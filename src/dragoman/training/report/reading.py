@@ -1,7 +1,5 @@
 """Reads a run folder, which may be half written, and leaves out whatever makes no sense."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

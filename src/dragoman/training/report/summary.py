@@ -1,7 +1,5 @@
 """A run in words, for the terminal and the top of the page."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping
