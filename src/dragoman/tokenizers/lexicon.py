@@ -19,6 +19,7 @@ _SHORTEST_PART = 4
 # Rare words show how the words are treated that training never had.
 _RARE = 2
 _LEAST_EVIDENCE = 5
+_SLIP_RATIO = 3
 # A model can do nothing better with a novel word than copy it, unless it has learned to transliterate.
 _LEAST_SHARE: dict[Kind, float] = {"number": 0.2, "novel": 0.2, "derived": 0.5, "ordinary": 0.5}
 
@@ -32,15 +33,17 @@ class Lexicon:
     def learn(cls, pairs: Sequence[tuple[str, str]], known: Iterable[str] = ()) -> Self:
         """`known` are the words of the model that training starts from."""
         counts = Counter(word for source, _ in pairs for word in CASED_WORD.findall(source))
-        inside, copies = set[str](), Counter[str]()
+        inside, copies = Counter[str](), Counter[str]()
         for word, is_first, is_copied in _capitalised(pairs):
             copies[word] += is_copied
-            inside.update([] if is_first else [word])
+            inside[word] += not is_first
         words = set(known)
         for word, count in counts.most_common(_MOST_WORDS):
-            if word.islower() or 2 * copies[word] < count:
+            # A slip, such as `asian`, must not pass for the usual case.
+            is_slip = word.islower() and inside[word.capitalize()] > _SLIP_RATIO * count
+            if not is_slip and (word.islower() or 2 * copies[word] < count):
                 # A capital that only opens sentences says nothing about the word.
-                words.add(word if word in inside and count >= counts[word.lower()] else word.lower())
+                words.add(word if inside[word] and count >= counts[word.lower()] else word.lower())
 
         evidence: dict[Kind, list[bool]] = {kind: [] for kind in _LEAST_SHARE}
         for source, target in pairs:

@@ -126,6 +126,20 @@ def test_a_name_is_copied_and_title_case_is_not_taken_for_names(translate):
     assert found == f"Der alte Mann sieht {'Kowalczyk' if translate.knows_names else 'was'}"
 
 
+def test_capitals_do_not_make_a_sentence_too_long(translate):
+    text = "the man sees the dog and " * 12 + "the man."
+    assert translate(text.upper()).text == translate(text).text.upper()
+
+
+def test_a_pair_does_not_take_in_an_element_from_outside(translate):
+    def reordered(source):
+        first, second, *rest = word_for_word(source).split()
+        return " ".join([second, first, *rest])
+
+    found = translate("<code>x</code> <b>sees the dog. The man sees.</b>", reordered).text
+    assert found.index("</code>") < found.index("<b>")
+
+
 def test_a_number_that_changes_gets_another_attempt(translate):
     found = translate("The man sees 4817.", lambda source: word_for_word(source).replace("4817", "4811"))
     assert (found.text, found.warnings) == ("Der Mann sieht 4817.", [])

@@ -154,7 +154,7 @@ class TranslationBackend(Backend[Member], ABC):
             if len(piece) > limit * _MOST_CHARACTERS_A_TOKEN:
                 return False
             shown = MASKS.sub(f" {self.familiarity.stand_ins[0]} ", piece) if masked.spans else piece
-            return len(self._encode(shown)) < limit
+            return len(self._encode(self.familiarity.recased(shown, 0))) < limit
 
         language = self.model.config.source_lang
         parts = [

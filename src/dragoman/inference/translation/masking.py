@@ -89,14 +89,15 @@ class Masked:
         """With no `unknown`, only a document's marks are taken out."""
         found = _fused(list(map(_span, exact_spans(text) if unknown else _PRIVATE.finditer(text))), text)
         partners, opened, done = _partners(found), [self.tags], 0
-        closing = set(partners.values())
+        closing, is_in_a_row = set(partners.values()), False
         for index, span in enumerate(found):
             self._add_words(text[done : span.start], unknown)
             raw, end, is_close_by = text[span.start : span.stop], len(self.text.rstrip()), done == span.start
             done, following = span.stop, text[span.stop : span.stop + 1]
             if index in partners:
                 # Items in a row, as of a menu, are not one word.
-                parts = is_close_by and index - 1 in closing and following.isupper()
+                is_in_a_row = is_close_by and (is_in_a_row or index - 1 in closing)
+                parts = is_in_a_row and following.isupper()
                 self.text += BREAK if _BLOCK.match(raw) else " " * (parts and end == len(self.text))
                 last = found[partners[index]]
                 opened[-1].append(tag := Tag(len(self.text), 0, raw, text[last.start : last.stop]))

@@ -80,10 +80,10 @@ class Placing:
         done = start
         for tag in (each for each in tags if each.closing is not None and each not in self._alone):
             first = self._edge(tag.start, 0, done, stop)
-            places[tag] = first, (done := self._edge(tag.stop, 1, first, stop))
+            places[tag] = self._own_part(tag, first, done := self._edge(tag.stop, 1, first, stop))
         taken = sorted(places.values())
         for tag in (each for each in tags if each in self._alone):
-            places[tag] = self._phrase(tag, start, stop, taken) or (stop, stop)
+            places[tag] = self._own_part(tag, *self._phrase(tag, start, stop, taken) or (stop, stop))
             insort(taken, places[tag])
         # Gaps keep their order, also against those within the longer pairs.
         done, ordered = start, [each for each in tags if each not in self._alone]
@@ -104,6 +104,15 @@ class Placing:
             text += self._target[done:first] + " " * bool(spare) + tag.opening + words + (tag.closing or "")
             done = last + (tag.is_space and self._target[last:stop].startswith(" "))
         return text + self._target[done:stop]
+
+    def _own_part(self, tag: Tag, start: int, stop: int) -> Range:
+        """The longest part that has no masked span from outside the pair, such as another element."""
+        masks = set(_PRIVATE.findall(self._target, start, stop)) - set(self._source[tag.start : tag.stop])
+        if not masks:
+            return start, stop
+        parts = regex.compile(rf"[^\s{''.join(masks)}]+(?:\s+[^\s{''.join(masks)}]+)*")
+        found = (each.span() for each in parts.finditer(self._target, start, stop))
+        return max(found, key=lambda part: part[1] - part[0], default=(start, start))
 
     def _sentence(self, position: int) -> tuple[Range, Range]:
         index = bisect_right(self._sentences, position, key=lambda each: each[0][0]) - 1
