@@ -3,7 +3,6 @@ import re
 import dragoman
 from dragoman.inference.backend import model_of
 from dragoman.tasks.copying import Copying
-from dragoman.tasks.translation import TranslationTask
 from dragoman.text.marks import STAND_INS
 
 STAND_IN = f"[{STAND_INS}]"
@@ -29,4 +28,4 @@ def test_some_pairs_get_the_same_stand_ins_on_both_sides_and_an_update_can_be_re
 def test_without_protection_nothing_is_reserved_or_stored(train):
     run = train(settings={"search.protect": False}, steps=1)
     tokenizers = model_of(dragoman.load(run)).tokenizers
-    assert (tokenizers.stand_in_ids, tokenizers.lexicon, TranslationTask.augment) == ([], None, None)
+    assert (tokenizers.stand_in_ids, tokenizers.lexicon) == ([], None)

@@ -57,10 +57,13 @@ def _table(rows: list[dict[str, Any]]) -> str:
         p_value = row.get("p_values", {}).get(key)
         return (format(row[key], style) if key in row else "-") + (f" (p={p_value:.3f})" if p_value else "")
 
+    # Quality against latency is wide enough without these, which --json still has.
+    is_live = "al" in rows[0] and "chrf" in rows[0]
+    hidden = ("chrf++", "copy_chrf", "length_ratio") if is_live else ()
     columns = [
         [title, *(cell(row, key, style) for row in rows)]
         for key, (title, style) in _COLUMNS.items()
-        if any(key in row for row in rows)
+        if any(key in row for row in rows) and key not in hidden
     ]
     aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     lines = ["  ".join(cells) for cells in zip(*aligned, strict=True)]

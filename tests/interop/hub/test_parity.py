@@ -71,7 +71,9 @@ def assert_same_greedy_output(ours, theirs, tokenizer, kind, sources, most=None)
         inputs = tokenizer(before + text, return_tensors="pt")
         (ids,) = theirs.generate(**inputs, num_beams=1, suppress_tokens=banned, **options)
         expected.append(tokenizer.decode(ids[1 + bool(tag) :], skip_special_tokens=True))
-    found = ours.translate(sources, source_lang="en", target_lang="de", beam=1, max_length=most)
+    found = ours.translate(
+        sources, source_lang="en", target_lang="de", beam=1, max_length=most, protect=False
+    )
     assert [each.text.split() for each in found] == [each.split() for each in expected]
 
 

@@ -211,7 +211,7 @@ def test_infinity_in_micro_batch_2_of_4_changes_nothing(train, monkeypatch, guar
 
 
 def test_running_out_of_memory_splits_the_batch_and_loses_no_example(train, monkeypatch):
-    settings = {"model.dropout": 0, "optimizer.name": "adamw"}
+    settings = {"model.dropout": 0, "optimizer.name": "adamw", "search.protect": False}
     roomy, loss = train("roomy", settings), TranslationTask.loss
 
     def cramped(limit):
