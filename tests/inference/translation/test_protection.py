@@ -126,6 +126,12 @@ def test_a_name_is_copied_and_title_case_is_not_taken_for_names(translate):
     assert found == f"Der alte Mann sieht {'Kowalczyk' if translate.knows_names else 'was'}"
 
 
+def test_a_name_with_a_token_of_its_own_is_shown_as_it_is(translate):
+    shown = []
+    translate("The dog sees Hund.", lambda source: shown.append(source) or source)
+    assert shown == ["The dog sees Hund."]
+
+
 def test_capitals_do_not_make_a_sentence_too_long(translate):
     text = "the man sees the dog and " * 12 + "the man."
     assert translate(text.upper()).text == translate(text).text.upper()

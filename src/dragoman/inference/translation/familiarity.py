@@ -58,6 +58,11 @@ class Familiarity:
             _alphabet(self._tokenizers.source).lacks(text) or _alphabet(self._tokenizers.target).lacks(text)
         )
 
+    def knows_well(self, name: str) -> bool:
+        """A name that was common in training has a token of its own, which says more than a stand-in."""
+        words = name.split()
+        return all(map(str.istitle, words)) and len(self._tokenizers.source.encode([name])[0]) == len(words)
+
     def localised(self, span: str) -> str:
         return spans.localised(span, self.source_lang, self._target_lang)
 

@@ -183,6 +183,8 @@ class Protection:
             return [stand_in]
         if kept.kind is Kind.TERM and model.is_pretrained and model.can_spell(kept.targets[0]):
             return [target] if self._is_live else [written, target, target, stand_in]
+        if kept.kind is Kind.NAME and model.knows_well(kept.source):
+            return [written, stand_in]
         if model.learned_stand_ins and (self._is_live or kept.kind is Kind.NAME):
             return [stand_in]
         return [stand_in] if self._is_live and kept.kind is Kind.TERM else [written, stand_in]
