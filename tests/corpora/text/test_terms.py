@@ -69,8 +69,9 @@ def test_what_is_not_translated_yet_is_no_term_to_keep(tmp_path, caplog):
     [
         ("terms.csv", "English,French\ncat,chat\n", "has no text in de"),
         ("terms.csv", "cat,Katze,EN,DE\ndog,Hund,EN,DE\n", "head the columns"),
-        ("terms.txt", "cat = Katze\ndog = Hund\n", "every line has a '='"),
-        ("terms.tsv", "cat;Katze\ndog;Hund\n", "every line has a ';'"),
+        ("terms.txt", "cat = Katze\ndog = Hund\n", "most lines have a '='"),
+        ("terms.tsv", "cat;Katze\nAcme\ndog;Hund\n", "most lines have a ';'"),
+        ("terms.tsv", "", "has no sentence pairs"),
     ],
 )
 def test_an_unclear_file_is_refused(name, content, message, tmp_path):

@@ -48,14 +48,7 @@ class _TermFile(ParallelText):
             name for name in table.columns if any(row.cells.get(name, "").strip() for row in table.sample)
         ]
         if len(table.columns) == 1:
-            terms = [cell for row in table.sample for cell in row.cells.values()]
-            if separator := next((each for each in ",;:=|>" if all(each in term for term in terms)), None):
-                cause = (
-                    f"every line has a {separator!r}, but no tab; put one between a term and its translation"
-                )
-                raise InputError(
-                    f"{cause}, or name a list of terms to keep by a first line `term`", table.file
-                )
+            _refuse_other_separators(table)
         if len(table.columns) < 2 or (len(filled) < 3 and not table.has_header):
             source, target, *_ = *filled, "", " "
             return source, target
@@ -67,6 +60,18 @@ class _TermFile(ParallelText):
             cause = error.cause.partition(". Its columns")[0]
             raise InputError(f"{cause}; head the columns `source` and `target`", table.file) from None
         return source, target
+
+
+def _refuse_other_separators(table: Table) -> None:
+    """Read as terms to keep, such pairs would match nothing."""
+    terms = [cell for row in table.sample for cell in row.cells.values()]
+    for separator in ",;:=|>" if terms and column_name(terms[0]) not in _HEADINGS else "":
+        if 2 * sum(separator in term for term in terms) > len(terms):
+            raise InputError(
+                f"most lines have a {separator!r} but no tab; put a tab between a term and its translation, "
+                "or head a list of terms to keep with `term`",
+                table.file,
+            )
 
 
 def glossary_of(
