@@ -72,7 +72,7 @@ def _free_cores() -> Iterator[float]:
     while True:
         time.sleep(_SAMPLE_SECONDS)
         now, taken = time.monotonic(), _seconds_of_others(cpus)
-        yield len(cpus) - (taken - before) / (now - then)
+        yield len(cpus) - (taken - before) / max(now - then, _SAMPLE_SECONDS)
         then, before = now, taken
 
 

@@ -16,7 +16,7 @@ def script_scores(monkeypatch, scores):
 
     def validate(task, limit, number):
         score = next(scores)
-        return Validation({"bleu": score, "loss": 5 - score / 100, "perplexity": 1, "accuracy": 1}, [])
+        return Validation({"chrf": score, "loss": 5 - score / 100, "perplexity": 1, "accuracy": 1}, [])
 
     monkeypatch.setattr(TranslationTask, "validate", validate)
 
@@ -65,13 +65,13 @@ def test_a_better_average_becomes_the_model(train, monkeypatch):
     parts = [load_file(run.path / f"checkpoints/step-00000{step}/model.safetensors") for step in (20, 30, 40)]
     mean = {name: sum(part[name] for part in parts) / 3 for name in parts[0]}
     torch.testing.assert_close(load_file(run.model / "model.safetensors"), mean)
-    assert run.dev["bleu"] == read_log(run)[-1]["dev_averaged_bleu"] == 41
+    assert run.dev["chrf"] == read_log(run)[-1]["dev_averaged_chrf"] == 41
 
 
 def test_a_worse_average_is_not_kept(train, monkeypatch):
     script_scores(monkeypatch, [10, 20, 30, 25])
     run = train(steps=30)
-    assert run.dev["bleu"] == 30
+    assert run.dev["chrf"] == 30
     torch.testing.assert_close(load_file(run.model / "model.safetensors"), last_weights(run), atol=0, rtol=0)
 
 
@@ -84,9 +84,9 @@ def test_the_best_checkpoints_can_be_averaged_in_place_of_the_last(train, monkey
 
 
 def test_an_average_with_a_worse_loss_is_not_kept_for_a_lucky_score(train, monkeypatch):
-    metrics = iter([{"bleu": 10, "loss": 3}, {"bleu": 20, "loss": 2}, {"bleu": 20.1, "loss": 2.1}])
+    metrics = iter([{"chrf": 10, "loss": 3}, {"chrf": 20, "loss": 2}, {"chrf": 20.1, "loss": 2.1}])
     monkeypatch.setattr(TranslationTask, "validate", lambda *_: Validation(next(metrics), []))
-    assert train().dev["bleu"] == 20
+    assert train().dev["chrf"] == 20
 
 
 def test_early_stopping_keeps_the_best_and_counts_as_finished(train, monkeypatch):

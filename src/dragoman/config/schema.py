@@ -296,11 +296,12 @@ class BudgetConfig(Section):
 class ValidationConfig(Section):
     every_steps: Count = 1000
     every_epochs: Positive | None = None
-    metric: Literal["bleu", "wer", "cer", "loss", "accuracy"] = "bleu"
+    metric: Literal["bleu", "chrf", "wer", "cer", "loss", "accuracy"] = "bleu"
     beam: Annotated[Annotated[Count, Field(le=limits.BEAM)] | None, SPEECH] = None
     beam_every: Annotated[Count, SPEECH] = 1
     patience: Amount = 10
     max_examples: Annotated[Count, FIXED] = 3000
+    tuning_tokens: Annotated[Amount, TRANSLATION] = 0
 
 
 class CheckpointConfig(Section):
@@ -339,6 +340,10 @@ class SearchConfig(Section):
     lm_weight: Weight = 0.1
     temperature: Annotated[Number, Field(ge=1e-3, le=1e3)] = 1.0
     protect: Annotated[bool, TRANSLATION] = True
+    copy_unknown: Annotated[bool, TRANSLATION] = False
+
+    def changed(self, settings: Mapping[str, object]) -> Self:
+        return self.model_validate(self.model_dump() | dict(settings))
 
     def length_limit(self, size: int, slack: int) -> int:
         return min(limits.OUTPUT_TOKENS, self.max_length or int(self.max_length_ratio * size) + slack)

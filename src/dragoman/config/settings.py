@@ -24,7 +24,7 @@ _BUNDLED = Path(__file__).parent.parent / "recipes"
 DEV_FILES = tuple(key for key in KEYS if key.startswith("data.dev_"))
 TRAINING_FILES = tuple(key.replace("dev_", "") for key in DEV_FILES)
 _METRICS: dict[TaskName, tuple[str, ...]] = {
-    "translation": ("bleu", "loss", "accuracy"),
+    "translation": ("chrf", "bleu", "loss", "accuracy"),
     "speech": ("wer", "cer", "loss", "accuracy"),
     "language": ("loss", "accuracy"),
 }

@@ -171,6 +171,22 @@ class TranslationConfig(Description):
     max_passage_tokens: Count
     # Of a model that was trained on several. Its source or target language is one that all of them share.
     directions: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)] | None = None
+    # For each of those, the settings in which its search differs from `search`.
+    searches: tuple[dict[str, bool | int | float], ...] | None = None
+
+    @model_validator(mode="after")
+    def _searches_fit(self) -> Self:
+        if self.searches is not None and len(self.searches) != len(self.directions or ()):
+            raise ValueError("there must be one of `searches` for each of `directions`")
+        for settings in self.searches or ():
+            self.search.changed(settings)
+        return self
+
+    def with_searches(self, searches: Sequence[dict[str, float]]) -> Self:
+        """With these settings for each trained direction."""
+        if self.directions:
+            return self.model_copy(update={"searches": tuple(searches) if any(searches) else None})
+        return self.model_copy(update={"search": self.search.changed(*searches)})
 
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, tokenizers: TokenizerPair
@@ -190,7 +206,10 @@ class TranslationConfig(Description):
         if len(fitting) > 1:
             flag = "target" if len({target for _, target in fitting}) > 1 else "source"
             raise InputError(f"give --{flag}-lang; this model has {described(*self.directions)}")
-        chosen = self.model_copy(update={"source_lang": fitting[0][0], "target_lang": fitting[0][1]})
+        ((source, target),) = fitting
+        own = self.searches[self.directions.index((source, target))] if self.searches else {}
+        update = {"source_lang": source, "target_lang": target, "search": self.search.changed(own)}
+        chosen = self.model_copy(update=update)
         return chosen, Description.with_languages(chosen, None, None, tokenizers)[1]
 
     @property

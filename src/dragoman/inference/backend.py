@@ -57,14 +57,14 @@ class Backend(Generic[Member]):
         n_best, batch_size = options.get("n_best"), options.get("batch_size")
         check_count("n-best", n_best, limits.BEAM)
         check_count("the batch size", batch_size)
-        config = self.config
+        model = self.model.with_languages(options.get("source_lang"), options.get("target_lang"))
+        config = model.config.search
         if changes := {
             key: value
             for key, value in options.items()
             if key in SearchConfig.model_fields and value is not None
         }:
             config = to_recipe(flatten({"search": config.model_dump() | changes})).search
-        model = self.model.with_languages(options.get("source_lang"), options.get("target_lang"))
         languages = model.config.source_lang, model.config.target_lang
         members = [each.with_languages(*languages) for each in self._members(options.get("ensemble") or ())]
         return replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-WarningKind = Literal["missing_span", "missing_term", "lost_characters", "repetition"]
+WarningKind = Literal["missing_span", "missing_term", "lost_characters", "repetition", "untranslated"]
 
 
 @dataclass(frozen=True)

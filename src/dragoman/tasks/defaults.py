@@ -289,7 +289,16 @@ def _for_text(run: _Run, trained: float) -> Settings:
         # A model that must guess ahead from the start is slow to learn to use its source.
         "streaming.warmup_share": 0.5 if settings["streaming.enabled"] and not run.initial else 0.0,
         "search.max_length_ratio": round(max(2.0, run.data.length_ratio), 1),
+        "validation.metric": "chrf",
+        # A few percent of the run's work.
+        "validation.tuning_tokens": 0 if sets_search(run.given) else min(60_000, round(trained / 600)),
     }
+
+
+def sets_search(given: Settings) -> bool:
+    """Whether the user has made a choice that tuning the search could undo."""
+    keys = ("length_penalty", "min_length", "min_length_ratio", "no_repeat_ngram", "copy_unknown")
+    return any(f"search.{key}" in given for key in keys)
 
 
 def _for_speech(run: _Run, trained: float, steps: float) -> Settings:

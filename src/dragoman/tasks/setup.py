@@ -72,14 +72,17 @@ class Setup(ABC, Generic[Stored]):
 
 class BaseTask(Generic[Stored]):
     plan: Plan
-    final_validations = 0
 
     def __init__(self, stored: Stored, recipe: Recipe):
         self._stored, self._recipe = stored, recipe
         self.model = stored.network
         self.default_lr = default_lr(settings_of(recipe), stored.config.pretrained)
 
-    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
+    @property
+    def final_validations(self) -> float:
+        return 0
+
+    def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
         return {}
 
     def baseline(self, config: Mapping[str, object]) -> Self:

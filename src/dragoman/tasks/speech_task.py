@@ -112,8 +112,6 @@ class FeatureLoader:
 
 
 class SpeechTask(BaseTask[SpeechModel]):
-    final_validations = 3
-
     def __init__(
         self,
         model: SpeechModel,
@@ -211,7 +209,11 @@ class SpeechTask(BaseTask[SpeechModel]):
             metrics, samples_of([each.clip.path for each in self._dev], greedy, self._references)
         )
 
-    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
+    @property
+    def final_validations(self) -> float:
+        return 3
+
+    def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
         model = load_model(folder)
         assert isinstance(model, SpeechModel)
         model.network.to(device)

@@ -303,7 +303,7 @@ class LanguageSetup(TextSetup[StoredLanguageModel]):
 
 
 class TextTask(BaseTask[TextModel]):
-    """As it stands, a language model's task. Translation adds a source, and BLEU."""
+    """As it stands, a language model's task. Translation adds a source, and a search."""
 
     # A development token costs about this many training tokens.
     _VALIDATION_COST = 0.4

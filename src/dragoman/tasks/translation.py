@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import logging
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,19 +22,23 @@ from dragoman.corpora.text.pairs import Pair
 from dragoman.decoding.policies import units_with_peeks, visible_units
 from dragoman.errors import InputError
 from dragoman.folder.config import TranslationConfig
-from dragoman.folder.model import TranslationModel
+from dragoman.folder.files import CONFIG
+from dragoman.folder.model import TranslationModel, load_model
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.inference.translation.wait_k import sentence_of_tokens
-from dragoman.metrics.bleu import bleu, bleu_tokenizer_for
+from dragoman.iteration import spread
+from dragoman.metrics.bleu import chrf
 from dragoman.models.output import Loss
 from dragoman.nn.positions import position_limit
+from dragoman.storage import write_file
 from dragoman.tasks.copying import Copying
 from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.extending import with_characters
 from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
 from dragoman.tasks.text import TextSetup, TextTask
-from dragoman.text.languages import Languages, same_language
+from dragoman.tasks.tuning import FEWEST_PAIRS, MOST_TRIALS, Scores, Tuning
+from dragoman.text.languages import Languages, described, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
@@ -41,6 +50,9 @@ from dragoman.training.task import Validation, samples_of
 _FEWEST_SENTENCE_TOKENS = 64
 _PASSAGE_QUANTILE = 0.995
 _LEXICON_BYTES = 2**24
+_FAR_TOO_SHORT = 0.8
+
+log = logging.getLogger(__name__)
 
 
 class TranslationSetup(TextSetup[TranslationModel]):
@@ -143,6 +155,7 @@ class TranslationSetup(TextSetup[TranslationModel]):
         update = {
             "prompts": prompts,
             "directions": self._directions,
+            "searches": None,
             "source_lang": source,
             "target_lang": target,
         }
@@ -170,6 +183,53 @@ class TranslationSetup(TextSetup[TranslationModel]):
 
 class TranslationTask(TextTask[TranslationModel]):
     _VALIDATION_COST = 2  # most of it in decoding
+    _SEARCH_COST = 1.3  # of a beam search, in validations
+
+    @property
+    def final_validations(self) -> float:
+        return MOST_TRIALS * self._SEARCH_COST * sum(map(len, self._tuning_pairs)) / len(self._dev)
+
+    def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
+        """Tune each direction's search, and say where the result is of little use."""
+        config, searches = self._stored.config, []
+        best = load_model(folder)
+        assert isinstance(best, TranslationModel)
+        # A run that was extended may hold the settings that its first end chose.
+        models = TranslationModel(config, best.tokenizers, best.network.to(device)).in_each_direction()
+        for number, (source, target) in enumerate(config.trained_directions):
+            model, pairs = models[number], self._tuning_pairs[number]
+            name = f" from {described((source, target))}" if config.directions else ""
+            if pairs:
+                tuning = Tuning(model, *self._texts(pairs))
+                tuning.run()
+                _log_tuning(name, tuning, len(pairs))
+                settings, scores = tuning.settings, tuning.scores
+            else:
+                key = f"/{source}-{target}" if config.directions else ""
+                settings, pairs = {}, self._dev_pairs(number)
+                # A model that an earlier release validated has none of these scores.
+                scores = Scores(*(dev.get(each + key, math.nan) for each in Scores._fields))
+            searches.append(settings)
+            _warn_if_poor(name, scores, chrf(*self._texts(pairs))[0])
+        write_file(folder / CONFIG, config.with_searches(searches).to_bytes())
+        return {}
+
+    @cached_property
+    def _tuning_pairs(self) -> list[list[Pair]]:
+        """For each direction, an even sample of its development pairs: none, if too few to go by."""
+        share = self._recipe.validation.tuning_tokens / sum(len(each.target) + 1 for _, each in self._dev)
+        samples = (
+            [pairs[index] for index in sorted(spread(len(pairs), int(share * len(pairs))))]
+            for pairs in map(self._dev_pairs, range(len(self._directed)))
+        )
+        return [each if len(each) >= FEWEST_PAIRS else [] for each in samples]
+
+    def _dev_pairs(self, direction: int) -> list[Pair]:
+        return [pair for pair, _ in self._dev if pair.direction == direction]
+
+    def _texts(self, pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
+        plain = self._stored.tokenizers.plain_reference
+        return [pair.source for pair in pairs], [plain(pair.target) for pair in pairs]
 
     def _outputs(self, model: TranslationModel, sources: Sequence[Tokens], padded_limit: int) -> list[str]:
         """Of greedy search: for a streaming model, at its usual k."""
@@ -184,17 +244,39 @@ class TranslationTask(TextTask[TranslationModel]):
     def _judged(
         self, model: TranslationModel, pairs: list[Pair], metrics: dict[str, float], outputs: list[str]
     ) -> Validation:
-        references = [model.tokenizers.plain_reference(pair.target) for pair in pairs]
-        tokenizer = bleu_tokenizer_for(model.config.target_lang, references)
-        score, _ = bleu(outputs, references, tokenizer, lenient=True)
-        inputs = [pair.source for pair in pairs]
-        return Validation({"bleu": score, **metrics}, samples_of(inputs, outputs, references))
+        inputs, references = self._texts(pairs)
+        scores = Scores.of(outputs, references, model.config.target_lang)
+        return Validation(scores._asdict() | metrics, samples_of(inputs, outputs, references))
 
     def _loss(self, batch: Batch, smoothing: float) -> Loss:
         return translation_loss(self._stored, batch, smoothing)
 
     def _source(self, sources: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         return pad(sources, None, self._stored.tokenizers.source.eos_id)
+
+
+def _log_tuning(direction: str, tuning: Tuning, pairs: int) -> None:
+    before, after = (
+        f"BLEU {each.bleu:.2f}, chrF {each.chrf:.2f}, length {each.length:.0%}"
+        for each in (tuning.before, tuning.scores)
+    )
+    changes = ", ".join(f"search.{key}={json.dumps(value)}" for key, value in tuning.settings.items())
+    result = f"With {changes}, which the model keeps: {after}" if changes else "No other setting was better"
+    log.info(f"The search{direction}, on {pairs:,} development pairs: {before}. {result}.")
+
+
+def _warn_if_poor(direction: str, scores: Scores, copied_chrf: float) -> None:
+    advice = "Train for longer, on more data, or from a pretrained model with --init."
+    if scores.chrf < copied_chrf:
+        log.warning(
+            f"The translations{direction} score chrF {scores.chrf:.2f} on development pairs, "
+            f"where copying the source would score {copied_chrf:.2f}. {advice}"
+        )
+    if scores.length < _FAR_TOO_SHORT:
+        log.warning(
+            f"The translations{direction} have only {scores.length:.0%} of the references' length, "
+            f"so they leave things out. {advice}"
+        )
 
 
 def translation_loss(model: TranslationModel, batch: Batch, smoothing: float) -> Loss:

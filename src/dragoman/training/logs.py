@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 20
 _FORMATS = {
     "bleu": "BLEU {:.2f}",
+    "chrf": "chrF {:.2f}",
     "wer": "WER {:.2f}%",
     "cer": "CER {:.2f}% (greedy)",
     "beam_wer": "WER with the beam {:.2f}%",
@@ -140,15 +141,11 @@ class Meter:
 
 
 def describe(metrics: Mapping[str, float]) -> str:
-    """The first is also given for each direction, if there are several."""
-    names = [name for name in _FORMATS if name in metrics]
-    parts = [_FORMATS[name].format(metrics[name]) for name in names]
-    keys = ((*key.partition("/"), value) for key, value in metrics.items())
-    if each := [
-        f"{direction} {value:.2f}" for name, _, direction, value in keys if direction and name == names[0]
-    ]:
-        parts[0] += f" ({', '.join(each)})"
-    return ", ".join(parts)
+    """chrF is also given for each direction, if there are several."""
+    parts = {name: text.format(metrics[name]) for name, text in _FORMATS.items() if name in metrics}
+    if each := [f"{key[5:]} {value:.2f}" for key, value in metrics.items() if key.startswith("chrf/")]:
+        parts["chrf"] += f" ({', '.join(each)})"
+    return ", ".join(parts.values())
 
 
 class ProgressBar:

@@ -261,7 +261,7 @@ class Trainer:
         if metric in before and selection.is_better(before, best, metric, math.inf):
             log.warning("Fine-tuning made the dev score worse. Try a lower --lr, or keep the --init model.")
         distributed.on_rank_zero(
-            lambda: self.run.note(self.task.final_metrics(self.run.model, self.step.device))
+            lambda: self.run.note(self.task.finish(self.run.model, self.step.device, best))
         )
         self.state.course.finished = True
         self._save()

@@ -78,7 +78,7 @@ class Clock:
         if activity == "update":
             self._updates.append(self._took[activity])
 
-    def reserve(self, validations: int, validation_updates: float, minutes: float) -> float:
+    def reserve(self, validations: float, validation_updates: float, minutes: float) -> float:
         """Seconds for one more update and the end of the run. A validation is guessed from its size."""
         update = statistics.median(self._updates) if len(self._updates) > 2 else 0.0
         validation = self._took.get("validation", validation_updates * update)

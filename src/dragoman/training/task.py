@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -60,11 +60,14 @@ class Task(Protocol):
         """`number` counts the run's validations from 1."""
 
     @property
-    def final_validations(self) -> int:
-        """About how many validations take as long as `final_metrics`."""
+    def final_validations(self) -> float:
+        """About how many validations take as long as `finish`."""
 
-    def final_metrics(self, folder: Path, device: torch.device) -> dict[str, float]:
-        """Of the finished model in this folder as users will run it, where validation takes a shortcut."""
+    def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
+        """Try the best model, which is in this folder and scored `dev`, as users will run it.
+
+        Returns further metrics, where validation takes a shortcut.
+        """
 
     def baseline(self, config: dict[str, Any]) -> Task:
         """To validate the same weights in the way that the model with this `config.json` used them."""

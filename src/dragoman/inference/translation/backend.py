@@ -45,6 +45,11 @@ class _Piece:
     versions: list[Joined] = field(default_factory=list)  # best first
     best: Restored | None = None
 
+    @property
+    def warnings(self) -> list[OutputWarning]:
+        copied = [warning for kept in self.protection.kept for warning in kept.untranslated]
+        return (self.best.warnings if self.best else []) + copied
+
 
 @dataclass
 class _Line:
@@ -91,7 +96,7 @@ class TranslationBackend(Backend[Member], ABC):
 
     @cached_property
     def familiarity(self) -> Familiarity:
-        return Familiarity(self.model, self.config.protect)
+        return Familiarity(self.model, self.config)
 
     def translate(self, texts: Iterable[str]) -> list[Translation]:
         # Pretrained models drop sentences from a passage, whatever its length.
@@ -227,9 +232,7 @@ class TranslationBackend(Backend[Member], ABC):
     def _translation(self, line: _Line) -> Translation:
         # No output holds a line break, so it can show where each piece's ends.
         joins = best_joins([each.versions for each in line.pieces], "\n", self.n_best)
-        warnings = line.warnings + [
-            warning for each in line.pieces if each.best for warning in each.best.warnings
-        ]
+        warnings = line.warnings + [warning for each in line.pieces for warning in each.warnings]
         best = [
             Translation(
                 self._written(line, each.text.split("\n")), each.score, each.truncated, warnings=warnings

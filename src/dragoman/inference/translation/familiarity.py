@@ -8,6 +8,7 @@ from itertools import takewhile
 
 import regex
 
+from dragoman.config.schema import SearchConfig
 from dragoman.folder.config import Described, TranslationConfig
 from dragoman.inference.translation.masking import Unknown, has_words
 from dragoman.text import spans
@@ -31,9 +32,10 @@ _TELLING_LETTERS = 4
 
 
 class Familiarity:
-    def __init__(self, model: Described[TranslationConfig], protect: bool):
+    def __init__(self, model: Described[TranslationConfig], search: SearchConfig):
         """Without `protect`, only a document's marks and a glossary's terms get any care."""
-        config, self._tokenizers, self._protect = model.config, model.tokenizers, protect
+        config, self._tokenizers, self._protect = model.config, model.tokenizers, search.protect
+        self._copies_unknown = search.protect and search.copy_unknown
         self.source_lang, self._target_lang = config.source_lang, config.target_lang
         self._lexicon = model.lexicon
         self.is_pretrained = config.pretrained is not None
@@ -100,6 +102,7 @@ class Familiarity:
                 is_first = opens and not CASED_WORD.search(text, 0, word.start())
                 if len(word[0]) > 1 and lexicon.is_name(word[0], is_first):
                     found.append((word.start(), word.end(), True))
+            found += [(word.start(), word.end(), True) for word in self.untranslated(text)]
         joined: list[tuple[int, int, bool]] = []
         for start, stop, is_name in sorted(found):
             first, last, follows_name = joined[-1] if joined else (0, -1, False)
@@ -108,6 +111,11 @@ class Familiarity:
             else:
                 joined.append((start, stop, is_name))
         yield from ((start, stop, not is_name) for start, stop, is_name in joined)
+
+    def untranslated(self, text: str) -> list[regex.Match[str]]:
+        """The words that are copied as names are, since the model could only invent a translation."""
+        lexicon = self._lexicon if self._copies_unknown else None
+        return [word for word in CASED_WORD.finditer(text) if lexicon.lacks(word[0])] if lexicon else []
 
     def recased(self, sentence: str, start: int) -> str:
         """The sentence from `start` on, with capitals and title case undone. Its length stays."""

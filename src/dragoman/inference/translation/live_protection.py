@@ -127,6 +127,7 @@ class Restorer:
 
     def expect(self, chunk: Chunk) -> None:
         self._kept += chunk.kept
+        self.warnings += tuple(warning for kept in chunk.kept for warning in kept.untranslated)
         last = self._units + max(0, len(chunk.shown) - 1)
         tags = ((self._units, chunk.before), (last + 0.5, chunk.after))
         self._tags = tuple(

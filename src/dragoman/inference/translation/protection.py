@@ -51,6 +51,7 @@ class Kept:
     ways: Sequence[Way] = ()  # the present one first
     stand_in: str = ""
     was_missed: bool = False
+    untranslated: Sequence[OutputWarning] = ()  # for the words in it that are no names
 
     @property
     def shown(self) -> str:
@@ -122,6 +123,9 @@ class Protection:
             before, after = text[:start][-1:], text[stop : stop + 8]
             kept = Kept(kind, source, targets or (model.localised(source),), before, after)
             kept.ways, kept.stand_in = self._ways(kept), self._next_stand_in()
+            if not targets:
+                words = model.untranslated(recased[start:stop])
+                kept.untranslated = [OutputWarning("untranslated", word[0]) for word in words]
             self._parts += [recased[done:start], kept]
             self.kept.append(kept)
             done = stop

@@ -30,7 +30,10 @@ _OPTIONS = (
     *("glossary", "protect"),
 )
 # Any other search key that a model stores gets a warning. `lm_weight` does nothing without `--lm`.
-_KEYS = (*_OPTIONS, "min_length", "max_length_ratio", "min_length_ratio", "no_repeat_ngram", "lm_weight")
+_KEYS = (
+    *(*_OPTIONS, "min_length", "max_length_ratio", "min_length_ratio"),
+    *("no_repeat_ngram", "copy_unknown", "lm_weight"),
+)
 _USE_ORIGINAL = "use the model that it was exported from"
 
 log = logging.getLogger(__name__)

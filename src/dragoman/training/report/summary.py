@@ -86,6 +86,6 @@ def _best_model(best: BestModel) -> str:
 
 
 def _metrics(metrics: Mapping[str, float]) -> str:
-    """The first is also given for each direction, if there are several."""
-    shown = (name for name in metrics if "/" not in name or name.partition("/")[0] == next(iter(metrics)))
+    """chrF is also given for each direction, if there are several."""
+    shown = (name for name in metrics if "/" not in name or name.startswith("chrf/"))
     return ", ".join(f"{label(name.replace('/', '_'))} {number(metrics[name], unit(name))}" for name in shown)
