@@ -37,7 +37,7 @@ class Run:
     path: Path
     model: Path  # the best model's folder
     step: int  # at which the best model was taken
-    # Its development metrics: `loss`, `perplexity`, `accuracy`; `bleu`, or `wer` and `cer`.
+    # Its development metrics: `loss`, `perplexity`, `accuracy`; `bleu`, `chrf`, `length`; or `wer`, `cer`.
     dev: Mapping[str, float]
     dev_before: Mapping[str, float]  # those of the `init` model, if there was one
 

@@ -10,6 +10,7 @@ from helpers import read_log, write_pairs
 import dragoman
 from dragoman.folder.model import load_model
 from dragoman.tasks.tuning import Scores, Tuning
+from dragoman.tokenizers.lexicon import Lexicon
 
 TUNED = {"validation.max_examples": 120, "validation.tuning_tokens": 10_000, "validation.every_steps": 100}
 
@@ -76,7 +77,7 @@ def test_the_model_keeps_its_tuned_search_unless_the_user_has_set_one(train, pai
     run = train(settings=TUNED, dev_pairs=pairs_file)
     assert stored(run)["search"]["min_length_ratio"] == 0.5
     assert {"dev_bleu", "dev_chrf", "dev_length"} <= read_log(run)[-1].keys()
-    own = {"validation.max_examples": 120, "validation.every_steps": 100, "search.length_penalty": 2}
+    own = TUNED | {"search.length_penalty": 2}
     search = stored(train(settings=own, dev_pairs=pairs_file, steps=40))["search"]
     assert (search["min_length_ratio"], search["length_penalty"]) == (0, 2)
 
@@ -118,6 +119,26 @@ def test_unknown_words_are_copied_with_a_warning(trained, toy, tmp_path):
         assert "wombat" in result.text
         assert [each.text for each in result.warnings if each.kind == "untranslated"] == ["wombat"]
     assert "wombat" not in copier.translate(texts[1], protect=False)[0].text
+
+
+def test_a_stream_is_not_kept_from_stopping_where_it_could_loop(trained, toy, tmp_path):
+    search = stored(trained)["search"] | {"min_length_ratio": 1.9, "no_repeat_ngram": 3}
+    padder, plain = map(dragoman.load, (with_config(trained, tmp_path / "padder", search=search), trained))
+    text = toy[2000][0]
+    assert len(padder.translate(text)[0].text) > len(plain.translate(text)[0].text)
+    assert padder.translate(text, wait_k=3)[0].text == plain.translate(text, wait_k=3)[0].text
+
+
+def test_a_word_that_training_had_in_another_case_is_known():
+    lexicon = Lexicon(frozenset({"Montag", "house"}), ())
+    words = ["montag", "houses", "wombat", "Wombat", "emu"]
+    assert list(filter(lexicon.lacks, words)) == ["wombat"]
+
+
+def test_a_streaming_model_is_tuned_as_it_streams(interpreter, toy):
+    sources, targets = zip(*toy[2000:2050], strict=True)
+    outputs = [each.text for each in dragoman.load(interpreter).translate(sources, wait_k=3)]
+    assert Tuning(load_model(interpreter.model), sources, targets).before == Scores.of(outputs, targets, "de")
 
 
 def test_a_run_that_is_worse_than_its_source_or_too_short_says_so(train, toy, tmp_path, caplog):

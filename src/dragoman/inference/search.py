@@ -82,10 +82,12 @@ class Search(Backend[Searched]):
             device=model.network.device,
         )
         shortest = max(shortest, 0 if live else config.min_length)
+        # Where repeats had to be banned, a search that may not stop would loop without the ban.
+        ratio = 0 if live and config.no_repeat_ngram else config.min_length_ratio
         return beam(
             [state for _, state in scorers],
             [self.length_limit(size, slack) for size in sizes],
-            [max(shortest, int(config.min_length_ratio * size)) for size in sizes],
+            [max(shortest, int(ratio * size)) for size in sizes],
             prefix,
         )
 

@@ -54,6 +54,8 @@ PRESETS: dict[TaskName, dict[Preset, Size]] = {
 }
 _FALLBACKS = settings_of(Recipe())
 _BYTES_A_TOKEN = 4
+# Tuning the search could undo a user's choice of any of these.
+TUNED_KEYS = ("length_penalty", "min_length", "min_length_ratio", "no_repeat_ngram", "copy_unknown")
 
 
 class Machine(NamedTuple):
@@ -290,15 +292,16 @@ def _for_text(run: _Run, trained: float) -> Settings:
         "streaming.warmup_share": 0.5 if settings["streaming.enabled"] and not run.initial else 0.0,
         "search.max_length_ratio": round(max(2.0, run.data.length_ratio), 1),
         "validation.metric": "chrf",
-        # A few percent of the run's work.
-        "validation.tuning_tokens": 0 if sets_search(run.given) else min(60_000, round(trained / 600)),
+        "validation.tuning_tokens": _tuning_tokens(run, trained),
     }
 
 
-def sets_search(given: Settings) -> bool:
-    """Whether the user has made a choice that tuning the search could undo."""
-    keys = ("length_penalty", "min_length", "min_length_ratio", "no_repeat_ngram", "copy_unknown")
-    return any(f"search.{key}" in given for key in keys)
+def _tuning_tokens(run: _Run, trained: float) -> int:
+    """A few percent of the run's work. With no budget there is no hurry, and a small corpus needs it most."""
+    if any(f"search.{key}" in run.given for key in TUNED_KEYS):
+        return 0
+    has_budget = any(key.startswith("budget.") for key in run.given)
+    return int(np.clip(round(trained / 600), 0 if has_budget else 5000, 60_000))
 
 
 def _for_speech(run: _Run, trained: float, steps: float) -> Settings:

@@ -35,7 +35,7 @@ from dragoman.inference.translation.translator import Translator
 from dragoman.iteration import cores
 from dragoman.nn.devices import fastest_precision, training_flops
 from dragoman.tasks.cleaning import Cleaning
-from dragoman.tasks.defaults import Machine, default_lr, inherited, resolved, sets_search
+from dragoman.tasks.defaults import Machine, default_lr, inherited, resolved
 from dragoman.tasks.extending import inherit
 from dragoman.tasks.setup import Findings, Resolve, Setup
 from dragoman.tasks.text import LanguageSetup
@@ -189,8 +189,6 @@ def _resumed(given: Settings, run: RunFolder, checkpoint: str, state: RunState) 
         run,
     )
     given = relevant(given, now)
-    if sets_search(given):
-        frozen["validation.tuning_tokens"] = 0
     refused, accepted = changes(frozen, given)
     _refuse(refused, run)
     recipe = to_recipe(combine(frozen, given))

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from dragoman.batches.batch import Batch, Tokens, pad
 from dragoman.batches.store import TokenStore
-from dragoman.config.schema import Recipe
+from dragoman.config.schema import Recipe, SearchConfig
 from dragoman.corpora.text.pairs import Pair
 from dragoman.decoding.policies import units_with_peeks, visible_units
 from dragoman.errors import InputError
@@ -32,7 +32,7 @@ from dragoman.models.output import Loss
 from dragoman.nn.positions import position_limit
 from dragoman.storage import write_file
 from dragoman.tasks.copying import Copying
-from dragoman.tasks.defaults import Statistics
+from dragoman.tasks.defaults import TUNED_KEYS, Statistics
 from dragoman.tasks.extending import with_characters
 from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
@@ -44,6 +44,7 @@ from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.lexicon import Lexicon
 from dragoman.tokenizers.prompts import Prompts
+from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of
 
 # Ordinary sentences are never cut up, even for a model that saw only short ones.
@@ -183,11 +184,13 @@ class TranslationSetup(TextSetup[TranslationModel]):
 
 class TranslationTask(TextTask[TranslationModel]):
     _VALIDATION_COST = 2  # most of it in decoding
-    _SEARCH_COST = 1.3  # of a beam search, in validations
+    _SEARCH_COST = 0.26  # in validations, for each place in the beam
 
     @property
     def final_validations(self) -> float:
-        return MOST_TRIALS * self._SEARCH_COST * sum(map(len, self._tuning_pairs)) / len(self._dev)
+        """All ranks share a validation, but one alone tunes."""
+        trial = self._SEARCH_COST * self._recipe.search.beam * distributed.world_size()
+        return MOST_TRIALS * trial * sum(map(len, self._tuning_pairs)) / len(self._dev)
 
     def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
         """Tune each direction's search, and say where the result is of little use."""
@@ -200,7 +203,7 @@ class TranslationTask(TextTask[TranslationModel]):
             model, pairs = models[number], self._tuning_pairs[number]
             name = f" from {described((source, target))}" if config.directions else ""
             if pairs:
-                tuning = Tuning(model, *self._texts(pairs))
+                tuning = Tuning(model, [pair.source for pair in pairs], [pair.target for pair in pairs])
                 tuning.run()
                 _log_tuning(name, tuning, len(pairs))
                 settings, scores = tuning.settings, tuning.scores
@@ -217,7 +220,10 @@ class TranslationTask(TextTask[TranslationModel]):
     @cached_property
     def _tuning_pairs(self) -> list[list[Pair]]:
         """For each direction, an even sample of its development pairs: none, if too few to go by."""
-        share = self._recipe.validation.tuning_tokens / sum(len(each.target) + 1 for _, each in self._dev)
+        search = self._recipe.search
+        is_set = any(getattr(search, key) != getattr(SearchConfig(), key) for key in TUNED_KEYS)
+        tokens = 0 if is_set else self._recipe.validation.tuning_tokens
+        share = tokens / sum(len(each.target) + 1 for _, each in self._dev)
         samples = (
             [pairs[index] for index in sorted(spread(len(pairs), int(share * len(pairs))))]
             for pairs in map(self._dev_pairs, range(len(self._directed)))

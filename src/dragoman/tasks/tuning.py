@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +49,10 @@ class Scores(NamedTuple):
 class Tuning:
     """Changes one setting at a time, and keeps a change whose gain is more than noise."""
 
-    def __init__(self, model: TranslationModel, sources: Sequence[str], references: Sequence[str]):
-        self._model, self._sources, self._references = model, sources, references
+    def __init__(self, model: TranslationModel, sources: Sequence[str], targets: Sequence[str]):
+        """The text is as in training, so it has been tokenised or split already if the model needs that."""
+        tokenizers = replace(model.tokenizers, moses=None, truecaser=None, bpe_codes=None)
+        self._model, self._sources, self._targets = replace(model, tokenizers=tokenizers), sources, targets
         self.settings: dict[str, float] = {}
         self.before = self.scores = self._scored({})
 
@@ -75,10 +78,15 @@ class Tuning:
         return is_kept
 
     def _scored(self, settings: dict[str, float]) -> Scores:
-        found = TransformerBackend.of(self._model).with_settings(**settings).translate(self._sources)
-        return Scores.of([each.text for each in found], self._references, self._model.config.target_lang)
+        config, backend = self._model.config, TransformerBackend.of(self._model).with_settings(**settings)
+        if config.streaming.enabled:
+            found = backend.translate_waiting(self._sources, config.usual_k)
+        else:
+            found = backend.translate(self._sources)
+        references = list(map(self._model.tokenizers.plain_reference, self._targets))
+        return Scores.of([each.text for each in found], references, config.target_lang)
 
     def _token_ratios(self) -> list[float]:
         tokenizers = self._model.tokenizers
-        sides = tokenizers.encode_sources(self._sources), tokenizers.target.encode(self._references)
+        sides = tokenizers.encode_sources(self._sources), tokenizers.target.encode(self._targets)
         return [len(target) / (len(source) + 1) for source, target in zip(*sides, strict=True)]

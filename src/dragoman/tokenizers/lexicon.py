@@ -72,9 +72,9 @@ class Lexicon:
         return word not in self.words and _kind(word, is_first, self.words) in self.copied
 
     def lacks(self, word: str) -> bool:
-        """Whether training had neither this word in lower case, nor one that it could come from."""
+        """Whether training had neither this lower-case word, in any case, nor one that it could come from."""
         is_word = len(word) >= _SHORTEST_PART and word.islower()
-        return is_word and _kind(word, False, self.words) == "novel"
+        return is_word and word.capitalize() not in self.words and _kind(word, False, self.words) == "novel"
 
     def usual_case(self, word: str) -> str:
         """A novel word stays as it is, to be taken for a name."""
