@@ -1,8 +1,10 @@
+import importlib.util
 import math
 import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -64,21 +66,23 @@ def test_only_the_default_threads_keep_to_quota_and_affinity(
     assert watched == [expected] * 2
 
 
-def test_spinning_stops_at_the_first_crowded_sample_and_returns_after_a_calm_second(monkeypatch):
+def test_spinning_stops_at_the_first_crowded_sample_and_returns_after_a_calm_second():
+    # A copy of the module, as earlier tests have left this process a real watcher.
+    module = importlib.util.module_from_spec(threads.__spec__)
+    threads.__spec__.loader.exec_module(module)
     teams, stopped = [], []
 
     def samples():
         for free in (2, 1.9, 1.2, 2, 1, 2, 2, 2, 2, 0.5):
             yield free
-            for thread in threading.enumerate():
-                if thread.name == "dragoman-team":
-                    thread.join()
             stopped.append(sum(not team.is_set() for team in teams))
 
-    monkeypatch.setattr(threads, "_threads", {os.getpid(): 2})
-    monkeypatch.setattr(threads, "_free_cores", samples)
-    monkeypatch.setattr(threads, "_stop_spinning", teams.append)
-    threads._watch()
+    def team(args, **_):
+        return SimpleNamespace(start=lambda: teams.append(*args))
+
+    module._threads, module._free_cores = {os.getpid(): 2}, samples
+    module.threading = SimpleNamespace(Event=threading.Event, Thread=team)
+    module._watch()
     assert stopped == [0, 0, 1, 1, 1, 1, 1, 1, 0, 1]
 
 
