@@ -12,13 +12,19 @@ from dragoman.folder.weights import read_tensors
 from dragoman.training.state import Progress
 
 _LOWER_IS_BETTER = ("loss", "wer", "cer")
+# Output with no word right still gets a few points, from letters that match by chance.
+_CHANCE_CHRF = 5.0
 _LOWEST_SCORE = -1e30  # JSON cannot hold infinity
 
 
 def _score(metrics: Mapping[str, float], name: str) -> float:
     """Higher is better."""
     value = metrics.get(name, math.nan)
-    return -math.inf if math.isnan(value) else -value if name in _LOWER_IS_BETTER else value
+    if math.isnan(value):
+        return -math.inf
+    if name == "chrf":
+        return max(value, _CHANCE_CHRF)
+    return -value if name in _LOWER_IS_BETTER else value
 
 
 def is_better(metrics: Mapping[str, float], best: Mapping[str, float], metric: str, wild_loss: float) -> bool:
