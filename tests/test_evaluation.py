@@ -98,3 +98,24 @@ def test_a_model_is_scored_on_the_glossary_that_it_was_given(trained, toy, tmp_p
         glossary=glossary,
     )
     assert scores == apart and scores["term_accuracy"] > 0
+
+
+def test_a_table_with_a_translation_is_not_scored_against_its_source(tmp_path, toy, caplog):
+    rows = (f"u{number:03}\t{source}\t{target}" for number, (source, target) in enumerate(toy[:20]))
+    table = written(tmp_path / "test.tsv", ["id\ttext\ttranslation", *rows])
+    files = {
+        "hypotheses": written(tmp_path / "out.txt", [target for _, target in toy[:20]]),
+        "references": table,
+    }
+    scores = dragoman.evaluate(**files, source=table)
+    assert scores["chrf"] == 100 > 2 * scores["copy_chrf"] and "--column" not in caplog.text
+    dragoman.evaluate(**files)
+    assert "give --column text=translation" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [["--hypotheses", "--references"], ["--references", "--hypotheses"]])
+def test_either_file_may_be_piped(cli, tmp_path, flags):
+    done = cli(
+        "evaluate", flags[0], "-", flags[1], written(tmp_path / "a", ["a b c"]), "--json", stdin="a b c\n"
+    )
+    assert json.loads(done.out)["wer"] == 0

@@ -8,6 +8,7 @@ from simuleval.agents import GenericAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 
 import dragoman
+from dragoman.config.options import SearchOptions
 from dragoman.inference.speech.stream import USUAL_CHUNK_MS
 from dragoman.text.scripts import has_unspaced_script
 
@@ -22,6 +23,8 @@ class _Agent(GenericAgent):
         parser.add_argument("--model", required=True, help="A model or run folder.")
         parser.add_argument("--beam", type=int, help="For the end of a sentence. Default: the model's.")
         parser.add_argument("--wait-k", type=int, help="How many words a translation lags.")
+        parser.add_argument("--source-lang", help="For a model that has several.")
+        parser.add_argument("--target-lang", help="For a model that has several.")
 
     def reset(self) -> None:
         super().reset()
@@ -35,6 +38,13 @@ class _Agent(GenericAgent):
         if self.states.source_finished:
             return WriteAction(committed + self._stream.finish().committed, finished=True)
         return WriteAction(committed, finished=False) if committed else ReadAction()
+
+    def _languages(self) -> SearchOptions:
+        # A program that makes its own `args` may leave them out.
+        return {
+            "source_lang": vars(self.args).get("source_lang"),
+            "target_lang": vars(self.args).get("target_lang"),
+        }
 
     def _start(self) -> Any:
         raise NotImplementedError
@@ -51,7 +61,8 @@ class TextAgent(_Agent):
         super().__init__(args)
 
     def _start(self) -> dragoman.TextStream:
-        return self._model.stream(self.args.wait_k, beam=self.args.beam, tentative=False)
+        options = self._languages() | {"beam": self.args.beam}
+        return self._model.stream(self.args.wait_k, tentative=False, **options)
 
     def _fragment(self, arrived: list[str]) -> str:
         # SimulEval needs spaces even between Chinese characters; the model does not expect them.
@@ -76,10 +87,13 @@ class SpeechAgent(_Agent):
 
     def _start(self) -> dragoman.SpeechStream | dragoman.TranslatedSpeechStream:
         rate = self.states.source_sample_rate or self._model.sample_rate
-        speech = self._model.stream(self.args.chunk_ms, rate, beam=self.args.beam)
+        options = self._languages() | {"beam": self.args.beam}
+        if self._translator:
+            options["target_lang"] = None
+        speech = self._model.stream(self.args.chunk_ms, rate, **options)
         if not self._translator:
             return speech
-        return speech.into(self._translator.stream(self.args.wait_k, tentative=False))
+        return speech.into(self._translator.stream(self.args.wait_k, tentative=False, **self._languages()))
 
     def _fragment(self, arrived: list[float]) -> Any:
         return np.array(arrived, np.float32)

@@ -112,9 +112,8 @@ def evaluate(
     latencies, errors, plot = _latencies(options, data), options.get("errors"), options.get("plot")
     if errors and max(len(latencies), len(hypotheses)) > 1:
         raise InputError("--errors takes one latency, and one file of hypotheses, at a time")
-    inputs = expand(
-        [*data.source, *data.target, *data.pairs, *data.audio, *hypotheses, *references], folders=True
-    )
+    scored = [name for name in (*hypotheses, *references) if name != "-"]
+    inputs = expand([*data.source, *data.target, *data.pairs, *data.audio, *scored], folders=True)
     terms = options.get("glossary")
     inputs += map(Path, filter(os.path.isfile, map(str, terms if isinstance(terms, list) else [terms])))
     for output in (errors, plot):
@@ -143,10 +142,11 @@ def evaluate(
         directions, search = _by_direction(loaded, data), part_of(options, SearchOptions)
         if len(directions) > 1 and (errors or plot):
             raise InputError("--errors and --plot take one direction at a time")
-        results = []
+        results, glossaries = [], _glossaries(terms, [*directions], data.encoding)
         for (source, target), pairs in directions.items():
             languages: SearchOptions = {"source_lang": source, "target_lang": target}
-            for each in _translated(loaded, pairs, search | languages, data.encoding, latencies):
+            own: SearchOptions = {"glossary": glossaries[source, target]}
+            for each in _translated(loaded, pairs, search | languages | own, data.encoding, latencies):
                 each.facts |= languages if len(directions) > 1 else {}
                 results.append(each)
 
@@ -198,6 +198,8 @@ def _from_files(
         raise InputError("--references takes one file; for several references, use sacreBLEU itself")
     if len(files := list(map(str, expand(data.source)))) > 1:
         raise InputError("with --hypotheses, --source takes one file")
+    if references == ["-"] and len(systems + files) > 1:
+        raise InputError("references from standard input can score only one file, with no --source")
     if terms and not files:
         raise InputError("term accuracy needs the --source in which the glossary's terms occur")
     language = data.target_lang or language_of_file(references[0]) or language_of_file(systems[0])
@@ -206,7 +208,13 @@ def _from_files(
 
     def read(file: str, as_source: bool = False) -> Matched:
         matched = matched_transcripts(
-            file, references[0], data.encoding, by_line=by_line, columns=data.columns, as_source=as_source
+            file,
+            references[0],
+            data.encoding,
+            by_line=by_line,
+            columns=data.columns,
+            as_source=as_source,
+            translated=bool(files),
         )
         if missing := matched.missing:
             log.warning(
@@ -254,6 +262,24 @@ def _by_direction(translator: Translator, data: DataConfig) -> dict[Languages, l
         model.with_languages(*direction)
         pairs.setdefault(direction, []).extend(part)
     return pairs
+
+
+def _glossaries(terms: Terms, directions: list[Languages], encoding: str | None) -> dict[Languages, Terms]:
+    """Of several directions, each gets the files that have its languages. A file must fit one."""
+    if len(directions) < 2 or not isinstance(terms, list):
+        return dict.fromkeys(directions, terms)
+    fitting: dict[Languages, list[Any]] = {each: [] for each in directions}
+    for item in terms:
+        refusals = []
+        for direction in directions:
+            try:
+                glossary_of([item], *direction, encoding)
+                fitting[direction].append(item)
+            except InputError as error:
+                refusals.append(error)
+        if len(refusals) == len(directions):
+            raise refusals[0]
+    return dict(fitting)
 
 
 def _translated(

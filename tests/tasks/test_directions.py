@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pytest
 import torch
 from helpers import SMALL_RUN, assert_same_run, batch_of, random_network, random_pairs, read_log
+from simuleval_standin import build, import_agents, simulate
+from stored_outputs import FORMAT_1
 
 import dragoman
 from dragoman.config.schema import DataConfig
@@ -79,6 +82,7 @@ def read(tmp_path, toy):
         (["es shp", "bzd es"], {"source_lang": "es"}, "es>shp es>bzd"),
         (["source de", "source fr"], {"source_lang": "en"}, "en>de en>fr"),
         ([".en .de", ".txt .fr"], {}, "en>de en>fr"),
+        ([".es .quy", ".es .quz"], {}, "es>quy es>quz"),
         ([".en .de", ".de .en"], {}, "en>de de>en"),
         ([".en .de", ""], {"both_directions": True}, "en>de de>en"),
         (["en de", "en fr"], {"both_directions": True}, "en>de en>fr de>en fr>en"),
@@ -100,12 +104,50 @@ def test_files_are_grouped_by_the_languages_that_they_name(read, names, options,
         (["en de", "en fr"], {"dev": ["en es"]}, "this is en to es, but .* en to de, en to fr"),
         (["en de", "en fr"], {"target_lang": "de"}, "has no text in de"),
         ([".en .de", ".de .en"], {"source_lang": "en"}, "swapped"),
+        ([".es .shp", ".wixarika .es"], {}, "unclear"),
+        (["en de", "en fr", "en de fr"], {}, "has the languages en, de, fr; choose"),
         ([""], {"both_directions": True}, "needs two languages"),
     ],
 )
 def test_an_unclear_direction_is_refused(read, names, options, cause):
     with pytest.raises(dragoman.InputError, match=cause):
         read(*names, **options)
+
+
+@pytest.mark.parametrize(
+    ("suffixes", "doubted"),
+    [("shp wixarika", 1), ("shipibo wixarika", 2), ("shp mix", 1), ("wixarika wixarika", 0), ("shp tgt", 0)],
+)
+def test_a_suffix_that_may_be_another_language_is_named(read, suffixes, doubted):
+    messages = read(*(f".es .{suffix}" for suffix in suffixes.split())).problems.messages()
+    counts = [re.match(r"Found (\d+)", each)[1] for each in messages if "no known language" in each]
+    assert sum(map(int, counts)) == doubted
+
+
+def test_cleaned_files_keep_languages_whose_codes_are_words(cli, tmp_path, toy):
+    files = [
+        (flag, table(tmp_path / f"{code}.{suffix}", "", zip(lines)))
+        for code in ("ace", "min")
+        for flag, suffix, lines in zip(
+            ("--source", "--target"), ("es", code), zip(*toy[:60], strict=True), strict=True
+        )
+    ]
+    assert cli("check", *chain(*files), "--out", tmp_path / "clean").status == 0
+    assert "es to ace, es to min" in cli("check", "--pairs", tmp_path / "clean/kept.*.tsv").out
+    assert (
+        "kept.es-min.tsv is not from this check"
+        in cli("check", *chain(*files[:2]), "--out", tmp_path / "clean").out
+    )
+
+
+def test_a_language_of_the_first_model_is_not_given_to_files_in_another(tmp_path, toy):
+    source, target = (
+        table(tmp_path / name, "", zip(lines))
+        for name, lines in zip(("a.fr", "a.en"), zip(*toy[:60], strict=True), strict=True)
+    )
+    options = {"source": source, "target": target, "source_lang": "fr", "settings": {"search.max_length": 3}}
+    run = dragoman.train(init=FORMAT_1 / "model", out=tmp_path / "run", steps=1, **options)
+    assert dragoman.load(run).directions == (("fr", "en"),)
 
 
 def test_no_development_pair_is_trained_on_either_way_round(read, caplog):
@@ -179,6 +221,32 @@ def test_files_of_several_directions_are_scored_apart(polyglot, cli, tmp_path, t
         ["en", "de"],
         ["ru", "en"],
     ]
+
+
+def test_each_direction_is_scored_with_its_own_glossary(polyglot, tmp_path):
+    files = [
+        table(tmp_path / f"{code}.tsv", f"en {code}", [("I see the ball.", "x")]) for code in ("de", "ru")
+    ]
+    terms = [
+        table(tmp_path / f"terms-{code}.tsv", f"en {code}", [("ball", term)])
+        for code, term in (("de", "Ball"), ("ru", "мяч"))
+    ]
+    rows = dragoman.evaluate(polyglot, pairs=files, glossary=terms, beam=1, max_length=12)
+    assert rows == [
+        dragoman.evaluate(polyglot, pairs=file, glossary=own, beam=1, max_length=12)
+        | {"source_lang": "en", "target_lang": code}
+        for file, own, code in zip(files, terms, ("de", "ru"), strict=True)
+    ]
+    with pytest.raises(dragoman.InputError, match="has no text in"):
+        dragoman.evaluate(
+            polyglot, pairs=files, glossary=[table(tmp_path / "fr.tsv", "en fr", [("ball", "balle")])]
+        )
+
+
+def test_it_runs_under_simuleval(polyglot, toy):
+    agent = build(import_agents().TextAgent, "--model", polyglot.path, "--wait-k", 2, "--target-lang", "ru")
+    (expected,) = dragoman.load(polyglot).translate(toy[2000][0], wait_k=2, target_lang="ru")
+    assert simulate(agent, toy[2000][0].split())[0] == expected.text
 
 
 def test_it_exports(polyglot, cli, tmp_path, toy):

@@ -10,7 +10,7 @@ import dragoman
 from dragoman.inference.speech.whisper import WhisperBackend
 
 # Letters that the models lack, a combining mark, and some that normalising would change.
-RESPELLING = str.maketrans({"n": "ñ", "h": "ʰ", "u": "ɛ\u0331", "r": "r²", "b": "𐐨"})
+RESPELLING = str.maketrans({"n": "ñ", "h": "ʰ", "u": "ɛ\u0331", "r": "r²", "b": "𐐨", "k": "k\u202fk"})
 NEW_PAIRS = [(source, target.translate(RESPELLING)) for source, target in PAIRS[:60]]
 QUICK = {"precision": "fp32", "validation.max_examples": 4, "search.max_length": 6, "batch.tokens": 300}
 

@@ -1,6 +1,5 @@
-import re
-
 import pytest
+import regex
 
 from dragoman.text.glossary import Glossary, term_pattern
 
@@ -57,7 +56,8 @@ def test_a_stream_knows_when_a_term_may_go_on():
         ("rotes Trikot", ["Rotes Trikot", "im roten Trikot"], ["rotes Hemd"]),
         ("книга", ["эту книгу", "Книги"], ["книжный"]),
         ("银行", ["去银行了"], ["银色"]),
+        ("मान", ["यह मान है", "मानों"], ["यह सामान है"]),
     ],
 )
 def test_a_term_may_be_inflected(term, forms, others):
-    assert [each for each in forms + others if re.search(term_pattern(term), each)] == forms
+    assert [each for each in forms + others if regex.search(term_pattern(term), each)] == forms

@@ -23,10 +23,11 @@ _AUDIO_NAMES = (
     *("file_path", "filepath", "file_name", "filename", "file", "wav_path", "wav_filename"),
 )
 _TEXT_NAMES = ("text", "sentence", "transcription", "transcript", "wrd", "words", "translation", "target")
-_HYPOTHESIS_NAMES = ("hypothesis", "hyp", "prediction", "pred_text", *_TEXT_NAMES)
-_REFERENCE_NAMES = ("reference", "ref", *_TEXT_NAMES)
+_HYPOTHESIS_NAMES = ("hypothesis", "hyp", "prediction", "pred_text")
+_REFERENCE_NAMES = ("reference", "ref")
+_TRANSLATION_NAMES = _TEXT_NAMES[-2:]
 _SOURCE_NAMES = ("source", "src", *_TEXT_NAMES[:-2])
-_ALL_TEXT_NAMES = {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES}
+_ALL_TEXT_NAMES = {*_HYPOTHESIS_NAMES, *_REFERENCE_NAMES, *_TEXT_NAMES}
 
 _KALDI = re.compile(r"(?P<id>\S+)(?P<text>.*)", re.DOTALL)
 # Sphinx writes a score after the id.
@@ -66,20 +67,25 @@ def matched_transcripts(
     by_line: bool = False,
     columns: Mapping[str, str] | None = None,
     as_source: bool = False,
+    translated: bool = False,
 ) -> Matched:
     """Read two files, of which one may be "-" for standard input.
 
     With `by_line`, texts pair in order, and a file that does not name its columns is plain text.
     `columns` names the `text` or `id` column of whichever file has it.
     With `as_source`, the first file holds what was translated, in place of the output.
+    If the texts are known to be `translated`, a column `translation` comes before `text`.
     """
     if hypotheses == references == "-":
         raise InputError("the hypotheses and the references cannot both come from standard input")
     given = columns or {}
     roles = {"id": "id", "source": "text"} if as_source else {role: role for role in given}
     own = {roles[role]: name for role, name in given.items() if role in roles}
-    output = _File(hypotheses, encoding, _SOURCE_NAMES if as_source else _HYPOTHESIS_NAMES, own)
-    wanted = _File(references, encoding, _REFERENCE_NAMES, given)
+    texts = (*_TRANSLATION_NAMES, *_TEXT_NAMES) if translated else _TEXT_NAMES
+    output = _File(hypotheses, encoding, _SOURCE_NAMES if as_source else (*_HYPOTHESIS_NAMES, *texts), own)
+    wanted = _File(references, encoding, (*_REFERENCE_NAMES, *texts), given)
+    if not translated and "text" not in given:
+        wanted.mention_translation()
     found = {*output.given, *wanted.given, "source"}
     if not as_source and (lacking := [role for role in given if role not in found]):
         cause = f"neither file has the columns {', '.join(repr(given[role]) for role in lacking)}"
@@ -167,6 +173,20 @@ class _File:
                 raise self.table.unclear("cannot tell whether this row is a header", "text")
             if len(self.table.columns) > 1:
                 log.warning("%s: whole lines are scored; for one column, give --column text=NAME.", self.name)
+
+    def mention_translation(self) -> None:
+        names = [
+            name for name in (*_REFERENCE_NAMES, *_TEXT_NAMES) if self.table and name in self.table.columns
+        ]
+        if (
+            names
+            and names[-1] in _TRANSLATION_NAMES
+            and names[0] not in _REFERENCE_NAMES + _TRANSLATION_NAMES
+        ):
+            log.warning(
+                f"{self.name}: the column {names[0]!r} is the reference; "
+                f"for the other, give --column text={names[-1]}."
+            )
 
     def by_id(self) -> dict[str, _Entry]:
         found: dict[str, _Entry] = {}

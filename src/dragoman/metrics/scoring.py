@@ -1,11 +1,11 @@
 """Scores output against references, by whichever metrics are asked for."""
 
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import regex
 from sacrebleu.metrics import CHRF
 from sacrebleu.metrics.base import Score, Signature
 from sacrebleu.significance import PairedTest
@@ -139,7 +139,7 @@ def term_accuracy(sources: Sequence[str], hypotheses: Sequence[str], glossary: G
         wanted = [targets for *_, targets in glossary.terms_in(source)]
         # The longest first, or a short term could take a word of it.
         for targets in sorted(wanted, key=lambda targets: -len(targets[0])):
-            output, found = re.subn("|".join(map(term_pattern, targets)), "\0", output, count=1)
+            output, found = regex.subn("|".join(map(term_pattern, targets)), "\0", output, count=1)
             used.append(found)
     if not used:
         log.warning("No term of the glossary is in the source, so there is no term accuracy.")

@@ -71,6 +71,8 @@ class Cleaning(ExitStack):
             self._notes.append(
                 "Tables of the same two languages are read one way; train with --both-directions."
             )
+        earlier = {*map(str, self._out.glob("kept*.tsv"))} - {*self._written} if self._out else ()
+        self._notes += [f"{name} is not from this check, and was left as it is." for name in sorted(earlier)]
         kept, rejected = self._counts.pop("", 0), self._counts.total()
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._counts.most_common())
         facts = found.facts | {

@@ -52,7 +52,8 @@ def _lacking(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
     return [
         character
         for character, count in counts.most_common()
-        if not (character.isspace() or character in f"\0{SPACE_MARK}")
+        if not (character.isspace() and unicodedata.category(character) != "Zs")
+        and character not in f" \0{SPACE_MARK}"
         and (loses(tokenizer, character) or (has_bytes and count >= _OFTEN and character not in pieces))
     ]
 

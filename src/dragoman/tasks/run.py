@@ -144,7 +144,9 @@ def _inherited_languages(given: Settings, initial: Description) -> Settings:
     sides = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
     own = {key: language for key, language in sides.items() if language}
     data = to_recipe(given).data
-    known = [*own.values(), *filter(None, (data.source_lang, data.target_lang))]
+    known = [
+        *filter(None, (data.source_lang or initial.source_lang, data.target_lang or initial.target_lang))
+    ]
     named = named_languages(data) if own else []
     if named and len(initial.trained_directions) > 1:
         return {}

@@ -14,6 +14,7 @@ from dragoman.text.spans import codes_and_numbers, exact_spans
 _UNSPACED = rf"{HAN}{KANA}{ABUGIDAS}\p{{Hangul}}"
 _TOKEN = regex.compile(rf"(?V1)[\w--[{_UNSPACED}]]+|\S")
 _WORD = regex.compile(r"\w+|\W")
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 _FOLDED = str.maketrans("’‐‑ı", "'--i", "\u0307\u00ad")
 # The plural of many languages, which few glossaries list.
 _PLURALS = (re.compile("(...+)s"), re.compile("(..+[sxzho])es"))
@@ -95,10 +96,13 @@ class Glossary:
 
 
 def term_pattern(term: str) -> str:
-    """For the term with other endings on its words, and with a capital if it opens a sentence."""
+    """For the term with other endings on its words, and with a capital if it opens a sentence.
+
+    It is for `regex`, to which a vowel sign is part of a word, as it is not to `re`.
+    """
 
     def inflected(word: str) -> str:
-        if len(word) < _SHORTEST_STEM - 1 or not word.isalpha() or has_unspaced_script(word):
+        if len(word) < _SHORTEST_STEM - 1 or not _LETTERS.fullmatch(word) or has_unspaced_script(word):
             return r"[\s-]?" if word in " -" else re.escape(word)
         # With other words beside it, a short stem is not mistaken.
         stem = _ENDING.sub("", word)
@@ -110,7 +114,9 @@ def term_pattern(term: str) -> str:
             else rf"{stem}\w{{0,2}}"
         )
 
-    before, after = (not has_unspaced_script(each) and each.isalnum() for each in (term[0], term[-1]))
+    before, after = (
+        not has_unspaced_script(each) and bool(regex.match(r"\w", each)) for each in (term[0], term[-1])
+    )
     forms = ("".join(map(inflected, _WORD.findall(form))) for form in (term, term[0].upper() + term[1:]))
     return r"(?<!\w)" * before + f"(?:{'|'.join(forms)})" + r"(?!\w)" * after
 

@@ -37,6 +37,7 @@ _WELL_KNOWN = 20
 # `fr-ca` is Canadian French, but `en-de` is a pair of languages.
 _REGIONS_LIKE_CODES = {"ar-sa", "de-ch", "es-ar", "fr-be", "fr-ca", "nl-be", "pt-br", "sv-se", "zh-tw"}
 _PROCESSING_SUFFIXES = {"txt", "text", "tok", "detok", "bpe", "spm", "tc", "lc", "norm", "clean", "raw"}
+_SIDE_SUFFIXES = {"src", "source", "input", "in", "tgt", "trg", "target", "ref", "output", "out"}
 
 # Nearly half of all three-letter strings are codes. These mean something else, unless a script follows them.
 _OTHER_SUFFIXES = """
@@ -147,6 +148,11 @@ def same_language(one: str, other: str) -> bool:
     return broader(one) == broader(other) and len({_stated_script(one), _stated_script(other)} - {None}) < 2
 
 
+def same_variety(one: str, other: str) -> bool:
+    """Like `same_language`, but two varieties with codes of their own differ, as `quy` and `quz` do."""
+    return same_language(one, other) and len({primary(one), primary(other)} - {broader(one)}) < 2
+
+
 def nearest(asked: str, offered: Sequence[str]) -> str | None:
     """Of the offered tags for the same language, the one whose script and region are closest."""
     wanted = _language(asked)
@@ -185,14 +191,23 @@ def compatible(one: str, other: str) -> bool:
 
 def language_of_file(path: str | Path) -> str | None:
     """The language in a suffix, as in `train.de`, `train.de.gz` or `train.de.tok.txt`."""
-    suffixes = uncompressed_name(path).name.split(".")[1:]
-    suffixes = [each for each in suffixes if each.lower() not in _PROCESSING_SUFFIXES and not each.isdigit()]
-    *earlier, last = [None, *map(_language_of_suffix, suffixes)]
+    *earlier, last = [None, *map(language_of_suffix, _telling_suffixes(path))]
     # In `train.de.cln`, the last is more likely a step of preparation than a rare language.
     return None if last and any(earlier) and not _is_well_known(primary(last)) else last
 
 
-def _language_of_suffix(suffix: str) -> str | None:
+def unknown_language_of_file(path: str | Path) -> str | None:
+    """A last suffix that may be meant as a language, but is none that we know: `train.wixarika`."""
+    last = "".join(_telling_suffixes(path)[-1:]).lower()
+    return last if last.isalpha() and last not in _SIDE_SUFFIXES and not language_of_file(path) else None
+
+
+def _telling_suffixes(path: str | Path) -> list[str]:
+    suffixes = uncompressed_name(path).name.split(".")[1:]
+    return [each for each in suffixes if each.lower() not in _PROCESSING_SUFFIXES and not each.isdigit()]
+
+
+def language_of_suffix(suffix: str) -> str | None:
     first, _, second = suffix.replace("_", "-").partition("-")
     is_pair = second in _TWO_LETTERS and first != second and f"{first}-{second}" not in _REGIONS_LIKE_CODES
     return None if is_pair else _recognize(suffix, _OTHER_SUFFIXES)

@@ -31,6 +31,7 @@ _ROLES = _SOURCE_NAMES + _TARGET_NAMES
 _PREPOSITIONS = {"from", "to"}
 _SIDE_OF_ROLE = {"text": "source", "translation": "target"}
 _NESTED = re.compile(r"translation\.([a-z]{2,3}(?:[-_]\w+)*)")
+_CODED = re.compile(r"(source|target) \(([a-z]{3})\)")
 _WORD = re.compile(r"[^\W_]+")
 # A number, a date, or one token such as utt1, menu.open or a file's name.
 _KEY = re.compile(r"[-+]?\d[\d.,:/-]*( [\d:]{5,})?|(?=[!-~]*(\d|[a-zA-Z][._/][a-zA-Z]))[!-~]{1,200}")
@@ -142,6 +143,9 @@ class Columns:
         # In this form every code is a language, also a rare one.
         if nested := _NESTED.fullmatch(column):
             return _Meaning(None, languages.standard(nested[1]))
+        # And here, as `check --out` writes it, a code is no word: min is not a minute.
+        if (coded := _CODED.fullmatch(column)) and (language := languages.language_of_suffix(coded[2])):
+            return _Meaning(coded[1], language)
         words = _WORD.findall(column)
         if len(words) > 5 or column.endswith(_STOPS):
             return _NOTHING

@@ -73,7 +73,7 @@ class Direction:
     def choose(self, present: Sequence[str], file: str) -> tuple[str, str]:
         """Pick the source and target among a file's languages. Left open, they come in the file's order."""
         if self.is_open and self.named == self.asked:
-            self._follow(present)
+            self._follow(present, file)
         listed = ", ".join(present)
         chosen: list[str | None] = []
         for (wanted, found), given in zip(self._candidates(present), self.given, strict=True):
@@ -92,7 +92,7 @@ class Direction:
         self.learn(source, target)
         return source, target
 
-    def _follow(self, present: Sequence[str]) -> None:
+    def _follow(self, present: Sequence[str], file: str) -> None:
         """Take up an earlier direction that this file has, in the file's order if there is a choice."""
         fitting = {}
         for direction in [(self.source, self.target), *filter(all, self._earlier)]:
@@ -101,6 +101,8 @@ class Direction:
             if all(sides):
                 places = [present.index(found[0]) for found in sides]
                 fitting[direction] = -len(sides), places != sorted(places)
+        if len({frozenset(each) for each in fitting if all(each)}) > 1:
+            raise InputError(f"has the languages {', '.join(present)}; {_CHOOSE}", file)
         self.source, self.target = min(fitting, key=fitting.__getitem__, default=self.asked)
 
 
@@ -119,13 +121,13 @@ def directions_of(
     """
     sources, targets = ([*dict.fromkeys(filter(None, (each[side] for _, each in files)))] for side in (0, 1))
     # A model reads two scripts unasked, but has to be told which one to write.
-    is_one = all(languages.same_language(*each) for each in combinations(targets, 2))
+    is_one = all(languages.same_variety(*each) for each in combinations(targets, 2))
     if is_one and len(set(map(languages.broader, sources))) < 2 and not trained:
         return [(next(iter(sources), None), next(iter(targets), None))] * len(files)
     names = [name for direction in trained for name in direction if name]
 
     def first_name(code: str | None) -> str | None:
-        if code and not any(languages.same_language(code, name) for name in names):
+        if code and not any(languages.same_variety(code, name) for name in names):
             names.append(languages.standard(code))
         return code and languages.nearest(code, names)
 
@@ -143,6 +145,8 @@ def directions_of(
                 f"this is {described((source, target))}, but the model's directions are {described(*trained)}"
             )
             raise InputError(cause, file)
+        # Only a file that says so is within one language.
+        fitting = [each for each in fitting if each[0] != each[1] or (source and target) or each in whole]
         if len(fitting) != 1:
             raise InputError(
                 "the data has several directions, and this file's is unclear. Name its languages in "

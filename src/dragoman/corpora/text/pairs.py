@@ -32,6 +32,10 @@ _EMPTY = "empty source or target"
 _UNTRANSLATED = "a unit without both languages"
 _FUZZY = "a translation that is marked as needing review"
 _ERROR = "a spreadsheet's error in place of text"
+_UNKNOWN_SUFFIX = (
+    "a whole file whose suffix is no known language, so it counts as the other files' language "
+    "(if it is another, end its name in an ISO code, such as .hch or .mix_Latn)"
+)
 # Half-translated sheets and memories are normal, so these do not show that a file is being misread.
 _GAPS = (_EMPTY, _UNTRANSLATED, _FUZZY, _ERROR)
 # #N/A, #NAME? and their like in any language, LibreOffice's errors, and a formula that is not worked out yet.
@@ -91,6 +95,17 @@ class ParallelText:
         self._columns = Columns(self._direction, columns or {})
         for source_file, target_file in self._aligned_files:
             self._learn_suffixes(source_file, target_file)
+        self._maybe_other_languages = [
+            file
+            for files, is_given in zip((sources, targets), self._direction.given, strict=True)
+            if not is_given
+            and len(
+                {*map(languages.language_of_file, files), *map(languages.unknown_language_of_file, files)}
+                - {None}
+            )
+            > 1
+            for file in filter(languages.unknown_language_of_file, files)
+        ]
 
     @property
     def source_lang(self) -> str | None:
@@ -132,6 +147,8 @@ class ParallelText:
             )
 
     def _check_suffix(self, file: Path, wanted: str | None) -> None:
+        if file in self._maybe_other_languages:
+            self.problems.add(_UNKNOWN_SUFFIX, file, None, dropped=False)
         # Only a warning, since a suffix such as .mt need not mean a language.
         found = languages.language_of_file(file)
         if found and wanted and languages.primary(found) != languages.primary(wanted):

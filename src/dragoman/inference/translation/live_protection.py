@@ -5,6 +5,8 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
+import regex
+
 from dragoman.inference.results import OutputWarning, added_text
 from dragoman.inference.translation.familiarity import Familiarity
 from dragoman.inference.translation.masking import BREAK, has_words, masked_line
@@ -176,7 +178,7 @@ class Restorer:
 
     def _missed(self, kept: Kept) -> str:
         """What must be added for one that no stand-in brought."""
-        if kept.ways[0] is not Way.STAND_IN and re.search(kept.pattern, ascii_digits(self._output), re.I):
+        if kept.ways[0] is not Way.STAND_IN and regex.search(kept.pattern, ascii_digits(self._output), re.I):
             return ""
         self.warnings += (kept.warning,)
         return kept.targets[0] if kept.ways[0] is Way.STAND_IN and kept.kind is not Kind.TERM else ""

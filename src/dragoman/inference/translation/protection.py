@@ -206,7 +206,7 @@ class Protection:
         found, flags = {}, re.IGNORECASE * self._model.loses_case
         for kept in sorted(sought, key=lambda kept: (kept.ways[0] is not Way.STAND_IN, -len(kept.wanted))):
             searched = spans.ascii_digits(text) if kept.kind is Kind.NUMBER else text
-            if not (match := re.search(kept.pattern, searched, flags)):
+            if not (match := regex.search(kept.pattern, searched, flags)):
                 continue
             before, after, written = text[: match.start()], text[match.end() :], text[slice(*match.span())]
             if kept.ways[0] is Way.STAND_IN:
@@ -245,7 +245,7 @@ class Protection:
     def _without_stand_ins(self, text: str) -> str:
         """A model may write one twice, or of its own accord."""
         shown = (kept.pattern for kept in self.kept if kept.ways[0] is Way.STAND_IN)
-        return re.sub(f" ?(?:{'|'.join([f'[{STAND_INS}]', *shown])})", "", text)
+        return regex.sub(f" ?(?:{'|'.join([f'[{STAND_INS}]', *shown])})", "", text)
 
     def _filled(self, text: str, found: dict[Kept, str]) -> str:
         return text.translate({ord(self._holder(kept)): written for kept, written in found.items()})
