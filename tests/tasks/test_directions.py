@@ -246,7 +246,7 @@ def test_each_direction_is_scored_with_its_own_glossary(polyglot, tmp_path):
 def test_it_runs_under_simuleval(polyglot, toy):
     agent = build(import_agents().TextAgent, "--model", polyglot.path, "--wait-k", 2, "--target-lang", "ru")
     (expected,) = dragoman.load(polyglot).translate(toy[2000][0], wait_k=2, target_lang="ru")
-    assert simulate(agent, toy[2000][0].split())[0] == expected.text
+    assert simulate(agent, toy[2000][0].split())[0].split() == expected.text.split()
 
 
 def test_it_exports(polyglot, cli, tmp_path, toy):

@@ -94,14 +94,15 @@ class Direction:
 
     def _follow(self, present: Sequence[str], file: str) -> None:
         """Take up an earlier direction that this file has, in the file's order if there is a choice."""
-        fitting = {}
+        fitting, taken = {}, set()
         for direction in [(self.source, self.target), *filter(all, self._earlier)]:
             self.source, self.target = direction
             sides = [found for wanted, found in self._candidates(present) if wanted]
             if all(sides):
                 places = [present.index(found[0]) for found in sides]
                 fitting[direction] = -len(sides), places != sorted(places)
-        if len({frozenset(each) for each in fitting if all(each)}) > 1:
+                taken.add(frozenset(places))
+        if sum(len(places) == 2 for places in taken) > 1:
             raise InputError(f"has the languages {', '.join(present)}; {_CHOOSE}", file)
         self.source, self.target = min(fitting, key=fitting.__getitem__, default=self.asked)
 

@@ -95,16 +95,9 @@ class ParallelText:
         self._columns = Columns(self._direction, columns or {})
         for source_file, target_file in self._aligned_files:
             self._learn_suffixes(source_file, target_file)
+        sides = zip((sources, targets), self._direction.given, strict=True)
         self._maybe_other_languages = [
-            file
-            for files, is_given in zip((sources, targets), self._direction.given, strict=True)
-            if not is_given
-            and len(
-                {*map(languages.language_of_file, files), *map(languages.unknown_language_of_file, files)}
-                - {None}
-            )
-            > 1
-            for file in filter(languages.unknown_language_of_file, files)
+            file for files, is_given in sides if not is_given for file in _maybe_other_languages(files)
         ]
 
     @property
@@ -283,3 +276,11 @@ def _languages_of(units: list[Row], source: str | None) -> list[str]:
 def _listed(files: list[Path]) -> str:
     more = f" and {len(files) - 5} more" if len(files) > 5 else ""
     return ", ".join(map(str, files[:5])) + more or "missing"
+
+
+def _maybe_other_languages(files: Sequence[Path]) -> list[Path]:
+    """Of one side's files, those whose suffix is no known language, unless all the suffixes agree."""
+    suffixes = {
+        languages.language_of_file(file) or languages.unknown_language_of_file(file) for file in files
+    }
+    return [*filter(languages.unknown_language_of_file, files)] if len(suffixes - {None}) > 1 else []
