@@ -37,7 +37,13 @@ def plan(system, minutes, runs):
         return [(f"separate-{each}", [each], share) for each in FOLDERS]
     if system == "t5":
         return [("t5-shp", ["shp"], [*share, "--init", "google-t5/t5-small"])]
-    return [(f"last-stage-{each}", [each], ["--minutes", "1", "--init", runs / "joint"]) for each in FOLDERS]
+    # A minute is too short to tune a search, so each language keeps the one that it had.
+    searches = json.loads((runs / "joint/model/config.json").read_text())["searches"]
+    kept = ([f"--set=search.{key}={json.dumps(each[key])}" for key in each] for each in searches)
+    return [
+        (f"last-stage-{language}", [language], ["--minutes", "1", "--init", runs / "joint", *search])
+        for language, search in zip(FOLDERS, kept, strict=True)
+    ]
 
 
 def print_row(name, scores, key):
