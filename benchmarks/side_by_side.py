@@ -2,7 +2,8 @@
 
     python benchmarks/side_by_side.py DATA [--only translating joint-search]
 
-DATA holds `multi30k` (train, dev and test, as `.en` and `.de`) and `an4` (train.tsv, dev.tsv and test.tsv).
+DATA holds `multi30k` (train, dev and test, as `.en` and `.de`), `an4` (train.tsv, dev.tsv and test.tsv)
+and `turns` (turns.tsv, which gives the text and times of each utterance in one recording).
 The peers are installed from PyPI on first use. It needs Linux, and a machine with no other work.
 """
 
@@ -10,7 +11,7 @@ import argparse
 import os
 from pathlib import Path
 
-from peers import learning, speech, translation
+from peers import learning, speech, translation, whisper
 from peers.bench import Bench
 
 MEASURES = {
@@ -21,6 +22,7 @@ MEASURES = {
     "speech-training": speech.training,
     "joint-search": speech.joint_search,
     "large-search": speech.large_search,
+    "whisper": whisper.recognition,
 }
 
 
@@ -48,7 +50,13 @@ def main():
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
     bench = Bench(
-        data / "multi30k", data / "an4", folder, arguments.threads, arguments.rounds, arguments.long_rounds
+        data / "multi30k",
+        data / "an4",
+        data / "turns/turns.tsv",
+        folder,
+        arguments.threads,
+        arguments.rounds,
+        arguments.long_rounds,
     )
     print("| Measure | Against | Dragoman | The peer | Ratio |\n|---|---|--:|--:|--:|")
     for name in arguments.only:

@@ -146,7 +146,34 @@ def _whisper(work):
     return model, hf.WhisperProcessor(hf.WhisperFeatureExtractor(24, chunk_length=4), tokenizer)
 
 
-BUILDERS = {
+def _parakeet(work, **settings):
+    hf = transformers()
+    import tokenizers
+
+    built = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
+    built.pre_tokenizer, built.decoder = (
+        tokenizers.pre_tokenizers.Metaspace(),
+        tokenizers.decoders.Metaspace(),
+    )
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=12, special_tokens=["<unk>"], show_progress=False)
+    built.train_from_iterator(["ab cad b dc aab"], trainer)
+    tokenizer = hf.ParakeetTokenizer(tokenizer_object=built, unk_token="<unk>", pad_token="<pad>")
+    encoder = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 24}
+    encoder |= {"num_mel_bins": 24, "subsampling_conv_channels": 6, "dropout": 0.0, **settings}
+    config = hf.ParakeetCTCConfig(
+        encoder_config=encoder, vocab_size=len(tokenizer), pad_token_id=len(tokenizer) - 1
+    )
+    return hf.ParakeetForCTC(config), hf.ParakeetProcessor(hf.ParakeetFeatureExtractor(24), tokenizer)
+
+
+RECOGNISERS = {
+    "whisper": _whisper,
+    "parakeet": _parakeet,
+    "parakeet without biases": lambda work: _parakeet(
+        work, attention_bias=False, convolution_bias=False, scale_input=False, subsampling_factor=4
+    ),
+}
+TRANSLATORS = {
     "marian": _marian,
     "marian with tags": lambda work: _marian(work, tags=[">>deu<<", ">>nld<<"]),
     "marian with two tables": lambda work: _marian(work, separate=True),
@@ -155,7 +182,6 @@ BUILDERS = {
     "bart": _bart,
     "t5": _t5,
     "flan": lambda work: _t5(work, feed_forward_proj="gated-gelu", tie_word_embeddings=False),
-    "whisper": _whisper,
 }
 
 
@@ -163,9 +189,11 @@ def save_random(name, folder, **options):
     """Returns the model and its tokenizer. Every weight is random, the biases and gains too."""
     (work := folder / "work").mkdir(parents=True)
     torch.manual_seed(0)
-    model, tokenizer = BUILDERS[name](work)
+    model, tokenizer = (TRANSLATORS | RECOGNISERS)[name](work)
     for key, weight in [*model.named_parameters(), *model.named_buffers()]:
-        if "positions" not in key or name in ("bart", "whisper"):
+        if key.endswith("running_var"):
+            weight.uniform_(0.5, 2)
+        elif weight.is_floating_point() and ("positions" not in key or name in ("bart", "whisper")):
             # With large biases or embeddings, a model would write one token over and over.
             deviation = 0.4 if weight.shape[1:] and len(weight) < 100 and "bias" not in key else 0.1
             weight.detach().normal_(float("norm.weight" in key), deviation)

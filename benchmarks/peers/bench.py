@@ -31,6 +31,7 @@ class Finished(NamedTuple):
 class Bench:
     corpus: Path  # Multi30k
     speech: Path  # AN4
+    turns: Path  # the manifest of one recording
     folder: Path
     threads: int
     rounds: int

@@ -1,4 +1,4 @@
-"""Translates with Dragoman, and runs its joint search on untrained networks."""
+"""Translates and transcribes with Dragoman, and runs its joint search on untrained networks."""
 
 import os
 import time
@@ -16,6 +16,14 @@ def translating(model, source, count, length=None):
         return [each.text for each in translator.translate(lines, beam=5, max_length=length)]
 
     return time_translation(translate, source, count)
+
+
+def transcribing(model, audio, threads):
+    import dragoman
+
+    recogniser, start = dragoman.load(model, device="cpu", threads=threads), time.perf_counter()
+    words = [(each.word, each.start, each.end) for each in recogniser.transcribe(audio)[0].words]
+    return {"seconds": time.perf_counter() - start, "words": words}
 
 
 def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
@@ -49,10 +57,10 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
     @torch.no_grad()
     def run(steps):
         start = time.perf_counter()
-        encoded, posteriors = network.encode_recordings(recordings)
+        encoded = network.encode_recordings(recordings)
         searching_from = time.perf_counter()
         states = [lm.start(None) for lm in lms]
-        states += [decoder.start(encoded.source_for(network)), ctc.start(posteriors, encoded.lengths)]
+        states += [decoder.start(encoded.source_for(network)), ctc.start(encoded.posteriors, encoded.lengths)]
         found = search(states, [steps] * clips, [steps] * clips)
         end = time.perf_counter()
         assert {len(each[0].tokens) for each in found} == {steps}
@@ -63,4 +71,4 @@ def searching(shape, lm_shape, manifest, clips, seconds, beam, steps):
 
 
 if __name__ == "__main__":
-    answer(translating, searching)
+    answer(translating, transcribing, searching)

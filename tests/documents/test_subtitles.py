@@ -16,6 +16,7 @@ class Word(NamedTuple):
     word: str
     start: float
     end: float
+    speaker: str | None = None
 
 
 class Cue(NamedTuple):

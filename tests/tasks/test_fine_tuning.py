@@ -143,9 +143,9 @@ def test_token_times_follow_attention_and_leave_out_pauses():
     for row, (start, stop) in enumerate([(0, 20), (20, 30), (30, 45), (45, 60)]):
         logits[:, row, start:stop] = 5
     is_loud[:8] = is_loud[20:33] = False
-    spans = attended_spans(logits, [0.5, 0.6, 0.7], is_loud)
+    spans = attended_spans(logits, [0.5, 0.6, 0.7], is_loud, False)
     assert spans == [(8, 20, 0.5), (20, 20, 0.6), (33, 45, 0.7)]
-    assert attended_spans(logits[..., :3], [1, 1, 1], is_loud[:3]) is None
+    assert attended_spans(logits[..., :3], [1, 1, 1], is_loud[:3], False) is None
 
 
 @pytest.mark.skipif(not SONNET.parent.is_dir(), reason="needs the long recording")

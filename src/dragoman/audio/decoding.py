@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 SAMPLE_RATE = 16_000
 PAST_THE_END = "a segment that ends past the end of the audio"
 TRACKS = "several audio tracks; choose one with --track"
+SPEAKERS = "the two channels seem to be different speakers, and were mixed"
+# A channel is alone while it has this many times the other's power, and is not far under its own peak.
+_ALONE_RATIO, _ALONE_RANGE, _ALONE_SECONDS = 10, 100, 0.3
 _TIMES_NAMED = 5
 _BLOCK_SECONDS = 4
 _BLOCK_VALUES = 2**20
@@ -97,19 +100,23 @@ class Resampler:
 
 
 def audio_blocks(
-    clip: Clip, rate: int = SAMPLE_RATE, noticed: list[Notice] | None = None
+    clip: Clip, rate: int = SAMPLE_RATE, noticed: list[Notice] | None = None, *, notice_speakers: bool = False
 ) -> Iterator[Samples]:
     """Yield the clip in mono blocks of a few seconds, none empty. A clip may end past the end of its file.
 
     After the last block, what was wrong with the audio is added to `noticed`, or else logged as a warning.
     """
     with _opened(clip.path, clip.track) as decoder:
-        blocks = (_mono(block, clip.channel) for block in _cut(decoder, clip))
-        yield from _resampled(blocks, decoder.rate, rate)
+        blocks, alone = _cut(decoder, clip), np.zeros(decoder.channels)
+        if notice_speakers and clip.channel is None and decoder.channels == 2:
+            blocks = _adding_time_alone(blocks, decoder.rate, alone)
+        yield from _resampled((_mono(block, clip.channel) for block in blocks), decoder.rate, rate)
     end = math.inf if clip.end is None else clip.end
     found = _summarised(each for each in decoder.faults if each.start < end and each.end >= clip.start)
     if decoder.tracks:
         found.append(Notice(TRACKS, decoder.tracks))
+    if alone.min() >= _ALONE_SECONDS:
+        found.append(Notice(SPEAKERS, "give --channels split to keep them apart, or --channels mix"))
     if noticed is not None:
         noticed += found
         return
@@ -125,6 +132,13 @@ def native_rate(path: str) -> int:
     """The sample rate that a file is stored at."""
     with _opened(path, None) as decoder:
         return decoder.rate
+
+
+def channel_count(clip: Clip) -> int:
+    """One for a file that cannot be opened: reading it will say why."""
+    with suppress(InputError), _opened(clip.path, clip.track) as decoder:
+        return decoder.channels
+    return 1
 
 
 def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None, rate: int) -> Iterator[Samples]:
@@ -145,7 +159,16 @@ def piped_blocks(pipe: io.BufferedIOBase, raw_rate: int | None, rate: int) -> It
 
 
 def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE_RATE) -> Samples:
-    """Convert floats, int16 or int32, in an array or any tensor. Of two axes, the shorter is the channels."""
+    """Convert floats, int16 or int32, in an array or any tensor."""
+    array = channels_of(samples).T
+    _check_format(sample_rate, array.shape[1])
+    size = _block_size(sample_rate, array.shape[1])
+    blocks = (_mono_samples(array[at : at + size]) for at in range(0, len(array), size))
+    return _joined(_resampled(blocks, sample_rate, rate))
+
+
+def channels_of(samples: ArrayLike) -> NDArray[np.number]:
+    """As `[channels, frames]`. Of two axes, the shorter is the channels."""
     try:
         if (torch := sys.modules.get("torch")) and isinstance(samples, torch.Tensor):
             samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
@@ -158,13 +181,9 @@ def from_array(samples: ArrayLike, sample_rate: float, rate: int | None = SAMPLE
     if array.ndim not in (1, 2):
         raise InputError(f"audio must have one axis, or two with channels, not the shape {array.shape}")
     if array.ndim == 1 or not array.size:
-        array = array.reshape(-1, 1)
-    elif array.shape[0] < array.shape[1]:
-        array = array.T
-    _check_format(sample_rate, array.shape[1])
-    size = _block_size(sample_rate, array.shape[1])
-    blocks = (_mono_samples(array[at : at + size]) for at in range(0, len(array), size))
-    return _joined(_resampled(blocks, sample_rate, rate))
+        return array.reshape(1, -1)
+    _check_format(SAMPLE_RATE, min(array.shape))
+    return array if array.shape[0] < array.shape[1] else array.T
 
 
 def _mono_samples(frames: NDArray[np.number]) -> Samples:
@@ -261,6 +280,19 @@ def _mono(block: Samples, channel: int | None) -> Samples:
         # Not simply the loudest, which could change from block to block and flip the sign.
         return channels[int(np.argmax(energies >= energies.max() / 2))]
     return mean
+
+
+def _adding_time_alone(
+    blocks: Iterator[Samples], rate: int, seconds: NDArray[np.float64]
+) -> Iterator[Samples]:
+    """Count for each of two channels how long it sounds without the other."""
+    frame, peaks = rate // 10, np.zeros((2, 1))
+    for block in blocks:
+        yield block
+        powers = np.ascontiguousarray(block[: len(block) // frame * frame].T).reshape(2, -1, frame).var(2)
+        peaks = np.maximum(peaks, powers.max(1, initial=0, keepdims=True))
+        is_loud = (powers * _ALONE_RANGE > peaks) & (powers * _ALONE_RANGE**2 > peaks.max())
+        seconds += (is_loud & (powers > _ALONE_RATIO * powers[::-1])).sum(1) * frame / rate
 
 
 def _resampled(blocks: Iterable[Samples], rate: float, new_rate: int | None) -> Iterator[Samples]:

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from dragoman.config.options import SearchOptions
@@ -51,6 +51,8 @@ def starter(
     search: SearchOptions,
     chunk_ms: int | None,
     translating: Callable[[], TextStream] | None,
+    *,
+    keep_up: bool,
 ) -> Callable[[], Stream]:
     """Makes streams for audio at the model's rate."""
     from dragoman.inference.speech.stream import USUAL_CHUNK_MS
@@ -60,7 +62,7 @@ def starter(
     chunk_ms = USUAL_CHUNK_MS if chunk_ms is None else chunk_ms
 
     def start() -> Stream:
-        speech = recognizer.stream(chunk_ms, recognizer.sample_rate, **search)
+        speech = recognizer.stream(chunk_ms, recognizer.sample_rate, keep_up=keep_up, **search)
         return speech.into(translating()) if translating else speech
 
     # Bad settings should not wait for the first sound.
@@ -69,9 +71,12 @@ def starter(
 
 
 def updates(stream: Stream, blocks: Iterable[Samples]) -> Iterator[Update]:
-    for block in blocks:
+    told = 0
+    for block in chain(blocks, [None]):
         yield from stream.updates(block)
-    yield from stream.updates(None)
+        for warning in (warnings := stream.warnings)[told:]:
+            log.warning(f"{warning.kind}: {warning.text}")
+        told = len(warnings)
     if stream.truncated:
         log.warning("The length limit cut some of the output; see --max-length.")
 
@@ -112,9 +117,9 @@ def translated_lines(
     from dragoman.audio.decoding import audio_blocks
 
     for name, clip in clips:
-        found, failure = [], {}
+        found, failure, stream = [], {}, start()
         try:
-            found = list(updates(start(), audio_blocks(clip, rate)))
+            found = list(updates(stream, audio_blocks(clip, rate)))
         except InputError as error:
             log.warning("%s", error)
             unread.append(name)
@@ -123,14 +128,15 @@ def translated_lines(
         if output_format == "jsonl":
             transcript = "".join(each.committed for each in heard)
             words = [word.later(clip.start) for each in heard for word in each.words]
-            yield _json({"id": name, "text": text, **failure}, transcript, words)
+            warnings = list(map(vars, stream.warnings))
+            yield _json({"id": name, "text": text, "warnings": warnings, **failure}, transcript, words)
         else:
             yield text + "\n"
 
 
 def _json(fields: dict[str, object], transcript: str | None, words: list[Word]) -> str:
     fields |= {} if transcript is None else {"transcript": transcript.strip()}
-    return json.dumps(fields | {"words": list(map(asdict, words))}, ensure_ascii=False) + "\n"
+    return json.dumps(fields | {"words": [each.fields() for each in words]}, ensure_ascii=False) + "\n"
 
 
 def _greyed(tentative: str, line: str) -> str:

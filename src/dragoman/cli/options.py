@@ -85,5 +85,5 @@ def json_line(result: "Translation | Transcript", **more: object) -> str:
 
     alternatives = {"alternatives": list(map(fields, result.alternatives))} if result.alternatives else {}
     delays = {"delays": result.delays} if result.delays else {}
-    warnings = {"warnings": [vars(each) for each in result.warnings]} if hasattr(result, "warnings") else {}
+    warnings = {"warnings": [vars(each) for each in result.warnings]}
     return json.dumps(more | fields(result) | warnings | delays | alternatives, ensure_ascii=False) + "\n"

@@ -35,12 +35,12 @@ def export(
 
 
 def import_(
-    source: Annotated[str, o.argument("A model saved by transformers.", "HUB_ID_OR_FOLDER")],
+    source: Annotated[str, o.argument("A model saved by transformers or SpeechBrain.", "HUB_ID_OR_FOLDER")],
     out: Annotated[Path, o.option("The model folder to make.", "MODEL")],
     source_lang: Annotated[str | None, o.option("Fix a multilingual model to this language.", "CODE")] = None,
     target_lang: Annotated[str | None, o.option("And to this one.", "CODE")] = None,
 ) -> None:
-    """Convert a Marian, M2M100, NLLB, T5, BART or Whisper model."""
+    """Convert a Marian, M2M100, NLLB, T5, BART, Whisper or Parakeet model, or a SpeechBrain LM."""
     from dragoman.interop.hub.importing import import_model
     from dragoman.storage import user_path
 

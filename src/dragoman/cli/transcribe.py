@@ -1,9 +1,9 @@
 """`dragoman transcribe`."""
 
-import enum
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,21 +11,15 @@ import typer
 import dragoman
 from dragoman.cli import live
 from dragoman.cli import options as o
+from dragoman.cli.transcripts import Format, Outputs, Writer, is_folder, make_room, outputs_in
 from dragoman.config.options import SearchOptions, TranscribeOptions, part_of
-from dragoman.documents.subtitles import Piece, pieces_of, srt, vtt
+from dragoman.documents.subtitles import LINE_WIDTH, pieces_of
 from dragoman.errors import InputError
-from dragoman.output import format_of, refuse_overwriting, writing
+from dragoman.output import refuse_overwriting, writing
 
 if TYPE_CHECKING:
-    from dragoman import Transcript
+    from dragoman import Recognizer, Transcript, Translation, Translator
     from dragoman.inference.speech.recognizer import Sound
-
-
-class Format(enum.StrEnum):
-    TEXT = "text"
-    JSONL = "jsonl"
-    SRT = "srt"
-    VTT = "vtt"
 
 
 @o.flags(TranscribeOptions, "translation")
@@ -34,104 +28,177 @@ def transcribe(
     audio: Annotated[
         list[str], o.argument("Files, globs or folders; - for standard input.", "AUDIO_OR_MANIFEST...")
     ],
-    output: o.Output = None,
+    output: Annotated[
+        str | None,
+        o.option(
+            "A folder gets a file for each recording. Default: standard output.",
+            "FILE_OR_FOLDER",
+            "--output",
+            "-o",
+        ),
+    ] = None,
     output_format: Annotated[
         Format | None, o.option("Default: by the suffix of --output, or else text.", None, "--format")
     ] = None,
+    line_width: Annotated[
+        int | None, o.option(f"Of subtitles, in columns. Default: {LINE_WIDTH}.", "N")
+    ] = None,
     chunk_ms: Annotated[int | None, o.option("Transcribe live, in chunks of N milliseconds.", "N")] = None,
     sample_rate: Annotated[int | None, o.option("Of raw 16-bit input. Default: 16000.", "HZ")] = None,
-    translator: Annotated[str | None, o.option("Translate the words live with this model.", "MODEL")] = None,
+    translator: Annotated[str | None, o.option("Translate the words with this model.", "MODEL")] = None,
     wait_k: o.WaitK = None,
     device: o.Device = None,
     threads: o.Threads = None,
     **options: Any,
 ) -> None:
     """Transcribe recordings of any length: one line for each, or subtitles."""
-    n_best, track, piped = options["n_best"], options["track"], audio == ["-"]
-    refuse_overwriting(output, audio)
-    advice = f"choose another name, or give --format; it takes {', '.join(Format)}"
-    chosen = output_format or Format(Format.JSONL if n_best else format_of(output, list(Format), advice))
-    subtitles = chosen in (Format.SRT, Format.VTT)
-    if n_best is not None and chosen is not Format.JSONL:
-        raise InputError(f"--n-best writes JSON Lines, so it cannot go with --format {chosen}")
-    if "-" in audio and not piped:
-        raise InputError("- stands for standard input, which cannot go with other inputs")
-    if sample_rate is not None and not piped:
-        raise InputError("--sample-rate is for raw audio on standard input; a file says its own")
-    if track is not None and piped:
-        raise InputError("--track is for files, not for standard input")
-    if wait_k is not None and not translator:
-        raise InputError("--wait-k needs a translation model; give one with --translator")
-    if translator and (subtitles or n_best):
-        raise InputError("--translator writes text or JSON Lines, with no subtitles or --n-best")
+    n_best, track, channels, piped = options["n_best"], options["track"], options["channels"], audio == ["-"]
+    refuse_overwriting(output, [*audio, *(options["glossary"] or ())])
+    writer = Writer.of(output, output_format, line_width, n_best)
+    refusals = {
+        "- stands for standard input, which cannot go with other inputs": "-" in audio and not piped,
+        "--sample-rate is for raw audio on standard input; a file says its own": sample_rate is not None
+        and not piped,
+        "--track is for files, not for standard input": piped and track is not None,
+        "standard input is always mixed; --channels split is for files": piped
+        and channels not in (None, "mix"),
+        "standard input has no name, so --output must be a file": piped and is_folder(output),
+        "--wait-k needs a translation model; give one with --translator": wait_k is not None
+        and not translator,
+        "--translator writes one translation, so it cannot go with --n-best": translator and n_best,
+    }
+    if refused := next(filter(refusals.get, refusals), None):
+        raise InputError(refused)
     from dragoman.config.settings import data_config
-    from dragoman.inference.backend import model_of
-    from dragoman.inference.speech.recognizer import listed_utterances, transcribe_inputs
+    from dragoman.inference.speech.recognizer import listed_utterances
 
-    utterances, rows_dropped = (
+    listed, rows_dropped = (
         ([], 0) if piped else listed_utterances(audio, data_config(options), need_text=False, track=track)
     )
-    if subtitles and len(files := {each.clip.path for each in utterances}) > 1:
-        raise InputError(f"subtitles are for one recording, but there are {len(files):,}; give one at a time")
-    refuse_overwriting(output, (name for each in utterances for name in (each.clip.path, each.file)))
-
-    recognizer = dragoman.load(model, task="speech", device=device, threads=threads)
-    search = part_of(o.with_models(options, "speech", device), SearchOptions)
-    search["target_lang"] = None if translator else options["target_lang"]
-    config = model_of(recognizer).with_languages(options["source_lang"], search["target_lang"]).config
-    translating, unread = None, list[str]()
-    if translator:
-        translating = partial(
-            dragoman.load(translator, task="translation", device=device).stream,
+    refuse_overwriting(output, (name for each in listed for name in (each.clip.path, each.file)))
+    unread = list[str]()
+    if outputs := outputs_in(output, audio, listed, writer):
+        job = _Job(
+            dragoman.load(model, task="speech", device=device, threads=threads),
+            dragoman.load(translator, task="translation", device=device) if translator else None,
+            o.with_models(options, "speech", device),
+            writer,
+            chunk_ms,
             wait_k,
-            source_lang=config.target_lang or config.source_lang,
-            target_lang=options["target_lang"],
+            unread,
         )
-    clips = [(each.id, each.clip) for each in utterances]
-    if piped and (translating or (not n_best and (chunk_ms is not None or config.streaming.enabled))):
-        blocks = live.piped_audio(sample_rate, recognizer.sample_rate)
-        updates = live.updates(live.starter(recognizer, search, chunk_ms, translating)(), blocks)
-        if subtitles:
-            pieces = (piece for each in updates for piece in pieces_of(each.committed, each.words))
-            texts = _subtitles(pieces, chosen)
+        if piped:
+            _write(job.of_pipe(sample_rate, shown=not output), output, live=True)
         else:
-            texts = live.running_text(updates, chosen, shown=not output)
-    elif translating:
-        start = live.starter(recognizer, search, chunk_ms, translating)
-        texts = live.translated_lines(start, clips, recognizer.sample_rate, chosen, unread)
-    else:
-        inputs: Iterable[tuple[str, Sound]] = (
-            [("-", live.piped_audio(sample_rate, recognizer.sample_rate))] if piped else clips
-        )
-        results = _noting(transcribe_inputs(recognizer, inputs, search, chunk_ms, not piped), unread)
-        texts = _subtitles(_pieces(results), chosen) if subtitles else _lines(results, chosen)
-    with writing(output, live=piped) as write:
-        for text in texts:
-            write(text)
+            job.write(outputs, output)
     if unread or rows_dropped:
         raise typer.Exit(o.EXIT_SOME_UNREAD)
 
 
-def _noting(results: "Iterable[Transcript]", unread: list[str]) -> "Iterator[Transcript]":
-    for each in results:
-        unread += [each.id] if each.error else []
-        yield each
+@dataclass
+class _Job:
+    recognizer: "Recognizer"
+    translator: "Translator | None"
+    options: o.Parsed
+    writer: Writer
+    chunk_ms: int | None
+    wait_k: int | None
+    unread: list[str]  # it adds the recordings that it could not read
 
+    def __post_init__(self) -> None:
+        from dragoman.corpora.text.terms import glossary_of
+        from dragoman.inference.backend import model_of
+        from dragoman.inference.translation.translator import with_glossary
 
-def _lines(results: "Iterable[Transcript]", chosen: Format) -> Iterator[str]:
-    for each in results:
-        if chosen is Format.TEXT:
-            yield each.text + "\n"
+        options, encoding = self.options, self.options["encoding"]
+        self._search = search = part_of(options, SearchOptions)
+        search["target_lang"] = None if self.translator else options["target_lang"]
+        self._config = (
+            model_of(self.recognizer).with_languages(options["source_lang"], search["target_lang"]).config
+        )
+        written = self._config.target_lang or self._config.source_lang
+        self._steering: SearchOptions = {
+            "source_lang": written,
+            "target_lang": options["target_lang"],
+            "glossary": options["glossary"],
+        }
+        # The glossary is read once, for both models.
+        if self.translator:
+            self._steering = with_glossary(self.translator, self._steering, encoding)
+        if terms := self._steering["glossary"]:
+            search["glossary"] = glossary_of(terms, self._config.source_lang, search["target_lang"], encoding)
+        # Subtitles and speakers need whole sentences, with their times.
+        is_live = not (self.writer.writes_subtitles or options["channels"] == "split")
+        self._translating = (
+            partial(self.translator.stream, self.wait_k, **self._steering)
+            if self.translator and is_live
+            else None
+        )
+
+    def of_pipe(self, raw_rate: int | None, *, shown: bool) -> Iterator[str]:
+        blocks = live.piped_audio(raw_rate, self.recognizer.sample_rate)
+        streams = self.chunk_ms is not None or self._config.streaming.enabled
+        if not (self._translating or (streams and not (self.options["n_best"] or self.translator))):
+            return self.writer.texts(self._transcripts([("-", blocks)], keep_going=False))
+        updates = live.updates(self._starter(keep_up=True)(), blocks)
+        if self.writer.writes_subtitles:
+            return self.writer.subtitles(
+                piece for each in updates for piece in pieces_of(each.committed, each.words)
+            )
+        return live.running_text(updates, self.writer.format, shown=shown)
+
+    def write(self, outputs: Outputs, asked: str | None) -> None:
+        """Each file as soon as it is complete. In a folder, a recording that fails gets none."""
+        clips = [(each.id, each.clip) for utterances in outputs.values() for each in utterances]
+        if self._translating:
+            start, rate = self._starter(keep_up=False), self.recognizer.sample_rate
+            lines = live.translated_lines(start, clips, rate, self.writer.format, self.unread)
+            files: Iterable[Iterable[str]] = (islice(lines, len(each)) for each in outputs.values())
         else:
-            error = {"error": each.error} if each.error else {}
-            yield o.json_line(each, id=each.id, text=each.text, words=list(map(asdict, each.words)), **error)
+            results = self._transcripts(clips, keep_going=True)
+            files = (self.writer.texts(islice(results, len(each))) for each in outputs.values())
+        failures = 0
+        for path, texts in zip(outputs, files, strict=True):
+            if path == asked:
+                _write(texts, path)
+                continue
+            whole = list(texts)
+            if len(self.unread) == failures:
+                make_room(path)
+                _write(whole, path)
+            failures = len(self.unread)
+
+    def _starter(self, *, keep_up: bool) -> "Callable[[], live.Stream]":
+        return live.starter(self.recognizer, self._search, self.chunk_ms, self._translating, keep_up=keep_up)
+
+    def _transcripts(
+        self, inputs: "Iterable[tuple[str, Sound]]", *, keep_going: bool
+    ) -> "Iterator[Transcript]":
+        from dragoman.inference.speech.phrases import translated
+        from dragoman.inference.speech.recognizer import transcribe_inputs
+
+        channels = self.options["channels"]
+        for each in transcribe_inputs(
+            self.recognizer, inputs, self._search, self.chunk_ms, keep_going, channels
+        ):
+            self.unread += [each.id] if each.error else []
+            yield (
+                translated(each, partial(self._translate, each.language))
+                if self.translator and each.words
+                else each
+            )
+
+    def _translate(self, detected: str | None, texts: list[str]) -> "list[Translation]":
+        from dragoman.inference.translation.translator import translate_lines
+
+        assert self.translator
+        options = self._steering | {
+            "source_lang": self._steering["source_lang"] or self.translator.source_lang or detected
+        }
+        return list(translate_lines(self.translator, texts, options, self.wait_k, unit="sentence"))
 
 
-def _pieces(results: "Iterable[Transcript]") -> list[Piece]:
-    pieces = (piece for each in results for piece in pieces_of(" " + each.text, each.words))
-    # A manifest may list the segments of its recording in any order.
-    return sorted(pieces, key=lambda piece: piece.start)
-
-
-def _subtitles(pieces: Iterable[Piece], chosen: Format) -> Iterator[str]:
-    return (srt if chosen is Format.SRT else vtt)(pieces)
+def _write(texts: Iterable[str], output: str | None, *, live: bool = False) -> None:
+    with writing(output, live=live) as write:
+        for text in texts:
+            write(text)

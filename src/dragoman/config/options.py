@@ -106,7 +106,11 @@ class SearchOptions(LanguageOptions, total=False):
     lm_weight: Annotated[float | None, Flag("Its weight. Default: the model's.", "X")]
     glossary: Annotated[
         Terms,
-        Flag("Terms and their translations. Can be repeated.", "FILE", list[Path] | None, only="translation"),
+        Flag("Terms and their translations, or words to expect. Can be repeated.", "FILE", list[Path] | None),
+    ]
+    vad: Annotated[
+        bool | None,
+        Flag("Leave out what the voice detector does not take for speech.", only="speech", is_on=True),
     ]
     protect: Annotated[
         bool | None, Flag("Keep placeholders, numbers and names intact.", only="translation", is_on=True)
@@ -116,6 +120,7 @@ class SearchOptions(LanguageOptions, total=False):
 
 class TranscribeOptions(SearchOptions, ReadOptions, total=False):
     track: Annotated[int | None, Flag("Of a file with several audio tracks, counted from 1.", "N")]
+    channels: Annotated[str | None, Flag("mix, or split: each channel is a speaker. Default: mix.", "HOW")]
 
 
 class EvaluateOptions(DataOptions, SearchOptions, total=False):

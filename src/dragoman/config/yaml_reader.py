@@ -43,6 +43,28 @@ def read_value(text: str, origin: str) -> Value:
     return _value(node, origin)
 
 
+def read_section(path: Path, kind: str) -> dict[str, str] | None:
+    """In a HyperPyYAML file, the plain arguments of the first object of this class. Nothing is built."""
+
+    def items(node: yaml.Node | None) -> dict[str, yaml.Node]:
+        return (
+            {str(key.value): value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+        )
+
+    def text(node: yaml.Node) -> str:
+        node = top.get(str(node.value).strip("<>"), node) if node.tag == "!ref" else node
+        return node.tag.removeprefix("!name:") if node.tag.startswith("!name:") else str(node.value)
+
+    try:
+        top = items(yaml.compose(read_bytes(path, limits.SETTINGS_FILE_BYTES), yaml.BaseLoader))
+    except (yaml.YAMLError, RecursionError):
+        raise InputError("not valid YAML", path) from None
+    section = next((each for each in top.values() if each.tag.endswith(f".{kind}")), None)
+    return section and {
+        key: text(each) for key, each in items(section).items() if isinstance(each, yaml.ScalarNode)
+    }
+
+
 class _Loader(yaml.BaseLoader):
     def scan_to_next_token(self) -> None:
         """YAML allows tabs around a value and before a comment, but PyYAML skips only spaces."""

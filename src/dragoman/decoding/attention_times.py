@@ -8,20 +8,22 @@ from torch import Tensor
 from dragoman.decoding.hypotheses import Span
 
 _SMOOTHING_FRAMES = 7
+_LONG_TOKEN_FRAMES, _LONGEST_TOKEN_FRAMES = 30, 50
 
 
 def attended_spans(
-    logits: Tensor, probabilities: list[float], is_loud: NDArray[np.bool_]
+    logits: Tensor, probabilities: list[float], is_loud: NDArray[np.bool_], is_speech: bool
 ) -> list[Span] | None:
     """From `[heads, tokens + 1, frames]`; the last row wrote the end token. None if there are too few frames.
 
-    The frames are shared out among the rows in order, so that the most attention falls on them. A
-    token's span is then cut down to the part that holds sound.
+    The frames are shared out among the rows in order, so that the most attention falls on them. A token's
+    span is then cut down to the part that holds sound and, if that `is_speech`, to a possible length.
     """
     rows, frames = logits.shape[1:]
     if frames < rows:
         return None
     weights = logits.float().softmax(-1)
+    attention = weights.mean(0).cpu().numpy()
     # What counts is which row looks at a frame most, not how much it is looked at.
     weights = (weights - weights.mean(1, True)) / (weights.std(1, correction=0, keepdim=True) + 1e-12)
     padded = F.pad(weights, (_SMOOTHING_FRAMES // 2,) * 2, "replicate")
@@ -38,7 +40,12 @@ def attended_spans(
         cuts.insert(0, int(np.argmax((best[row] - sums[row])[: cuts[0]])))
 
     spans: list[Span] = []
-    for start, stop, probability in zip(cuts, cuts[1:], probabilities, strict=False):
+    for row, (start, stop, probability) in enumerate(zip(cuts, cuts[1:], probabilities, strict=False)):
+        if is_speech and stop - start > _LONGEST_TOKEN_FRAMES:
+            # The rest is a pause, music, or speech that the decoder has passed over.
+            looks = attention[row, start:stop] * is_loud[start:stop]
+            start += int(np.convolve(looks, np.ones(_LONG_TOKEN_FRAMES), "valid").argmax())
+            stop = start + _LONG_TOKEN_FRAMES
         loud = start + np.flatnonzero(is_loud[start:stop])
         # Punctuation tends to take a pause, and so gets no time.
         silent = spans[-1].stop if spans else stop

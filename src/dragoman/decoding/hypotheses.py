@@ -1,8 +1,11 @@
 """What a search finds, and joining what it found for the pieces of one input."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_LOOP_COMPRESSION = 2.4
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ def best_joins(pieces: Sequence[Sequence[Joined]], space: str, count: int) -> li
             distinct.setdefault(join.text, join)
         best = list(distinct.values())[:count]
     return best
+
+
+def is_loop(text: str) -> bool:
+    """Whisper's test, by compression. A character is one byte here, or some scripts would always fail it."""
+    codes = {character: index % 256 for index, character in enumerate(dict.fromkeys(text))}
+    return len(text) > _LOOP_COMPRESSION * len(zlib.compress(bytes(map(codes.__getitem__, text))))
 
 
 class Span(NamedTuple):

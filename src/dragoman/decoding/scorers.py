@@ -89,6 +89,29 @@ class FirstTokenScorer:
 
 
 @dataclass(frozen=True)
+class SamplingScorer:
+    """Gumbel noise, under which greedy search draws each token at the temperature `weight`."""
+
+    vocabulary: int
+    weight: float
+    shortlist = None
+
+    def start(self) -> torch.Generator:
+        """The same draws every time, so that a result can be repeated."""
+        return torch.Generator().manual_seed(round(1000 * self.weight))
+
+    def score(self, state: torch.Generator, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        draws = torch.empty(len(tokens), self.vocabulary).exponential_(generator=state).clamp_(min=1e-10)
+        return -draws.log_().to(tokens.device)
+
+    def force(self, state: torch.Generator, tokens: Tensor) -> float:
+        return 0.0
+
+    def select(self, state: torch.Generator, rows: Tensor, inputs: Tensor | None) -> None:
+        """All rows are alike."""
+
+
+@dataclass(frozen=True)
 class NoRepeatScorer:
     """Bans a token that would repeat an n-gram. Its state is a list of each step's tokens."""
 

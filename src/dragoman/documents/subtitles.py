@@ -4,23 +4,29 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain, pairwise
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 from typing import NamedTuple, Protocol
 
 from rich.cells import cell_len
 
+from dragoman.errors import InputError
 from dragoman.text.sentences import ends_sentence
 
-_LINE_COLUMNS = 42
+LINE_WIDTH = 42
+_NARROWEST, _WIDEST = 10, 1000
 _SHORTEST_MS = 1000
 _LONGEST_MS = 7000
 _PAUSE_MS = 800
 _READING_MS_PER_COLUMN = 60
-# What a comma and a full cue are worth in choosing where to cut, against so much silence.
+# What each of these is worth in choosing where to cut, against so much silence.
 _CLAUSE_WORTH_MS = 300
 _FULL_CUE_WORTH_MS = 600
+_BALANCE_WORTH_MS = 900
+_SHORT_WORD_WORTH_MS = 80
 
 _CLAUSE_END = re.compile(r"[,;:.!?…–—،؛，、；：。！？]\W*$")
+_SHORT_WORD = re.compile(r" [^\W\d]{1,3}")
 _CONTROL_OR_SPACE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 # SRT has no escapes. An invisible word joiner in these places keeps tags, codes and arrows from matching.
 _INSIDE_SRT_MARKUP = re.compile(r"(?<=[<{\\])(?=\S)|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
@@ -35,6 +41,8 @@ class TimedWord(Protocol):
     def start(self) -> float: ...
     @property
     def end(self) -> float: ...
+    @property
+    def speaker(self) -> str | None: ...
 
 
 class Piece(NamedTuple):
@@ -43,6 +51,7 @@ class Piece(NamedTuple):
     text: str
     start: int
     end: int
+    speaker: str | None
 
 
 def pieces_of(text: str, words: Iterable[TimedWord]) -> Iterator[Piece]:
@@ -57,21 +66,27 @@ def pieces_of(text: str, words: Iterable[TimedWord]) -> Iterator[Piece]:
         if start >= 0:
             end = start + len(word.word)
         if shown := _CONTROL_OR_SPACE.sub(" ", word.word).strip():
-            yield Piece(space + shown, round(word.start * 1000), round(word.end * 1000))
+            yield Piece(space + shown, round(word.start * 1000), round(word.end * 1000), word.speaker)
 
 
-def srt(pieces: Iterable[Piece]) -> Iterator[str]:
+def check_width(columns: int) -> None:
+    if not (isinstance(columns, int) and _NARROWEST <= columns <= _WIDEST):
+        raise InputError(f"--line-width is from {_NARROWEST} to {_WIDEST:,} columns, not {columns!r}")
+
+
+def srt(pieces: Iterable[Piece], line_width: int = LINE_WIDTH) -> Iterator[str]:
     """Yield the text of an SRT file, cue by cue."""
-    for number, (start, end, text) in enumerate(_timed_cues(pieces), 1):
-        text = _INSIDE_SRT_MARKUP.sub("\u2060", text)
+    for number, (start, end, text, speaker) in enumerate(_all_cues(pieces, line_width, "[{}] "), 1):
+        text = f"[{speaker}] " * bool(speaker) + _INSIDE_SRT_MARKUP.sub("\u2060", text)
         yield f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{text}\n\n"
 
 
-def vtt(pieces: Iterable[Piece]) -> Iterator[str]:
+def vtt(pieces: Iterable[Piece], line_width: int = LINE_WIDTH) -> Iterator[str]:
     """Yield the text of a WebVTT file: its header, then cue by cue."""
     yield "WEBVTT\n\n"
-    for start, end, text in _timed_cues(pieces):
-        yield f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n"
+    for start, end, text, speaker in _all_cues(pieces, line_width, ""):
+        text = f"<v Speaker {speaker}>" * bool(speaker) + html.escape(text, quote=False)
+        yield f"{_clock(start, '.')} --> {_clock(end, '.')}\n{text}\n\n"
 
 
 def _clock(milliseconds: int, decimal_mark: str) -> str:
@@ -79,46 +94,107 @@ def _clock(milliseconds: int, decimal_mark: str) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{decimal_mark}{fraction:03}"
 
 
-def _timed_cues(pieces: Iterable[Piece]) -> Iterator[tuple[int, int, str]]:
-    """A cue stays up after its last word if it takes longer to read, but never into the next."""
-    end = 0
-    for cue, following in pairwise(chain(_cues(_with_punctuation(pieces)), [[]])):
-        start = max(end, cue[0].start)
-        text = "\n".join(_lines(cue))
-        reading_time = max(_SHORTEST_MS, _READING_MS_PER_COLUMN * cell_len(text))
-        end = min(max(cue[-1].end, start + reading_time), start + _LONGEST_MS)
-        if following:
-            end = max(start + 1, min(end, following[0].start))
-        yield start, end, text
+class _Cue(NamedTuple):
+    start: int
+    end: int
+    text: str
+    speaker: str | None
 
 
-def _with_punctuation(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """Closing punctuation joins the word before it, so that no line opens with a comma."""
-    held = None
-    for piece in pieces:
-        text = piece.text.lstrip()
-        closes = _CLAUSE_END.match(text) or unicodedata.category(text[0]) == "Pe"
-        if held and closes and cell_len(held.text + piece.text) <= _LINE_COLUMNS:
-            held = Piece(held.text + piece.text, held.start, piece.end)
-            continue
+def _all_cues(pieces: Iterable[Piece], width: int, label: str) -> Iterable[_Cue]:
+    """Each speaker has cues of their own, with room for a `label`. They overlap where the speakers do."""
+    check_width(width)
+    pieces = iter(pieces)
+    first = list(islice(pieces, 1))
+    if not (first and first[0].speaker):
+        return _Layout(width).cues(chain(first, pieces))
+    by_speaker: dict[str | None, list[Piece]] = {}
+    for piece in chain(first, pieces):
+        by_speaker.setdefault(piece.speaker, []).append(piece)
+    tracks = (_Layout(width - len(label.format(speaker))).cues(own) for speaker, own in by_speaker.items())
+    return sorted(chain.from_iterable(tracks))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    width: int
+
+    def cues(self, pieces: Iterable[Piece]) -> Iterator[_Cue]:
+        """A cue stays up after its last word if it takes longer to read, but never into the next."""
+        end = 0
+        for cue, following in pairwise(chain(self._groups(self._with_punctuation(pieces)), [[]])):
+            start = max(end, cue[0].start)
+            text = "\n".join(self._lines(cue))
+            reading_time = max(_SHORTEST_MS, _READING_MS_PER_COLUMN * cell_len(text))
+            end = min(max(cue[-1].end, start + reading_time), start + _LONGEST_MS)
+            if following:
+                end = max(start + 1, min(end, following[0].start))
+            yield _Cue(start, end, text, cue[0].speaker)
+
+    def _with_punctuation(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """Closing punctuation joins the word before it, so that no line opens with a comma."""
+        held = None
+        for piece in pieces:
+            text = piece.text.lstrip()
+            closes = _CLAUSE_END.match(text) or unicodedata.category(text[0]) == "Pe"
+            if held and closes and cell_len(held.text + piece.text) <= self.width:
+                held = held._replace(text=held.text + piece.text, end=piece.end)
+                continue
+            if held:
+                yield held
+            held = piece
         if held:
             yield held
-        held = piece
-    if held:
-        yield held
 
+    def _groups(self, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+        held: list[Piece] = []
+        for piece, following in pairwise(chain(pieces, [None])):
+            assert piece
+            held.append(piece)
+            ended = following is None or _ends_phrase(held, following)
+            # Waiting for two cues' worth leaves enough for the second, so that no word ends up alone.
+            while held and (ended or self._fullness(held) > 2):
+                count = self._best_cut(held)
+                yield held[:count]
+                held = held[count:]
 
-def _cues(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    held: list[Piece] = []
-    for piece, following in pairwise(chain(pieces, [None])):
-        assert piece
-        held.append(piece)
-        ended = following is None or _ends_phrase(held, following)
-        # Waiting for two cues' worth leaves enough for the second, so that no word ends up alone.
-        while held and (ended or _fullness(held) > 2):
-            count = _best_cut(held)
-            yield held[:count]
-            held = held[count:]
+    def _best_cut(self, pieces: list[Piece]) -> int:
+        """How many pieces go into the next cue: all if they fit, or else best up to the end of a phrase."""
+        if len(pieces) == 1 or self._fits(pieces):
+            return len(pieces)
+
+        def worth(count: int) -> float:
+            fullness = min(self._fullness(pieces[:count]), self._fullness(pieces[count:]))
+            return _break_worth(*pieces[count - 1 : count + 1]) + _FULL_CUE_WORTH_MS * fullness
+
+        return max(
+            (count for count in range(1, len(pieces)) if self._fits(pieces[:count])), key=worth, default=1
+        )
+
+    def _fullness(self, pieces: list[Piece]) -> float:
+        """The share of a cue's room, or of its time, that the pieces take."""
+        columns = sum(max(1, cell_len(piece.text)) for piece in pieces)
+        return max(columns / (2 * self.width + 2), (pieces[-1].end - pieces[0].start) / _LONGEST_MS)
+
+    def _fits(self, pieces: list[Piece]) -> bool:
+        return self._fullness(pieces) <= 1 and max(map(cell_len, self._lines(pieces))) <= self.width
+
+    def _lines(self, pieces: list[Piece]) -> list[str]:
+        """One line if that is enough. Or else two that fit, part at a phrase and are alike in length."""
+        texts = [piece.text for piece in pieces]
+        whole = "".join(texts).strip()
+        if len(texts) == 1 or cell_len(whole) <= self.width:
+            return [whole]
+
+        def parted(count: int) -> list[str]:
+            return ["".join(texts[:count]).strip(), "".join(texts[count:]).strip()]
+
+        def worth(count: int) -> tuple[bool, float]:
+            shorter, longer = sorted(map(cell_len, parted(count)))
+            balance = _BALANCE_WORTH_MS * shorter / (shorter + longer)
+            return longer <= self.width, _break_worth(*pieces[count - 1 : count + 1]) + balance
+
+        return parted(max(range(1, len(texts)), key=worth))
 
 
 def _ends_phrase(held: list[Piece], following: Piece) -> bool:
@@ -128,36 +204,9 @@ def _ends_phrase(held: list[Piece], following: Piece) -> bool:
     return is_readable and ends_sentence("".join(piece.text for piece in held[-2:]), following.text)
 
 
-def _best_cut(pieces: list[Piece]) -> int:
-    """How many pieces go into the next cue: all if they fit, or else best up to a silence or a comma."""
-    if len(pieces) == 1 or _fits(pieces):
-        return len(pieces)
-
-    def worth(count: int) -> float:
-        last, following = pieces[count - 1], pieces[count]
-        clause = _CLAUSE_WORTH_MS if _CLAUSE_END.search(last.text) else 0
-        fullness = min(_fullness(pieces[:count]), _fullness(pieces[count:]))
-        return following.start - last.end + clause + _FULL_CUE_WORTH_MS * fullness
-
-    return max((count for count in range(1, len(pieces)) if _fits(pieces[:count])), key=worth, default=1)
-
-
-def _fullness(pieces: list[Piece]) -> float:
-    """The share of a cue's room, or of its time, that the pieces take."""
-    columns = sum(max(1, cell_len(piece.text)) for piece in pieces)
-    return max(columns / (2 * _LINE_COLUMNS + 2), (pieces[-1].end - pieces[0].start) / _LONGEST_MS)
-
-
-def _fits(pieces: list[Piece]) -> bool:
-    return _fullness(pieces) <= 1 and max(map(cell_len, _lines(pieces))) <= _LINE_COLUMNS
-
-
-def _lines(pieces: list[Piece]) -> list[str]:
-    """One line if that is enough, or else the two that are most alike in length."""
-    texts = [piece.text for piece in pieces]
-    whole = "".join(texts).strip()
-    if len(texts) == 1 or cell_len(whole) <= _LINE_COLUMNS:
-        return [whole]
-    ends = list(accumulate(map(cell_len, texts)))
-    count = min(range(1, len(texts)), key=lambda count: abs(2 * ends[count - 1] - ends[-1]))
-    return ["".join(texts[:count]).strip(), "".join(texts[count:]).strip()]
+def _break_worth(last: Piece, following: Piece) -> float:
+    """In milliseconds of silence. In most languages, a short word belongs with the one after it."""
+    if _CLAUSE_END.search(last.text):
+        return following.start - last.end + _CLAUSE_WORTH_MS
+    leans, opens = (bool(_SHORT_WORD.fullmatch(each.text)) for each in (last, following))
+    return following.start - last.end + _SHORT_WORD_WORTH_MS * (-2 if leans else opens)

@@ -14,10 +14,12 @@ from dragoman.config.schema import (
     Count,
     FeaturesConfig,
     ModelConfig,
+    Number,
     Positive,
     Recipe,
     SearchConfig,
     Section,
+    Share,
     StreamingConfig,
     TaskName,
 )
@@ -41,6 +43,9 @@ LENGTH_SLACK = 10
 # A piece of a long recording leaves this much of Whisper's window for its margins.
 WINDOW_MARGIN_SECONDS = 0.5
 _USUAL_K = 3
+_WHISPER_SECONDS = 30
+# A model that has heard recordings from everywhere needs help only with the faintest.
+PRETRAINED_LEVELS = (-40.0, 0.0)
 
 
 class Pretrained(Section):
@@ -59,8 +64,6 @@ class Export(Section):
 
 class Description(Section):
     """Each kind of model adds to it."""
-
-    format_version: ClassVar[int] = 1
 
     task: TaskName
     source_lang: str | None
@@ -104,6 +107,11 @@ class Description(Section):
         values = {key: value for key, value in values.items() if value is not None or key not in optional}
         values = pruned(values, self.task) | {"tokenizer": self.tokenizer} | more
         return json_bytes({"format_version": self.format_version, **values})
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold this model."""
+        return 1
 
     @property
     def trained_directions(self) -> Sequence[Languages]:
@@ -158,11 +166,15 @@ class Description(Section):
 
 class LanguageConfig(Description):
     task: TaskName = "language"
+    # As in SpeechBrain's: a projection between two norms comes before the output layer.
+    output_transform: Literal[True] | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.output_transform else 1
 
 
 class TranslationConfig(Description):
-    format_version: ClassVar[int] = 2  # `search.protect`, the lexicon, stand-ins and `directions`
-
     task: TaskName = "translation"
     streaming: StreamingConfig = StreamingConfig()
     search: SearchConfig
@@ -181,6 +193,10 @@ class TranslationConfig(Description):
         for settings in self.searches or ():
             self.search.changed(settings)
         return self
+
+    @property
+    def format_version(self) -> int:
+        return 2
 
     def with_searches(self, searches: Sequence[dict[str, float]]) -> Self:
         """With these settings for each trained direction."""
@@ -238,6 +254,22 @@ class SpeechConfig(Description):
     whole_seconds: Positive
     piece_seconds: Positive
     spaces_between_words: bool
+    # The least and the most in its training audio, in dBFS, if the voice detector takes that for speech.
+    speech_levels: tuple[Number, Number] | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.speech_levels else 1
+
+    @property
+    def familiar_levels(self) -> tuple[float, float] | None:
+        """None if it is not known to have learned speech. It then goes without the voice detector."""
+        return self.speech_levels
+
+    @property
+    def subsampling(self) -> int:
+        """How many frames of features make one of the encoder's."""
+        return 4
 
     @property
     def space(self) -> str:
@@ -251,9 +283,33 @@ class SpeechConfig(Description):
         """With single spaces, as in training."""
         return " ".join(single_line(text).split())
 
-    def allowing(self, tokens: Collection[int]) -> Self:
-        """With none of these tokens suppressed."""
+    def for_tuning(self, tokens: Collection[int]) -> Self:
+        """To be trained on transcripts with these tokens."""
         return self
+
+
+class ParakeetSettings(Section):
+    subsampling: Literal[2, 4, 8, 16]
+    fft_size: Annotated[Count, Field(le=2**15)]
+    preemphasis: Share
+
+
+class ParakeetConfig(SpeechConfig):
+    parakeet: ParakeetSettings
+
+    @model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        if self.features.window > self.parakeet.fft_size:
+            raise ValueError("the window cannot be longer than fft_size")
+        return self
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    @property
+    def subsampling(self) -> int:
+        return self.parakeet.subsampling
 
 
 class WhisperSettings(Section):
@@ -269,6 +325,8 @@ class WhisperConfig(SpeechConfig):
     has_ctc: ClassVar[bool] = False
 
     whisper: WhisperSettings
+    # What a tuned model was published with. A request may name others.
+    usual_languages: Languages | None = None
 
     @model_validator(mode="after")
     def _heads_exist(self) -> Self:
@@ -278,12 +336,27 @@ class WhisperConfig(SpeechConfig):
         return self
 
     @property
+    def format_version(self) -> int:
+        return 2 if self.usual_languages else super().format_version
+
+    @property
+    def familiar_levels(self) -> tuple[float, float] | None:
+        """Every Whisper with the published window has learned speech, whichever release imported it."""
+        seconds = self.whisper.window_frames * self.subsampling * self.features.frame_seconds
+        return self.speech_levels or (PRETRAINED_LEVELS if round(seconds) == _WHISPER_SECONDS else None)
+
+    @property
+    def subsampling(self) -> int:
+        return 2
+
+    @property
     def suppressed_ids(self) -> tuple[int, ...]:
         return self.whisper.suppressed
 
-    def allowing(self, tokens: Collection[int]) -> Self:
+    def for_tuning(self, tokens: Collection[int]) -> Self:
         suppressed = tuple(token for token in self.whisper.suppressed if token not in tokens)
-        return self.model_copy(update={"whisper": self.whisper.model_copy(update={"suppressed": suppressed})})
+        whisper = self.whisper.model_copy(update={"suppressed": suppressed})
+        return self.model_copy(update={"whisper": whisper, "usual_languages": None})
 
     def with_languages(
         self, source_lang: str | None, target_lang: str | None, tokenizers: TokenizerPair
@@ -293,6 +366,8 @@ class WhisperConfig(SpeechConfig):
             return super().with_languages(source_lang, target_lang, tokenizers)
         self.check_direction(source_lang, target_lang)
         spoken, written = self.source_lang or source_lang, self.target_lang or target_lang
+        if self.usual_languages:
+            spoken, written = spoken or self.usual_languages[0], written or self.usual_languages[1]
         if written and broader(written) not in ("en", broader(spoken or "")):
             advice = "" if spoken else f"; if the speech is in {written}, give it as --source-lang"
             raise InputError(

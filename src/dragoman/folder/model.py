@@ -15,6 +15,7 @@ from dragoman.folder.config import (
     Described,
     Description,
     LanguageConfig,
+    ParakeetConfig,
     SpeechConfig,
     TranslationConfig,
     WhisperConfig,
@@ -24,11 +25,15 @@ from dragoman.folder.files import CONFIG, WEIGHTS, read_config
 from dragoman.folder.weights import Uninitialised, load_tensors, weights_of
 from dragoman.models.decoder import DecoderNetwork, LanguageNetwork
 from dragoman.models.encoder_decoder import EncoderDecoder
+from dragoman.models.parakeet import ParakeetNetwork
 from dragoman.models.speech import ConformerNetwork, JointNetwork
 from dragoman.models.whisper import WhisperNetwork
 from dragoman.nn.devices import usual_torch
 from dragoman.nn.transformer import Source
 from dragoman.tokenizers import TokenizerPair
+
+# By the section that each adds to its description.
+_IMPORTED_RECOGNISERS: dict[str, type[SpeechConfig]] = {"whisper": WhisperConfig, "parakeet": ParakeetConfig}
 
 
 class Runnable(Protocol):
@@ -59,7 +64,11 @@ class Model(Described[Config], Generic[Config, Net]):
 class StoredLanguageModel(Model[LanguageConfig, LanguageNetwork]):
     @classmethod
     def create(cls, config: LanguageConfig, tokenizers: TokenizerPair) -> Self:
-        return cls(config, tokenizers, LanguageNetwork(config.model, tokenizers.target.size))
+        return cls(
+            config,
+            tokenizers,
+            LanguageNetwork(config.model, tokenizers.target.size, bool(config.output_transform)),
+        )
 
 
 class TranslationModel(Model[TranslationConfig, EncoderDecoder]):
@@ -108,7 +117,20 @@ class WhisperModel(Model[WhisperConfig, WhisperNetwork]):
         return cls(config, tokenizers, WhisperNetwork(config.model, config.features, vocabulary, window))
 
 
-SpeechModel = ConformerModel | WhisperModel
+class ParakeetModel(Model[ParakeetConfig, ParakeetNetwork]):
+    @classmethod
+    def create(cls, config: ParakeetConfig, tokenizers: TokenizerPair) -> Self:
+        if config.streaming.enabled:
+            raise InputError(
+                "Parakeet cannot be trained with --streaming; it streams by local agreement as it is"
+            )
+        network = ParakeetNetwork(
+            config.model, config.features, tokenizers.target.size, **dict(config.parakeet)
+        )
+        return cls(config, tokenizers, network)
+
+
+SpeechModel = ConformerModel | WhisperModel | ParakeetModel
 StoredModel = StoredLanguageModel | TranslationModel | SpeechModel
 
 
@@ -119,6 +141,8 @@ def create_model(config: Description, tokenizers: TokenizerPair) -> StoredModel:
             return TranslationModel.create(config, tokenizers)
         case WhisperConfig():
             return WhisperModel.create(config, tokenizers)
+        case ParakeetConfig():
+            return ParakeetModel.create(config, tokenizers)
         case SpeechConfig():
             return ConformerModel.create(config, tokenizers)
     assert isinstance(config, LanguageConfig)
@@ -140,7 +164,7 @@ def read_description(folder: Path, task: TaskName | None = None) -> tuple[Descri
         raise InputError("this model has been exported, which only decodes; give the original", folder)
     kinds: dict[TaskName, type[Description]] = {
         "translation": TranslationConfig,
-        "speech": WhisperConfig if "whisper" in values else SpeechConfig,
+        "speech": next((kind for key, kind in _IMPORTED_RECOGNISERS.items() if key in values), SpeechConfig),
         "language": LanguageConfig,
     }
     config = kinds[found].read(folder)

@@ -1,7 +1,10 @@
 """A network's weights, to and from safetensors files."""
 
+import errno
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +37,43 @@ def tensor_bytes(tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None 
     return safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()}, metadata)
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+class StoredTensors(Mapping[str, Tensor]):
+    """Each is read when it is asked for, and not kept. The pages of a mapped file would stay in memory."""
+
+    def __init__(self, path: Path):
+        self._path = path
+        with self._explained():
+            self._file = safe_open(path, "pt", backend="pread")
+        self._names = dict.fromkeys(self._file.keys())
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        with self._explained():
+            return self._file.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"damaged or missing: {error}", self._path) from None
+
+
+def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """With no copy of them in memory."""
     try:
-        return safetensors.torch.load_file(path)
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"damaged or missing: {error}", path) from None
+        safetensors.torch.save_file(dict(tensors), path)
+    except SafetensorError as error:
+        raise OSError(errno.EIO, str(error)) from None
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def read_notes(path: Path) -> dict[str, Any]:
@@ -52,7 +87,7 @@ def read_notes(path: Path) -> dict[str, Any]:
 
 def load_tensors(into: Mapping[str, Tensor], path: Path) -> None:
     """Fill `into` from a file that holds exactly its names and shapes, and only finite values."""
-    stored = read_tensors(path)
+    stored = StoredTensors(path)
     if name := min(stored.keys() ^ into.keys(), default=None):
         raise InputError(
             f"{name} is {'left over' if name in stored else 'missing'}; it does not fit {CONFIG}", path

@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-WarningKind = Literal["missing_span", "missing_term", "lost_characters", "repetition", "untranslated"]
+from dragoman.errors import InputError
+
+WarningKind = Literal[
+    "missing_span", "missing_term", "lost_characters", "repetition", "untranslated", "skipped_speech"
+]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Word:
     start: float
     end: float
     confidence: float
+    speaker: str | None = None  # with `channels="split"`, its channel, counted from 1
+
+    def fields(self) -> dict[str, object]:
+        """As JSON has them."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def later(self, seconds: float) -> Word:
         return replace(self, start=round(self.start + seconds, 3), end=round(self.end + seconds, 3))
@@ -53,6 +62,7 @@ class Transcript:
 
     `error` says why the audio could not be read. The text is then empty. With `chunk_ms`, `delays`
     holds for each word of the text how many milliseconds had been heard when it was committed.
+    `language` is that of the speech, if the model has one, or was told it, or detected it.
     """
 
     id: str
@@ -64,6 +74,15 @@ class Transcript:
     error: str | None = None
     seconds: float = 0.0
     delays: tuple[float, ...] = ()
+    warnings: list[OutputWarning] = field(default_factory=list, hash=False)
+    language: str | None = None
+
+    def subtitles(self, format: Literal["srt", "vtt"] = "srt", line_width: int = 42) -> str:
+        from dragoman.documents.subtitles import pieces_of, srt, vtt
+
+        if format not in ("srt", "vtt"):
+            raise InputError(f"subtitles are srt or vtt, not {format!r}")
+        return "".join((srt if format == "srt" else vtt)(pieces_of(self.text, self.words), line_width))
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from dragoman.config.schema import ModelConfig
 from dragoman.errors import InputError
 from dragoman.models.output import Loss, OutputLayer
 from dragoman.nn.attention import KeyValues
+from dragoman.nn.linear import Linear
 from dragoman.nn.packing import Packing, sent
-from dragoman.nn.transformer import Source, Stack
+from dragoman.nn.transformer import Source, Stack, layer_norm
 
 
 @dataclass
@@ -176,9 +177,12 @@ class DecoderNetwork(Network):
 class LanguageNetwork(DecoderNetwork):
     reads_source = False
 
-    def __init__(self, config: ModelConfig, vocabulary: int):
+    def __init__(self, config: ModelConfig, vocabulary: int, output_transform: bool = False):
         super().__init__(config, vocabulary)
         self._complete()
+        if output_transform:
+            projection = Linear(config.dim, config.dim)
+            self.decoder.norm = nn.Sequential(layer_norm(config), projection, layer_norm(config))
 
     def forward(self, batch: Batch, smoothing: float = 0.0) -> Loss:
         return self._decoder_loss(batch, None, smoothing)

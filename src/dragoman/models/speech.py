@@ -25,10 +25,9 @@ from dragoman.nn.conformer import (
     FrontEnd,
     subsampled,
 )
-from dragoman.nn.filterbank import Filterbank
+from dragoman.nn.filterbank import Features, Filterbank
 from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Source, Stack
-from dragoman.nn.whisper import WhisperFilterbank
 
 
 def frames_needed(labels: Tokens) -> int:
@@ -88,7 +87,7 @@ class CtcLayer(nn.Module):
 
 class SpeechNetwork(Network, ABC):
     frame_seconds: float  # of the encoder's output
-    filterbank: Filterbank | WhisperFilterbank
+    filterbank: Features
     encoder: Stack
 
     def forward(self, batch: Batch, smoothing: float = 0.0, ctc_weight: float = 0.0) -> Loss:
@@ -113,8 +112,34 @@ class SpeechNetwork(Network, ABC):
         return self.for_search(self.encode(pad_sequence(features, batch_first=True), lengths))
 
 
-class ConformerNetwork(SpeechNetwork):
-    """The encoder and its CTC layer."""
+class CtcNetwork(SpeechNetwork):
+    """An encoder and its CTC layer."""
+
+    ctc: CtcLayer
+
+    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
+        """CTC's. It predicts no next token, so none counts as correct."""
+        # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
+        total = F.ctc_loss(
+            self.posteriors(encoded).transpose(0, 1),
+            sent(batch.target[:, 1:], self.device),
+            encoded.lengths,
+            batch.target_lengths - 1,
+            blank=self.vocabulary,
+            reduction="sum",
+        )
+        return Loss(total, total.detach(), total.new_zeros(()))
+
+    def for_search(self, encoded: EncoderOutput) -> EncoderOutput:
+        return replace(encoded, posteriors=self.posteriors(encoded))
+
+    def posteriors(self, encoded: EncoderOutput) -> Tensor:
+        """CTC's `[rows, frames, vocabulary + 1]` log-probabilities."""
+        return encoded.packing.unpack(self.ctc(encoded.frames))
+
+
+class ConformerNetwork(CtcNetwork):
+    """Ours, which can stream."""
 
     filterbank: Filterbank
 
@@ -139,19 +164,6 @@ class ConformerNetwork(SpeechNetwork):
                 if isinstance(module, Convolution):
                     module.realign()
 
-    def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
-        """CTC's. It predicts no next token, so none counts as correct."""
-        # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
-        total = F.ctc_loss(
-            self.posteriors(encoded).transpose(0, 1),
-            sent(batch.target[:, 1:], self.device),
-            encoded.lengths,
-            batch.target_lengths - 1,
-            blank=self.vocabulary,
-            reduction="sum",
-        )
-        return Loss(total, total.detach(), total.new_zeros(()))
-
     def encode(self, features: Tensor, lengths: Tensor, chunk_ms: Tensor | None = None) -> EncoderOutput:
         """With each row's `chunk_ms`, a frame sees only what it would see in a stream."""
         shortened, packing = self.front_end(sent(features, self.device), lengths)
@@ -164,9 +176,6 @@ class ConformerNetwork(SpeechNetwork):
         return EncoderOutput(
             self.encoder(shortened.float(), packing, visible=visible), packing, subsampled(lengths)
         )
-
-    def for_search(self, encoded: EncoderOutput) -> EncoderOutput:
-        return replace(encoded, posteriors=self.posteriors(encoded))
 
     def start_stream(self) -> EncoderState:
         config, zeros = self.filterbank.config, self.ctc.weight.new_zeros
@@ -185,10 +194,6 @@ class ConformerNetwork(SpeechNetwork):
         for layer in state.past:
             layer.keep(-(self.context_frames or 0))
         return frames, self.ctc(frames)
-
-    def posteriors(self, encoded: EncoderOutput) -> Tensor:
-        """CTC's `[rows, frames, vocabulary + 1]` log-probabilities."""
-        return encoded.packing.unpack(self.ctc(encoded.frames))
 
 
 class JointNetwork(ConformerNetwork, DecoderNetwork):

@@ -101,14 +101,14 @@ class ConformerPast(KeyValues):
 class Convolution(nn.Module):
     """Gate, depthwise convolution over time, LayerNorm and Swish. A causal one sees no later frame."""
 
-    def __init__(self, config: ModelConfig, causal: bool):
+    def __init__(self, config: ModelConfig, causal: bool, has_norm: bool):
         super().__init__()
         dim, kernel = config.dim, config.conv_kernel
         self.expand = Linear(dim, 2 * dim, bias=config.bias)
         self.history = kernel - 1 if causal else 0
         padding = (0, 0 if causal else kernel // 2)
         self.depthwise = nn.Conv2d(dim, dim, (1, kernel), padding=padding, groups=dim, bias=config.bias)
-        self.norm = layer_norm(config)
+        self.norm = layer_norm(config) if has_norm else nn.Identity()
         self.output = Linear(dim, dim, bias=config.bias)
 
     def forward(self, x: Tensor, packing: Packing, past: ConformerPast | None = None) -> Tensor:
@@ -141,14 +141,20 @@ class Convolution(nn.Module):
 
 
 class ConformerLayer(nn.Module):
-    def __init__(self, config: ModelConfig, scheme: PositionScheme, causal: bool = False):
+    def __init__(
+        self,
+        config: ModelConfig,
+        scheme: PositionScheme,
+        causal: bool = False,
+        convolution_has_norm: bool = True,
+    ):
         super().__init__()
         self.first_feed_forward_norm = layer_norm(config)
         self.first_feed_forward = FeedForward(config, "swish")
         self.self_attention_norm = layer_norm(config)
         self.self_attention = SelfAttention(config, scheme)
         self.convolution_norm = layer_norm(config)
-        self.convolution = Convolution(config, causal)
+        self.convolution = Convolution(config, causal, convolution_has_norm)
         self.feed_forward_norm = layer_norm(config)
         self.feed_forward = FeedForward(config, "swish")
         self.norm = layer_norm(config)

@@ -1,6 +1,8 @@
 """Log-mel filterbank features."""
 
+import math
 from collections.abc import Iterable
+from typing import Protocol, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,8 @@ from dragoman.config.schema import FeaturesConfig
 POWER_FLOOR = 1e-7
 # Bands that were empty in training, as above 4 kHz in telephone speech, must not magnify later input.
 _LEAST_DEVIATION = 1.0
+# Slaney's scale is linear up to here, and logarithmic above.
+_KNEE_HERTZ, _KNEE_MELS, _MELS_AN_E_FOLD = 1000.0, 15.0, 27 / math.log(6.4)
 
 
 def _mel(hertz: Tensor) -> Tensor:
@@ -24,6 +28,34 @@ def mel_filters(config: FeaturesConfig) -> Tensor:
     spacing = _mel(torch.tensor(config.sample_rate / 2, dtype=torch.float64)) / (config.mels + 1)
     centres = spacing * torch.arange(1, config.mels + 1)
     return (1 - (bins[:, None] - centres).abs() / spacing).clamp(min=0).float()
+
+
+def slaney_filters(config: FeaturesConfig, fft_size: int) -> Tensor:
+    """`[frequencies, mels]` triangles of equal area."""
+    top = _KNEE_MELS + _MELS_AN_E_FOLD * math.log(config.sample_rate / 2 / _KNEE_HERTZ)
+    mels = torch.linspace(0, top, config.mels + 2, dtype=torch.float64)
+    above = ((mels - _KNEE_MELS) / _MELS_AN_E_FOLD).exp()
+    corners = _KNEE_HERTZ * torch.where(mels < _KNEE_MELS, mels / _KNEE_MELS, above)
+    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+    hertz = torch.fft.rfftfreq(fft_size, 1 / config.sample_rate, dtype=torch.float64)[:, None]
+    heights = torch.minimum((hertz - left) / (centre - left), (right - hertz) / (right - centre))
+    return (heights.clamp(min=0) * 2 / (right - left)).float()
+
+
+class Features(Protocol):
+    """What every family's filterbank does."""
+
+    config: FeaturesConfig
+
+    def __call__(self, samples: Tensor, /) -> Tensor: ...
+
+    def frames(self, samples: int) -> int: ...
+
+    def log_mels(self, samples: Tensor) -> Tensor: ...
+
+    def normalise(self, log_mels: Tensor) -> Tensor: ...
+
+    def cpu(self) -> Self: ...
 
 
 class Filterbank(nn.Module):

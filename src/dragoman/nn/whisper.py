@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dragoman.config.schema import FeaturesConfig, ModelConfig
 from dragoman.nn.conformer import subsampled, without_padding
+from dragoman.nn.filterbank import slaney_filters
 from dragoman.nn.packing import Packing
 
 SUBSAMPLING = 2
@@ -16,20 +17,6 @@ _POWER_FLOOR = 1e-10
 _DECADES_KEPT = 8
 # The model has only ever heard speech that is followed by silence.
 _SILENT_FRAMES = 20
-# Slaney's scale is linear up to here, and logarithmic above.
-_KNEE_HERTZ, _KNEE_MELS, _MELS_AN_E_FOLD = 1000.0, 15.0, 27 / math.log(6.4)
-
-
-def slaney_filters(config: FeaturesConfig) -> Tensor:
-    """`[frequencies, mels]` triangles of equal area."""
-    top = _KNEE_MELS + _MELS_AN_E_FOLD * math.log(config.sample_rate / 2 / _KNEE_HERTZ)
-    mels = torch.linspace(0, top, config.mels + 2, dtype=torch.float64)
-    above = ((mels - _KNEE_MELS) / _MELS_AN_E_FOLD).exp()
-    corners = _KNEE_HERTZ * torch.where(mels < _KNEE_MELS, mels / _KNEE_MELS, above)
-    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
-    hertz = torch.fft.rfftfreq(config.window, 1 / config.sample_rate, dtype=torch.float64)[:, None]
-    heights = torch.minimum((hertz - left) / (centre - left), (right - hertz) / (right - centre))
-    return (heights.clamp(min=0) * 2 / (right - left)).float()
 
 
 class WhisperFilterbank(nn.Module):
@@ -42,7 +29,7 @@ class WhisperFilterbank(nn.Module):
         super().__init__()
         self.config, self._most_frames = config, most_frames
         self.register_buffer("window", torch.hann_window(config.window), persistent=False)
-        self.register_buffer("filters", slaney_filters(config), persistent=False)
+        self.register_buffer("filters", slaney_filters(config, config.window), persistent=False)
 
     def forward(self, samples: Tensor) -> Tensor:
         return self.normalise(self.log_mels(samples))

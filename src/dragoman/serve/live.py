@@ -21,7 +21,6 @@ from dragoman.config.options import SearchOptions
 from dragoman.inference.results import OutputWarning, Update
 from dragoman.limits import HIGHEST_SAMPLE_RATE, LOWEST_SAMPLE_RATE
 from dragoman.serve import limits
-from dragoman.serve.openai import word_fields
 from dragoman.serve.reading import Language, Terms, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
 from dragoman.serve.service import AUTO, Catalog, Route, Service, service_of
@@ -195,7 +194,7 @@ def _update_fields(update: Update) -> dict[str, object]:
         "committed": update.committed,
         "tentative": update.tentative,
         "ended": update.ended,
-        "words": list(map(word_fields, update.words)),
+        "words": [each.fields() for each in update.words],
         **({"heard": _update_fields(update.heard)} if update.heard else {}),
     }
 

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, BinaryIO, Literal
@@ -21,14 +21,12 @@ from dragoman.audio.decoding import Clip, Samples, audio_blocks
 from dragoman.documents.subtitles import pieces_of, srt, vtt
 from dragoman.errors import InputError
 from dragoman.inference.results import Transcript, Word
+from dragoman.inference.speech.phrases import phrases
 from dragoman.serve import limits
 from dragoman.serve.reading import Language, checked, post, request_fields, while_connected
 from dragoman.serve.refusals import Refusal
 from dragoman.serve.service import AUTO, UNNAMED, Served, ServedRecognizer, Service, service_of
-from dragoman.text.sentences import ends_sentence
 
-_PAUSE_SECONDS = 0.8
-_LONGEST_SEGMENT_SECONDS = 30
 _LEAST_CONFIDENCE = 1e-4  # confidences are rounded to this
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -113,7 +111,7 @@ async def _transcribed(asked: TranscriptionRequest, service: Service) -> Respons
     if asked.stream:
         return _event_response(transcript)
     if asked.response_format == "verbose_json":
-        spoken = served.model.source_lang or language or UNNAMED
+        spoken = served.model.source_lang or language or transcript.language or UNNAMED
         return await asyncio.to_thread(verbose_response, transcript, spoken, asked.timestamp_granularities)
     return await asyncio.to_thread(_plain_response, transcript, asked.response_format)
 
@@ -160,9 +158,9 @@ def verbose_response(transcript: Transcript, language: str, granularities: Colle
         "text": transcript.text,
     }
     if "segment" in granularities:
-        answer["segments"] = [_segment(number, *each) for number, each in enumerate(_phrases(transcript))]
+        answer["segments"] = [_segment(number, *each) for number, each in enumerate(phrases(transcript))]
     if "word" in granularities:
-        answer["words"] = list(map(word_fields, transcript.words))
+        answer["words"] = [each.fields() for each in transcript.words]
     return JSONResponse(answer)
 
 
@@ -173,29 +171,6 @@ def _event_response(transcript: Transcript) -> Response:
         {"type": "transcript.text.done", "text": transcript.text},
     ]
     return Response("".join(f"data: {json.dumps(each)}\n\n" for each in sent), media_type="text/event-stream")
-
-
-def word_fields(word: Word) -> dict[str, object]:
-    return {"word": word.word, "start": word.start, "end": word.end, "confidence": word.confidence}
-
-
-def _phrases(transcript: Transcript) -> Iterator[tuple[str, list[Word]]]:
-    """Cut at pauses and at the ends of sentences. The texts join up to the transcript, spaces included."""
-    text, words = transcript.text, transcript.words
-    held, start, end = [], 0, 0
-    for word, following in zip(words, [*words[1:], None], strict=False):
-        held.append(word)
-        if (found := text.find(word.word, end)) >= 0:
-            end = found + len(word.word)
-        if following is None:
-            yield text[start:], held
-        elif (
-            following.start - word.end >= _PAUSE_SECONDS
-            or following.end - held[0].start > _LONGEST_SEGMENT_SECONDS
-            or ends_sentence(text[start:end], following.word)
-        ):
-            yield text[start:end], held
-            held, start = [], end
 
 
 def _segment(number: int, text: str, words: list[Word]) -> dict[str, object]:

@@ -12,7 +12,7 @@ from dragoman import limits
 from dragoman.batches.plan import RUN_TOKENS
 from dragoman.config.schema import Preset, Recipe, TaskName
 from dragoman.config.settings import Settings, combine, flatten, settings_of, task_of, to_recipe
-from dragoman.folder.config import Description, Pretrained, SpeechConfig
+from dragoman.folder.config import Description, ParakeetConfig, Pretrained, SpeechConfig
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 
 Lookup = Mapping[str, Any]
@@ -166,9 +166,10 @@ def _before_reading(run: _Run) -> Settings:
         chosen["streaming.enabled"] = True
     if len(given.get("streaming.wait_k") or given.get("streaming.chunk_ms") or ()) == 1:
         chosen["streaming.whole_share"] = 0.0
-    if run.pretrained:
+    if run.initial and run.pretrained:
         # Frozen, the tokens that a small corpus lacks keep their meaning; and a step costs less.
-        chosen |= {"optimizer.name": "adamw", "freeze": ["embeddings"], "checkpoint.average": 1}
+        frozen = "embeddings" if run.initial.model.decoder_layers else "front_end"
+        chosen |= {"optimizer.name": "adamw", "freeze": [frozen], "checkpoint.average": 1}
     return chosen
 
 
@@ -387,7 +388,8 @@ def _speed(run: _Run, settings: Lookup, vocabulary: int) -> float:
     first, second = settings["model.front_channels"]
     has_ctc = not isinstance(run.initial, SpeechConfig) or run.initial.has_ctc
     front_end = subsampled(settings["features.mels"]) * second * (9 * first + dim)
-    for_frames = (encoder + front_end + has_ctc * vocabulary * dim) / (SUBSAMPLING * run.data.frame_seconds)
+    subsampling = run.initial.subsampling if isinstance(run.initial, ParakeetConfig) else SUBSAMPLING
+    for_frames = (encoder + front_end + has_ctc * vocabulary * dim) / (subsampling * run.data.frame_seconds)
     for_tokens = (decoder + vocabulary * dim) * (run.data.tokens / run.data.seconds)
     # The small operations around the matrix products take most of a step's time.
     return 0.35 * run.machine.flops / (6 * (for_frames + for_tokens))

@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import torch
 
@@ -14,6 +15,7 @@ from dragoman.iteration import blocks
 from dragoman.text.languages import broader
 from dragoman.tokenizers import Tokenizer, TokenizerPair
 from dragoman.tokenizers.base import loses
+from dragoman.tokenizers.imported import ImportedTokenizer
 from dragoman.tokenizers.subwords import SPACE_MARK
 from dragoman.tokenizers.vocabulary import split_tokens
 from dragoman.training.state import NewRows
@@ -36,6 +38,19 @@ def with_characters(
     return tokenizers.extended(
         pieces=(_lacking(tokenizers.source, sources), _lacking(tokenizers.target, targets))
     )
+
+
+def in_case_of(tokenizers: TokenizerPair, texts: Iterable[str]) -> TokenizerPair:
+    """An imported recogniser that writes no capitals keeps its tokens for transcripts in capitals."""
+    tokenizer = tokenizers.target
+    if (
+        isinstance(tokenizer, ImportedTokenizer)
+        and "".join(tokenizer.spellings()).islower()
+        and "".join(texts).isupper()
+    ):
+        tokenizer = tokenizer.in_capitals()
+        return replace(tokenizers, source=tokenizer, target=tokenizer)
+    return tokenizers
 
 
 def _lacking(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from dragoman.audio.decoding import read_audio
+from dragoman.audio.voice import Levels, speech_level, voiced_frames
 from dragoman.config.schema import Recipe
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.corpus import Recording, SpeechCorpus
@@ -22,7 +23,7 @@ from dragoman.models.speech import frames_needed
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 from dragoman.nn.positions import position_limit
 from dragoman.tasks.defaults import Statistics
-from dragoman.tasks.extending import with_characters
+from dragoman.tasks.extending import in_case_of, with_characters
 from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
 from dragoman.tasks.speech_task import SpeechExample, SpeechTask
 from dragoman.text.languages import primary
@@ -41,6 +42,7 @@ _ODD_PACE = 4
 _DETECTED_FROM = 5
 # A model files any speech under one of its languages, but is this sure only of those that it knows.
 _SURE = 0.7
+_LEVEL_UTTERANCES, _LEVEL_SECONDS, _VOICED_SHARE, _LEAST_LEEWAY_DB = 100, 300, 0.9, 3
 _UNNAMED = "und"
 
 log = logging.getLogger(__name__)
@@ -81,10 +83,11 @@ class SpeechSetup(Setup[SpeechModel]):
             "whole_seconds": round(whole, 2),
             "piece_seconds": round(min(piece, whole), 2),
             "spaces_between_words": statistics.has_spaces,
+            "speech_levels": self._speech_levels(recipe),
         }
         if initial:
             # What the transcripts hold must be possible to write.
-            config = initial.config.allowing({token for each in labels for token in each})
+            config = initial.config.for_tuning({token for each in labels for token in each})
             tuned = create_model(config.of(recipe, **(dict(config) | facts)), tokenizers)
             assert isinstance(tuned, SpeechModel)
             return recipe, tuned
@@ -148,7 +151,7 @@ class SpeechSetup(Setup[SpeechModel]):
         )
         if initial:
             held_out = [each.text for each in self.corpus.dev if self.corpus.held_out]
-            return statistics, with_characters(initial.tokenizers, [], texts + held_out)
+            return statistics, with_characters(in_case_of(initial.tokenizers, texts), [], texts + held_out)
         return statistics, target_tokenizer(resolve(statistics).tokenizer, texts)
 
     def _spoken_language(self, initial: SpeechModel | None) -> str | None:
@@ -204,12 +207,29 @@ class SpeechSetup(Setup[SpeechModel]):
             whole = min(whole, (table - 1) * SUBSAMPLING * recipe.features.frame_seconds)
         return whole, piece
 
+    def _speech_levels(self, recipe: Recipe) -> Levels | None:
+        """None if the voice detector misses much of the training audio, as it may with singing."""
+        spoken, rate = [each for each in self.corpus.training if each.text], self.corpus.rate
+        count = min(_LEVEL_UTTERANCES, int(_LEVEL_SECONDS / self._durations.mean()) + 1)
+        sample = [
+            read_audio(spoken[index].utterance.clip, rate, []) for index in sorted(spread(len(spoken), count))
+        ]
+        found = (speech_level(each, voiced_frames(each, rate), rate) for each in sample)
+        if len(levels := [each for each in found if each is not None]) < _VOICED_SHARE * len(sample):
+            log.info(
+                "The voice detector finds no speech in much of this audio, so the model will go without it."
+            )
+            return None
+        least, most = np.percentile(levels, [10, 90]).tolist()
+        leeway = max(_LEAST_LEEWAY_DB, recipe.augment.gain_db / 2)
+        return round(least - leeway, 1), round(most + leeway, 1)
+
     def _training_examples(self, tokenizer: Tokenizer, model: SpeechModel | None) -> list[SpeechExample]:
         corpus, recipe = self.corpus, self._recipe
         if model and not model.config.has_ctc:
             kept = [each for _, each in self._within_window(corpus.training, recipe.augment.speeds, model)]
         else:
-            kept = self._alignable(tokenizer)
+            kept = self._alignable(tokenizer, model)
         corpus.refuse_if_mostly_dropped(len(kept), len(corpus.training), "training", recipe.data.audio[0])
         return kept
 
@@ -235,16 +255,18 @@ class SpeechSetup(Setup[SpeechModel]):
             )
         return kept
 
-    def _alignable(self, tokenizer: Tokenizer) -> list[SpeechExample]:
+    def _alignable(self, tokenizer: Tokenizer, model: SpeechModel | None) -> list[SpeechExample]:
         """Those that CTC can align, each with the speeds at which it can."""
         corpus, recipe, kept = self.corpus, self._recipe, []
+        frames = model.network.filterbank.frames if model else recipe.features.frames
+        factor = model.config.subsampling if model else SUBSAMPLING
         for recording, example in zip(corpus.training, _examples(corpus.training, tokenizer), strict=True):
             needed = frames_needed(list(example.labels))
             # The resampler may round down.
             fitting = [
                 speed
                 for speed in (1.0, *recipe.augment.speeds)
-                if subsampled(recipe.features.frames(int(example.samples / speed) - (speed != 1))) >= needed
+                if subsampled(frames(int(example.samples / speed) - (speed != 1)), factor) >= needed
             ]
             if 1.0 not in fitting:
                 corpus.note("more labels than the audio has frames for", recording, dropped=True)

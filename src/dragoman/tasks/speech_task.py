@@ -26,14 +26,12 @@ from dragoman.inference.speech.recognizer import transcripts
 from dragoman.inference.wrapping import speech_backend
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
-from dragoman.nn.conformer import SUBSAMPLING
-from dragoman.nn.filterbank import Filterbank
-from dragoman.nn.whisper import WhisperFilterbank
+from dragoman.nn.filterbank import Features
 from dragoman.tasks.setup import BaseTask
 from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of, validate_shared
 
-Features = dict[int, Floats]
+Loaded = dict[int, Floats]
 
 # Without workers, loading holds training up, so this much is computed only once: an hour at three speeds.
 _KEPT_BYTES = 384 * 2**20
@@ -59,7 +57,7 @@ class FeatureLoader:
         self,
         examples: Sequence[SpeechExample],
         plan: Plan,
-        filterbank: Filterbank | WhisperFilterbank,
+        filterbank: Features,
         recipe: Recipe,
     ):
         self._examples, self._plan, self._filterbank = examples, plan, deepcopy(filterbank).cpu()
@@ -68,7 +66,7 @@ class FeatureLoader:
         self._kept: dict[tuple[Clip, float], Floats] = {}
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
 
-    def at(self, position: int) -> Features:
+    def at(self, position: int) -> Loaded:
         # In a mix, an example may come many times in an epoch, and should sound new each time.
         epoch = position if self._plan.mix else position // self._plan.updates_per_epoch
         ids = self._plan.share(position, *self._process)
@@ -140,7 +138,7 @@ class SpeechTask(BaseTask[SpeechModel]):
         ctc_weight = (loss.ctc_weight if model.decoder else 1.0) if model.config.has_ctc else 0.0
         self.loss_floor = (1 - ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
         # CTC guesses once for each frame, not for each token.
-        guesses = 1 - ctc_weight + ctc_weight * frames.sum() / SUBSAMPLING / tokens
+        guesses = 1 - ctc_weight + ctc_weight * frames.sum() / model.config.subsampling / tokens
         self.chance_loss = float(guesses * math.log(vocabulary))
         cost = _BEAM_COST if recipe.validation.beam else _VALIDATION_COST
         self.validation_updates = float(
@@ -153,7 +151,7 @@ class SpeechTask(BaseTask[SpeechModel]):
         return FeatureLoader(self._examples, self.plan, self._network.filterbank, self._recipe)
 
     @cached_property
-    def _loader(self) -> Prefetcher[Features]:
+    def _loader(self) -> Prefetcher[Loaded]:
         return Prefetcher(self._features.at, self._recipe.data.workers)
 
     def batch(self, ids: Ids, position: int | None = None) -> Batch:
@@ -218,7 +216,10 @@ class SpeechTask(BaseTask[SpeechModel]):
         assert isinstance(model, SpeechModel)
         model.network.to(device)
         clips = ((each.place, each.clip) for each in self._dev)
-        texts = [each.text for each in transcripts(speech_backend(model).with_options({}), clips, None, True)]
+        texts = [
+            each.text
+            for each in transcripts(speech_backend(model).with_options({}), clips, None, True, "mix")
+        ]
         log.info(
             f"Validation used {'CTC ' * model.config.has_ctc}greedy search, which is quick. "
             "`transcribe` and `evaluate` use the default search."

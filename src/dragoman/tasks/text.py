@@ -295,7 +295,9 @@ class LanguageSetup(TextSetup[StoredLanguageModel]):
         self, resolve: Resolve, initial: StoredLanguageModel | None
     ) -> tuple[Recipe, StoredLanguageModel]:
         recipe, tokenizers, _ = self._prepared(resolve, initial)
-        config = LanguageConfig.of(recipe, tokenizer=tokenizers.description())
+        config = LanguageConfig.of(
+            recipe, **(dict(initial.config) if initial else {}) | {"tokenizer": tokenizers.description()}
+        )
         return recipe, StoredLanguageModel.create(config, tokenizers)
 
     def task(self, recipe: Recipe, model: StoredLanguageModel) -> TextTask[StoredLanguageModel]:

@@ -32,6 +32,7 @@ class PieceTable(Section):
     eos_id: Id
     unk_id: Id
     leading_space: bool = False
+    capitals: bool = False  # the pieces are the backend's, in upper case
     # Characters that the backend would lose. It is shown a private one in place of each.
     added: Annotated[list[Annotated[str, Field(min_length=1, max_length=1)]], Field(max_length=2**17)] = (
         Field(default_factory=list)
@@ -87,7 +88,15 @@ class ImportedTokenizer:
         self._ids = {piece: index for index, piece in enumerate(table.pieces) if index not in self._silent}
         self.fingerprint = fingerprint_of("imported", table.pieces, self.bos_id, self.eos_id)
         private = [chr(_PRIVATE_USE + index) for index in range(len(table.added))]
-        self._swap = str.maketrans("".join(table.added + private), "".join(private + table.added))
+        cased = (
+            {each: each.lower() for each in "".join(table.pieces) if each.isupper()} if table.capitals else {}
+        )
+        # From our characters to the backend's, and back.
+        swaps = cased | dict(zip(table.added + private, private + table.added, strict=True))
+        self._shown, self._meant = (
+            str.maketrans(swaps),
+            str.maketrans({new: old for old, new in swaps.items() if len(new) == 1}),
+        )
         self._backend = _backend_of(table, private, file)
 
     @classmethod
@@ -121,6 +130,20 @@ class ImportedTokenizer:
         added = [*table.added, *(each for each in pieces if loses(self, each))]
         return type(self)(table.model_copy(update={"pieces": listed, "marks": marks, "added": added}))
 
+    def in_capitals(self) -> Self:
+        def capital(letter: str) -> str:
+            return (
+                letter.upper()
+                if letter.upper().lower() == letter and letter not in self._table.added
+                else letter
+            )
+
+        pieces = [
+            each if index in self._silent else "".join(map(capital, each))
+            for index, each in enumerate(self.pieces)
+        ]
+        return type(self)(self._table.model_copy(update={"pieces": pieces, "capitals": True}))
+
     def to_bytes(self) -> bytes:
         return self._bytes
 
@@ -137,10 +160,10 @@ class ImportedTokenizer:
         ]
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[str]]:
-        if not self._swap:
+        if not self._shown:
             return self._backend.tokenize(texts)
-        split = self._backend.tokenize([text.translate(self._swap) for text in texts])
-        return [[piece.translate(self._swap) for piece in pieces] for pieces in split]
+        split = self._backend.tokenize([text.translate(self._shown) for text in texts])
+        return [[piece.translate(self._meant) for piece in pieces] for pieces in split]
 
     def _ids_of(self, pieces: list[str]) -> list[int]:
         ids = []

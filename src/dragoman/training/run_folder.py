@@ -17,7 +17,7 @@ from dragoman.config.schema import Recipe
 from dragoman.config.settings import Settings, read_recipe, settings_of, task_of, to_recipe, to_yaml
 from dragoman.errors import InputError, TrainingError
 from dragoman.folder.files import WEIGHTS, read_config
-from dragoman.folder.weights import read_notes, read_tensors, tensor_bytes
+from dragoman.folder.weights import StoredTensors, read_notes, tensor_bytes
 from dragoman.nn.devices import is_out_of_memory
 from dragoman.storage import (
     CHECKPOINTS,
@@ -115,7 +115,7 @@ class RunFolder:
     def note(self, metrics: Mapping[str, float]) -> None:
         """Add to the best model's development metrics."""
         if metrics:
-            notes, weights = self.best_notes(), read_tensors(self.model / WEIGHTS)
+            notes, weights = self.best_notes(), StoredTensors(self.model / WEIGHTS)
             self.write_model({WEIGHTS: tensor_bytes(weights, notes | {"dev": notes["dev"] | metrics})})
 
     def write_model(self, files: Mapping[str, bytes]) -> None:

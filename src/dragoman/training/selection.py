@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dragoman.config.schema import Recipe
 from dragoman.folder.files import WEIGHTS
-from dragoman.folder.weights import read_tensors
+from dragoman.folder.weights import StoredTensors
 from dragoman.training.state import Progress
 
 _LOWER_IS_BETTER = ("loss", "wer", "cer")
@@ -60,5 +60,5 @@ def enter_for_averaging(
 def average_in(weights: Mapping[str, Tensor], checkpoints: Sequence[Path], *, counting_these: bool) -> None:
     """Replace the weights by the mean of those of the checkpoints."""
     for count, checkpoint in enumerate(checkpoints, start=1 + counting_these):
-        for name, stored in read_tensors(checkpoint / WEIGHTS).items():
+        for name, stored in StoredTensors(checkpoint / WEIGHTS).items():
             weights[name].lerp_(stored.to(weights[name].device), 1 / count)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from audio_helpers import RATE, spoken
 from helpers import DATA
-from pretrained import BUILDERS, SOURCES, TARGETS, published, save_random, transformers
+from pretrained import SOURCES, TARGETS, TRANSLATORS, published, save_random, transformers
 
 import dragoman
 from dragoman.audio.decoding import Clip, read_audio
@@ -77,7 +77,7 @@ def assert_same_greedy_output(ours, theirs, tokenizer, kind, sources, most=None)
     assert [each.text.split() for each in found] == [each.split() for each in expected]
 
 
-@pytest.mark.parametrize("kind", [name for name in BUILDERS if name != "whisper"])
+@pytest.mark.parametrize("kind", TRANSLATORS)
 def test_small_random_models(kind, tmp_path):
     theirs, tokenizer = save_random(kind, tmp_path)
     ours = dragoman.load(tmp_path)

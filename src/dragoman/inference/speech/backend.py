@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from os.path import commonprefix
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -16,20 +15,33 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dragoman.audio.decoding import Samples
+from dragoman.audio.voice import Levels
 from dragoman.batches.plan import group_by_size
+from dragoman.config.options import SearchOptions
 from dragoman.decoding.beam import NO_PREFIX, Prefix
+from dragoman.decoding.hot_words import HotWords, HotWordScorer
 from dragoman.decoding.hypotheses import Hypothesis, Span
-from dragoman.decoding.policies import agreed_units
 from dragoman.decoding.scorers import DecoderScorer, FirstTokenScorer, Forcible
 from dragoman.errors import InputError
 from dragoman.folder.config import SpeechConfig
 from dragoman.folder.model import Model, Runnable
-from dragoman.inference.results import Word
 from dragoman.inference.search import Search
 from dragoman.models.decoder import DecoderState
 from dragoman.models.speech import EncoderOutput
 from dragoman.nn.devices import usual_torch
-from dragoman.text.scripts import word_spans
+from dragoman.text.glossary import Glossary
+from dragoman.text.lines import excerpt
+from dragoman.text.scripts import written_without_spaces
+from dragoman.tokenizers import Tokenizer
+
+if TYPE_CHECKING:
+    from dragoman.inference.speech.utterance import LiveUtterance
+
+# What each letter of a hot word adds to the log-probability.
+_HOT_WORD_WEIGHT = 0.5
+_USUAL_BEAM, _QUICK_BEAM = 8, 3
+
+log = logging.getLogger(__name__)
 
 
 class SpeechEncoder(Runnable, Protocol):
@@ -45,6 +57,7 @@ Member = TypeVar("Member", bound=Model[SpeechConfig, SpeechEncoder], covariant=T
 class Recognised(NamedTuple):
     hypotheses: list[Hypothesis]
     spans: list[Span] | None  # of the best one's tokens; None if they do not fit in the frames
+    repeats: bool = False  # the best one is a loop
 
 
 @dataclass
@@ -52,10 +65,47 @@ class RecordingState:
     """What the pieces of one recording pass on to each other."""
 
     # The first speech decides, since a short piece is easily mistaken.
-    language_tag: int | None = None
+    language: str | None = None
 
 
+@dataclass(frozen=True)
 class SpeechBackend(Search[Member], ABC):
+    hot_words: HotWords | None = None
+    vad: bool = True
+
+    def with_options(self, options: SearchOptions) -> Self:
+        backend = replace(super().with_options(options), vad=options.get("vad") is not False)
+        if terms := options.get("glossary"):
+            # Imported here, so that only a glossary loads the readers.
+            from dragoman.corpora.text.terms import glossary_of
+
+            config = backend.model.config
+            glossary = glossary_of(terms, config.source_lang, None)
+            translates = bool(config.target_lang) and config.target_lang != config.source_lang
+            backend = replace(
+                backend, hot_words=_hot_words(glossary, backend.model.tokenizers.target, translates)
+            )
+        # A model that is stored for greedy search would gain little from either.
+        needs_beam = backend.hot_words or (backend.lm and backend.model.config.pretrained)
+        if needs_beam and backend.config.beam == 1 and not options.get("beam"):
+            return backend.with_settings(beam=_USUAL_BEAM)
+        return backend
+
+    def greedy(self) -> Self:
+        """With one hypothesis, a hot word that was begun by mistake could not be given up."""
+        beam = min(self.config.beam, _QUICK_BEAM) if self.hot_words else 1
+        return replace(self.with_settings(beam=beam), n_best=1)
+
+    @property
+    def speech_levels(self) -> Levels | None:
+        """Those that the model knows. None if the voice detector is not in use."""
+        return self.model.config.familiar_levels if self.vad else None
+
+    def space(self, state: RecordingState) -> str:
+        """Between the pieces of a recording."""
+        config = self.model.config
+        return "" if written_without_spaces(config.target_lang or state.language) else config.space
+
     @property
     def sample_rate(self) -> int:
         return self.model.config.features.sample_rate
@@ -128,6 +178,9 @@ class SpeechBackend(Search[Member], ABC):
         """Go on from the tokens of these whole words or, if there are none, from one in `openers`."""
         model, prefix = self.model, NO_PREFIX
         scorers = [*((lm, lm.start(None)) for lm in self.language_models()), *scorers]
+        if self.hot_words:
+            hot_words = HotWordScorer(self.hot_words, _HOT_WORD_WEIGHT)
+            scorers = [(hot_words, hot_words.start(len(sizes))), *scorers]
         if words:
             tokens = torch.tensor([model.tokenizers.target.bos_id, *words], device=model.network.device)
             prefix = Prefix(
@@ -146,148 +199,15 @@ class SpeechBackend(Search[Member], ABC):
             raise InputError("an ensemble needs the same `features` settings throughout")
 
 
+@lru_cache(maxsize=4)
+def _hot_words(glossary: Glossary, tokenizer: Tokenizer, translates: bool) -> HotWords | None:
+    terms = dict.fromkeys((translates and target) or source for source, target in glossary)
+    words = HotWords(terms, tokenizer)
+    if lost := words.unwritable:
+        log.warning(
+            f"The model cannot spell {len(lost):,} of the glossary's terms, such as {excerpt(lost[0], 40)}."
+        )
+    return words if terms else None
+
+
 AnyBackend = SpeechBackend[Model[SpeechConfig, SpeechEncoder]]
-Kind = TypeVar("Kind", bound=AnyBackend, covariant=True)
-
-
-class Emitted(NamedTuple):
-    token: int
-    frame: int
-
-
-class LiveUtterance(ABC, Generic[Kind]):
-    """One that is still being spoken. It commits by local agreement; a subclass follows the audio."""
-
-    def __init__(self, backend: Kind, first_sample: int):
-        self._backend, self._model = backend, backend.model
-        self._rate, self.frame_samples = backend.sample_rate, backend.frame_samples
-        self.first_sample = first_sample
-        self.samples: Samples = np.zeros(0, np.float32)
-        self.committed: list[int] = []
-        self.guess: list[int] = []  # begins with what is committed
-        self.score: float | None = None
-        self.truncated = False
-        self._settled = 0  # the frames that hold the committed tokens
-        self._path: list[Emitted] = []  # the quick guess, after those frames
-        self._words: list[Word] = []
-
-    @property
-    def frames(self) -> int:
-        return -(-len(self.samples) // self.frame_samples)
-
-    @property
-    def quiet_frames(self) -> int:
-        """Since the last sound of speech."""
-        spoken = (each.frame + 1 for each in self._path if not self._model.target_units.is_space(each.token))
-        return self.frames - max(spoken, default=self._settled)
-
-    def take_words(self) -> list[Word]:
-        """Those committed since the last call."""
-        words, self._words = self._words, []
-        return words
-
-    def add(self, chunk: Samples) -> None:
-        self.samples = np.concatenate([self.samples, chunk])
-        self._path = self._follow(len(chunk))
-
-    def commit_early(self) -> None:
-        if self._has_speech():
-            earlier, self.guess = self.guess, self._searched(self.frames, greedy=True)
-            self._commit(agreed_units(earlier, self.guess, self._model.target_units), self.frames)
-
-    def rescore(self, stop: int) -> None:
-        """Commit what the whole search finds in the frames before `stop`."""
-        later = [each for each in self._path if each.frame >= stop]
-        self._path = self._path[: len(self._path) - len(later)]
-        self.guess = self._searched(stop, greedy=False) if self._has_speech() else list(self.committed)
-        self._commit(len(self.guess), stop)
-        self._settled, self._path = stop, later
-        self.guess = self.committed + [each.token for each in later]
-
-    def last_word_start(self) -> int:
-        """The frame before which all words are complete. With one word or none, the end."""
-        starts = self._word_starts()
-        return self._path[starts[-1]].frame if starts else self._settled or self.frames
-
-    def go_on_from(self, frame: int) -> bool:
-        """Become a new utterance at this frame, which is settled, if the encoders can keep their states."""
-        return False
-
-    @abstractmethod
-    def _follow(self, new_samples: int) -> list[Emitted]:
-        """Take in the latest samples. Returns a quick guess at the tokens after the settled frames."""
-
-    @abstractmethod
-    def _hypotheses(self, stop: int, *, greedy: bool) -> list[Hypothesis]:
-        """For the frames before `stop`. They begin with what is committed."""
-
-    @abstractmethod
-    def _spans(self, stop: int) -> list[Span] | None:
-        """Of the tokens of the guess."""
-
-    def _has_speech(self) -> bool:
-        return not all(self._model.target_units.is_space(each.token) for each in self._path)
-
-    def _word_starts(self) -> list[int]:
-        """Where in the path each word but the first begins."""
-        tokens, table = [each.token for each in self._path], self._model.target_units
-        return [index for index in range(1, len(tokens)) if table.starts(tokens[index - 1], tokens[index])]
-
-    def _searched(self, stop: int, *, greedy: bool) -> list[int]:
-        found = self._hypotheses(stop, greedy=greedy)
-        if not found:
-            return list(self.committed)
-        self.score = found[0].score
-        self.truncated |= found[0].truncated
-        return found[0].tokens
-
-    def _commit(self, count: int, stop: int) -> None:
-        """Commit the first `count` tokens of the guess, which is of the frames before `stop`."""
-        first = len(self.committed)
-        if count <= first:
-            return
-        spans = self._spans(stop)
-        self.committed = self.guess[:count]
-        start = self.first_sample / self._rate
-        end = start + min(len(self.samples), stop * self.frame_samples) / self._rate
-        frame = self.frame_samples / self._rate
-        self._words += timed_words(
-            self.committed[first:], spans and spans[first:count], self._model.text_of, frame, start, end, 0
-        )
-
-
-def timed_words(
-    tokens: Sequence[int],
-    spans: Sequence[Span] | None,
-    text_of: Callable[[Sequence[int]], str],
-    frame_seconds: float,
-    start: float,
-    end: float,
-    margin: float,
-) -> list[Word]:
-    """The words of audio from `start` to `end`, whose frames begin `margin` seconds early.
-
-    With no spans, the tokens are spread evenly.
-    """
-    if spans is None:
-        spans = [Span(index, index + 1, 0.0) for index in range(len(tokens))]
-        frame_seconds, margin = (end - start) / len(tokens), 0
-    text = text_of(tokens)
-    # How much of the text is complete after each token. A byte may complete nothing.
-    prefixes = (text_of(tokens[:count]) for count in range(1, len(tokens) + 1))
-    ends = list(accumulate((len(commonprefix([text, prefix])) for prefix in prefixes), max))  # noqa: RUF071
-    words = []
-    for begin, stop in word_spans(text):
-        own = spans[bisect_right(ends, begin) : bisect_left(ends, stop) + 1]
-        first, last = (start - margin + frame * frame_seconds for frame in (own[0].start, own[-1].stop))
-        first = max(start, min(first, end - frame_seconds))
-        last = min(end, max(last, first + frame_seconds))
-        words.append(
-            Word(
-                text[begin:stop],
-                round(first, 3),
-                round(last, 3),
-                round(min(span.probability for span in own), 4),
-            )
-        )
-    return words

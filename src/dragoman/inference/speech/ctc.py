@@ -20,13 +20,12 @@ from dragoman.errors import InputError
 from dragoman.folder.config import SpeechConfig
 from dragoman.folder.model import Model
 from dragoman.inference.speech.backend import (
-    Emitted,
-    LiveUtterance,
     Recognised,
     RecordingState,
     SpeechBackend,
     SpeechEncoder,
 )
+from dragoman.inference.speech.utterance import Emitted, LiveUtterance
 from dragoman.models.speech import EncoderOutput
 
 # These bound the memory of a batch: its padded frames, and those times the beam.
@@ -72,7 +71,12 @@ class CtcBackend(SpeechBackend[CtcModel]):
     ) -> list[list[Hypothesis]]:
         """With `words`, there is one input, and its transcript begins with these tokens."""
         share, lengths = self.config.ctc_weight, encoded[0].lengths
-        if share == 1 and self.width == 1 and len(self.models) == 1 and not (self.lm or words):
+        if (
+            share == 1
+            and self.width == 1
+            and len(self.models) == 1
+            and not (self.lm or self.hot_words or words)
+        ):
             most = self.config.max_length or math.inf
             return [
                 [best if len(best.tokens) < most else Hypothesis(best.tokens[: int(most)], best.score, True)]
@@ -144,6 +148,7 @@ class CtcUtterance(LiveUtterance[CtcBackend]):
         for stream in self._streams:
             stream.forget(frame)
         self.samples, self.score = self.samples[frame * self.frame_samples :], None
+        self.voiced = None
         self.first_sample += frame * self.frame_samples
         self._path = [Emitted(token, at - frame) for token, at in self._path]
         self.guess, self.committed, self._settled = self.guess[len(self.committed) :], [], 0
@@ -153,7 +158,10 @@ class CtcUtterance(LiveUtterance[CtcBackend]):
         samples = torch.from_numpy(self.samples)
         for stream in self._streams:
             stream.add(samples, new_samples)
-        if is_silent(len(self.samples) / self._rate, float(np.ptp(self.samples))):
+        if (
+            is_silent(len(self.samples) / self._rate, float(np.ptp(self.samples)))
+            or not self._may_hold_speech()
+        ):
             return []
         tokens, frames = path_starts(self._streams[0].posteriors[self._settled :], self._model.banned_ids)
         return list(map(Emitted, tokens.tolist(), (frames + self._settled).tolist()))
@@ -162,7 +170,11 @@ class CtcUtterance(LiveUtterance[CtcBackend]):
         backend = self._backend.greedy() if greedy else self._backend
         encoded = [EncoderOutput.alone(each.frames[:stop], each.posteriors[:stop]) for each in self._streams]
         words = self.committed
-        if self._model.config.streaming.enabled and len(encoded) == 1 and not backend.lm:
+        if (
+            self._model.config.streaming.enabled
+            and len(encoded) == 1
+            and not (backend.lm or backend.hot_words)
+        ):
             words, whole = self._undisputed(backend, encoded[0])
             if whole:
                 return [whole]

@@ -2,17 +2,26 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dragoman.audio.decoding import SAMPLE_RATE, Clip, Samples, audio_blocks, from_array
+from dragoman.audio.decoding import (
+    SAMPLE_RATE,
+    Clip,
+    Samples,
+    audio_blocks,
+    channel_count,
+    channels_of,
+    from_array,
+)
 from dragoman.audio.pauses import Piece, cut_at_pauses, merged
 from dragoman.config.options import SearchOptions, TranscribeOptions, keywords
 from dragoman.config.schema import DataConfig
@@ -24,14 +33,18 @@ from dragoman.decoding.hypotheses import Hypothesis, best_joins, spelled
 from dragoman.errors import InputError
 from dragoman.folder.config import Described, SpeechConfig
 from dragoman.inference.backend import LoadedModel, check_count
-from dragoman.inference.results import Transcript, Word
-from dragoman.inference.speech.backend import AnyBackend, RecordingState, timed_words
+from dragoman.inference.results import OutputWarning, Transcript, Word
+from dragoman.inference.speech.backend import AnyBackend, RecordingState
+from dragoman.inference.speech.passages import Passage, recognise
+from dragoman.inference.speech.phrases import conversation
 from dragoman.inference.speech.stream import USUAL_CHUNK_MS, USUAL_PAUSE_MS, SpeechStream
 from dragoman.text.units import split_units
 
 Audio = str | os.PathLike[str] | NDArray[np.number] | torch.Tensor
 # A file, samples at the model's rate, or blocks of them.
 Sound = Clip | Samples | Iterator[Samples]
+# Or, with `channels="split"`, those of each speaker.
+Recording = Sound | list[Sound]
 
 # Pieces are sorted by length within this much audio, so memory does not grow with the input.
 _HELD_SECONDS = 600
@@ -73,8 +86,8 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         cannot be read raises `InputError`; with `keep_going`, its transcript has an `error` instead.
         With `chunk_ms`, the result is what `stream` would give.
         """
-        inputs = self._inputs(audio, sample_rate, options)
-        return list(transcripts(self._backend.with_options(options), inputs, chunk_ms, keep_going))
+        inputs, backend = self._inputs(audio, sample_rate, options), self._backend.with_options(options)
+        return list(transcripts(backend, inputs, chunk_ms, keep_going, options.get("channels")))
 
     @keywords(SearchOptions, "translation", "offline")
     def stream(
@@ -83,14 +96,18 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         sample_rate: int = SAMPLE_RATE,
         *,
         pause_ms: int = USUAL_PAUSE_MS,
+        keep_up: bool = True,
         **options: Unpack[SearchOptions],
     ) -> SpeechStream:
-        """Transcribe audio as it arrives, a chunk at a time. A pause of `pause_ms` ends an utterance."""
-        return SpeechStream(self._backend.with_options(options), chunk_ms, sample_rate, pause_ms)
+        """Transcribe audio as it arrives, a chunk at a time. A pause of `pause_ms` ends an utterance.
+
+        If chunks take longer to transcribe than to speak, they grow, unless `keep_up` is false.
+        """
+        return SpeechStream(self._backend.with_options(options), chunk_ms, sample_rate, pause_ms, keep_up)
 
     def _inputs(
         self, audio: Audio | Iterable[Audio], rate: int, options: TranscribeOptions
-    ) -> Iterator[tuple[str, Sound]]:
+    ) -> Iterator[tuple[str, Recording]]:
         is_single = isinstance(audio, str | bytes | np.ndarray | torch.Tensor)
         items: Iterable[Any] = audio if isinstance(audio, Iterable) and not is_single else [audio]
         for number, item in enumerate(items, start=1):
@@ -99,6 +116,8 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
                     [os.fspath(item)], data_config(options), need_text=False, track=options.get("track")
                 )
                 yield from ((each.id, each.clip) for each in utterances)
+            elif options.get("channels") == "split":
+                yield str(number), [from_array(each, rate, self.sample_rate) for each in channels_of(item)]
             else:
                 yield str(number), from_array(item, rate, self.sample_rate)
 
@@ -127,39 +146,69 @@ def transcribe_inputs(
     options: SearchOptions,
     chunk_ms: int | None,
     keep_going: bool = True,
+    channels: str | None = None,
 ) -> Iterator[Transcript]:
     """Any number of recordings, with a warning for each that could not be read, or was cut."""
-    for transcript in transcripts(recognizer._backend.with_options(options), inputs, chunk_ms, keep_going):
+    backend = recognizer._backend.with_options(options)
+    for transcript in transcripts(backend, inputs, chunk_ms, keep_going, channels):
         if transcript.error:
             log.warning("%s", transcript.error)
         if transcript.truncated:
             log.warning("The length limit cut the transcript of %s; see --max-length.", transcript.id)
+        for warning in transcript.warnings:
+            log.warning(f"{transcript.id}: {warning.kind}: {warning.text}")
         yield transcript
 
 
 def transcripts(
-    backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], chunk_ms: int | None, keep_going: bool
+    backend: AnyBackend,
+    inputs: Iterable[tuple[str, Recording]],
+    chunk_ms: int | None,
+    keep_going: bool,
+    channels: str | None = None,
 ) -> Iterator[Transcript]:
     """Yield each input's transcript, in order, soon after it is ready."""
+    if channels not in (None, "mix", "split"):
+        raise InputError(f"--channels is mix or split, not {channels!r}")
+    if channels == "split" and backend.alternatives:
+        raise InputError("--n-best cannot go with --channels split")
+    counts = deque[int]()
+
+    def sounds() -> Iterator[tuple[str, Sound]]:
+        for name, audio in inputs:
+            if isinstance(audio, Clip) and channels == "split" and audio.channel is None:
+                audio = [audio._replace(channel=each) for each in range(channel_count(audio))]
+            counts.append(len(own := audio if isinstance(audio, list) else [audio]))
+            for each in own:
+                yield name, each
+
     if chunk_ms is None:
-        return _batched(backend, inputs, keep_going)
-    start = partial(SpeechStream, backend, chunk_ms, backend.sample_rate, USUAL_PAUSE_MS)
-    # Bad settings should not wait for the first input.
-    start()
-    return (_streamed(start(), name, audio, backend.sample_rate, keep_going) for name, audio in inputs)
+        found = _batched(backend, sounds(), keep_going, channels is None)
+    else:
+        start = partial(SpeechStream, backend, chunk_ms, backend.sample_rate, USUAL_PAUSE_MS, keep_up=False)
+        # Bad settings should not wait for the first input.
+        start()
+        found = (
+            _streamed(start(), *each, backend.sample_rate, keep_going, channels is None) for each in sounds()
+        )
+    for first in found:
+        rest = [*islice(found, counts.popleft() - 1)]
+        yield conversation([first, *rest]) if channels == "split" else first
 
 
-def _blocks(audio: Sound, rate: int) -> Iterable[Samples]:
+def _blocks(audio: Sound, rate: int, notice_speakers: bool) -> Iterable[Samples]:
     if isinstance(audio, Clip):
-        return audio_blocks(audio, rate)
+        return audio_blocks(audio, rate, notice_speakers=notice_speakers)
     return [audio] if isinstance(audio, np.ndarray) else audio
 
 
-def _streamed(stream: SpeechStream, name: str, audio: Sound, rate: int, keep_going: bool) -> Transcript:
+def _streamed(
+    stream: SpeechStream, name: str, audio: Sound, rate: int, keep_going: bool, notice_speakers: bool
+) -> Transcript:
     offset = audio.start if isinstance(audio, Clip) else 0.0
     texts, words, delays = [], list[Word](), list[float]()
     try:
-        for block in chain(_blocks(audio, rate), [None]):
+        for block in chain(_blocks(audio, rate, notice_speakers), [None]):
             for update in stream.updates(block):
                 texts.append(update.committed)
                 words += [word.later(offset) for word in update.words]
@@ -168,9 +217,13 @@ def _streamed(stream: SpeechStream, name: str, audio: Sound, rate: int, keep_goi
         if not keep_going:
             raise
         return Transcript(name, "", error=str(error))
-    text, score = "".join(texts), stream.score
-    return Transcript(
-        name, text, tuple(words), score, stream.truncated, seconds=stream.seconds, delays=tuple(delays)
+    found = Transcript(name, "".join(texts), tuple(words), stream.score, stream.truncated)
+    return replace(
+        found,
+        seconds=stream.seconds,
+        delays=tuple(delays),
+        warnings=stream.warnings,
+        language=stream.language,
     )
 
 
@@ -182,22 +235,35 @@ class _Draft:
     start: float
     pieces: list[list[Hypothesis]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
+    warnings: list[OutputWarning] = field(default_factory=list)
     state: RecordingState = field(default_factory=RecordingState)
     error: InputError | None = None
     seconds: float = 0.0
+
+    def add(self, passage: Passage, rate: int) -> None:
+        start = self.start + passage.piece.offset / rate
+        self.pieces.append(passage.hypotheses)
+        self.words += [word.later(start) for word in passage.words]
+        self.warnings += passage.warnings(start)
 
     def finished(self, backend: AnyBackend) -> Transcript:
         if self.error:
             return Transcript(self.id, "", error=str(self.error))
         pieces = [spelled(each, backend.model.text_of) for each in self.pieces]
-        joins = best_joins(pieces, backend.model.config.space, backend.n_best)
+        joins = best_joins(pieces, backend.space(self.state), backend.n_best)
         ranked = tuple(Transcript(self.id, each.text, (), each.score, each.truncated) for each in joins)
-        alternatives = ranked if backend.alternatives else ()
-        return replace(ranked[0], words=tuple(self.words), alternatives=alternatives, seconds=self.seconds)
+        return replace(
+            ranked[0],
+            words=tuple(self.words),
+            alternatives=ranked if backend.alternatives else (),
+            seconds=self.seconds,
+            warnings=self.warnings,
+            language=self.state.language or backend.model.config.source_lang,
+        )
 
 
 def _batched(
-    backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], keep_going: bool
+    backend: AnyBackend, inputs: Iterable[tuple[str, Sound]], keep_going: bool, notice_speakers: bool
 ) -> Iterator[Transcript]:
     rate, longest = backend.sample_rate, min(model.config.piece_seconds for model in backend.models)
     drafts: list[_Draft] = []
@@ -206,7 +272,8 @@ def _batched(
     for name, audio in inputs:
         drafts.append(draft := _Draft(name, audio.start if isinstance(audio, Clip) else 0.0))
         try:
-            pieces = cut_at_pauses(_blocks(audio, rate), rate, backend.whole_seconds, longest)
+            blocks, vad = _blocks(audio, rate, notice_speakers), bool(backend.speech_levels)
+            pieces = cut_at_pauses(blocks, rate, backend.whole_seconds, longest, vad=vad)
             if backend.model.config.features.fill_window:
                 pieces = merged(pieces, int(longest * rate))
             for piece in pieces:
@@ -229,20 +296,7 @@ def _batched(
 
 
 def _search_held(backend: AnyBackend, held: list[tuple[_Draft, Piece]]) -> None:
-    model, rate = backend.model, backend.sample_rate
-    results = backend.recognise(
-        [piece.with_margins(rate) for _, piece in held], [draft.state for draft, _ in held]
-    )
-    for (draft, (offset, samples, margin)), (hypotheses, spans) in zip(held, results, strict=True):
-        draft.pieces.append(hypotheses)
-        if hypotheses:
-            start, end = (draft.start + index / rate for index in (offset, offset + len(samples)))
-            draft.words += timed_words(
-                hypotheses[0].tokens,
-                spans,
-                model.text_of,
-                model.network.frame_seconds,
-                start,
-                end,
-                margin / rate,
-            )
+    results = recognise(backend, [piece for _, piece in held], [draft.state for draft, _ in held])
+    for (draft, _), passages in zip(held, results, strict=True):
+        for passage in passages:
+            draft.add(passage, backend.sample_rate)

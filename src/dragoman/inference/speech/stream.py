@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from dragoman import limits
 from dragoman.audio.decoding import Resampler, Samples, from_array
+from dragoman.audio.voice import gain_into
 from dragoman.errors import InputError
 from dragoman.inference.backend import check_count, check_open
-from dragoman.inference.results import Update, added_text
+from dragoman.inference.results import OutputWarning, Update, added_text
 from dragoman.inference.speech.backend import AnyBackend, RecordingState
 from dragoman.inference.translation.stream import TextStream
 from dragoman.models.speech import frames_in
@@ -25,32 +28,65 @@ USUAL_PAUSE_MS = 800
 # A model is at its best on audio that begins as its training utterances did. So once an utterance is as
 # long as those usually were, a short rest is taken as a chance to search it, and to start afresh.
 _REST_MS = 320
+_TOLERATED_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class _Pace:
+    """The size of a stream's next chunk, in frames. One that has fallen behind takes all that is waiting."""
+
+    def __init__(self, usual: int, most: int, frame_seconds: float):
+        self.frames, self._usual, self._most, self._frame_seconds = usual, usual, most, frame_seconds
+        # What a live source will have sent meanwhile. The time that the caller spends is not ours to count.
+        self._waiting = 0.0
+        self._is_behind = False
+
+    @property
+    def next_at_most(self) -> int:
+        return min(self._most, 2 * self.frames) if self._is_behind else self.frames
+
+    def took(self, seconds: float) -> None:
+        """Note the time that the last chunk took."""
+        self._waiting = max(0.0, self._waiting - self.frames) + seconds / self._frame_seconds
+        self.frames = min(max(self._usual, int(self._waiting)), self.next_at_most)
+        lag = (self._waiting - self._usual) * self._frame_seconds
+        if lag > _TOLERATED_SECONDS and self._most > self._usual and not self._is_behind:
+            self._is_behind = True
+            milliseconds = 1000 * self._usual * self._frame_seconds
+            log.warning(
+                f"Chunks of {milliseconds:.0f} ms cannot keep up with the audio, so larger ones are used."
+            )
 
 
 class SpeechStream:
     """From `Recognizer.stream`. Its memory, and its work for a chunk, are bounded however long it runs."""
 
     @usual_torch()
-    def __init__(self, backend: AnyBackend, chunk_ms: int, sample_rate: float, pause_ms: int):
+    def __init__(self, backend: AnyBackend, chunk_ms: int, sample_rate: float, pause_ms: int, keep_up: bool):
         for name, given in (("chunk-ms", chunk_ms), ("pause_ms", pause_ms)):
             check_count(name, given or 0, limits.CHUNK_MS)
         if backend.n_best > 1:
             raise InputError("a stream commits one transcript, so n-best cannot go with chunk-ms")
         self._model, self._rate, self._frame = backend.model, backend.sample_rate, backend.frame_samples
         self._given_rate, self._resampler = sample_rate, Resampler(sample_rate, self._rate)
-        self._start = partial(backend.live, state=RecordingState())
+        self._backend, self._state = backend, RecordingState()
+        self._start = partial(backend.live, state=self._state)
         self._utterance = self._start(0)
         milliseconds = torch.tensor([chunk_ms, pause_ms, _REST_MS, 1000 * self._model.config.piece_seconds])
         frames = frames_in(milliseconds, self._model.network.frame_seconds)
         chunk, self._pause, self._rest, self._phrase = frames.tolist()
         self._longest = int(backend.whole_seconds * self._rate / self._frame)
-        self._chunk = min(chunk, max(1, self._longest // 2)) * self._frame
+        most = max(1, self._longest // 2)
+        self._pace = _Pace(min(chunk, most), most if keep_up else min(chunk, most), self._frame / self._rate)
+        self._gain = 1.0
         self._waiting: Samples = np.zeros(0, np.float32)
         self._written = ""  # of the present utterance
         self._space = ""  # before it
         self._tentative = ""
         self._speaking = self._finished = False
         self.truncated = False  # whether a length limit has cut any of the output
+        self.warnings: list[OutputWarning] = []
         self._samples_heard = 0
         self._score_sum, self._scores = 0.0, 0
 
@@ -58,6 +94,11 @@ class SpeechStream:
     def seconds(self) -> float:
         """Of the audio that has been heard."""
         return self._samples_heard / self._rate
+
+    @property
+    def language(self) -> str | None:
+        """That of the speech, once it is known."""
+        return self._state.language or self._model.config.source_lang
 
     @property
     def score(self) -> float:
@@ -88,18 +129,26 @@ class SpeechStream:
         self._waiting = np.concatenate([self._waiting, arrived])
         while len(self._waiting) >= self._chunk:
             chunk, self._waiting = self._waiting[: self._chunk], self._waiting[self._chunk :]
-            yield self._take(chunk, last=False)
+            started = time.monotonic()
+            update = self._take(chunk, last=False)
+            self._pace.took(time.monotonic() - started)
+            yield update
         if samples is None:
             chunk, self._waiting = self._waiting, self._waiting[:0]
             yield self._take(chunk, last=True)
 
+    @property
+    def _chunk(self) -> int:
+        return self._pace.frames * self._frame
+
     @usual_torch()
     @torch.inference_mode()
     def _take(self, chunk: Samples, *, last: bool) -> Update:
-        utterance = self._utterance
         self._samples_heard += len(chunk)
         if len(chunk):
-            utterance.add(chunk)
+            self._utterance.add(chunk * np.float32(self._gain))
+            self._adjust_gain()
+        utterance = self._utterance
         is_pause = utterance.quiet_frames >= self._pause
         is_rest = self._rest <= utterance.quiet_frames < utterance.frames and utterance.frames >= self._phrase
         # A model that cannot stream searches all of the utterance at every chunk anyway.
@@ -111,7 +160,7 @@ class SpeechStream:
             cut = utterance.frames - self._pause // 2
         elif is_rest:
             cut = utterance.frames - utterance.quiet_frames + self._rest // 4
-        elif utterance.frames + self._chunk // self._frame > self._longest:
+        elif utterance.frames + self._pace.next_at_most > self._longest:
             cut = utterance.last_word_start()
             # What is left over must leave room for the next chunk.
             cut = cut if 2 * cut >= utterance.frames else utterance.frames
@@ -120,23 +169,36 @@ class SpeechStream:
             return self._update(ended=False)
         utterance.rescore(cut)
         self.truncated |= utterance.truncated
+        self.warnings += utterance.take_warnings(cut)
         self._speaking |= bool(utterance.committed)
         update = self._update(ended=last or (is_pause and self._speaking))
         self._speaking &= not is_pause
         if utterance.score is not None:
             self._score_sum, self._scores = self._score_sum + utterance.score, self._scores + 1
         if self._written:
-            self._space, self._written = self._model.config.space, ""
+            self._space, self._written = self._backend.space(self._state), ""
         if is_pause or is_rest or last or not utterance.go_on_from(cut):
             self._begin_again(cut)
         return update
+
+    def _adjust_gain(self) -> None:
+        """Speech at a level that the model does not know is heard again, unless some of it is final."""
+        utterance, levels = self._utterance, self._backend.speech_levels
+        if not levels or utterance.voiced is None or utterance.committed:
+            return
+        if (change := gain_into(levels, utterance.samples, utterance.voiced, self._rate)) != 1:
+            self._gain *= change
+            utterance.samples = utterance.samples * np.float32(change)
+            self._begin_again(0)
 
     def _begin_again(self, frame: int) -> None:
         """Start a new utterance at this frame of the old one, as training always did: with no past."""
         old = self._utterance
         self._utterance = self._start(old.first_sample + frame * self._frame)
         rest = old.samples[frame * self._frame :]
-        for chunk in np.split(rest, range(len(rest) % self._chunk, len(rest), self._chunk)):
+        # A model that cannot stream would encode it all again at each chunk.
+        size = self._chunk if self._model.config.streaming.enabled else len(rest) + 1
+        for chunk in np.split(rest, range(len(rest) % size, len(rest), size)):
             if len(chunk):
                 self._utterance.add(chunk)
 
@@ -158,6 +220,8 @@ class TranslatedSpeechStream:
     def __init__(self, speech: SpeechStream, translation: TextStream):
         self._speech, self._translation = speech, translation
         self._tentative = ""
+        self.warnings: list[OutputWarning] = speech.warnings  # both streams add to it
+        translation.warnings = self.warnings
 
     @property
     def truncated(self) -> bool:
@@ -174,7 +238,7 @@ class TranslatedSpeechStream:
             update = Update("", self._tentative)
             if heard.committed or heard.ended:
                 # Committed words are whole, so the translator need not wait for the space after them.
-                space = self._speech._model.config.space
+                space = self._speech._backend.space(self._speech._state)
                 update = self._translation.push(heard.committed + ("\n" if heard.ended else space))
             self._tentative = update.tentative
             yield replace(update, ended=heard.ended, heard=heard)

@@ -2,61 +2,81 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import regex
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dragoman.audio.decoding import Samples
 from dragoman.audio.pauses import Piece, loud_frames
+from dragoman.audio.voice import FRAMES_A_SECOND
 from dragoman.config.options import SearchOptions
 from dragoman.decoding.attention_times import attended_spans
-from dragoman.decoding.hypotheses import Hypothesis, Span
+from dragoman.decoding.hypotheses import Hypothesis, Span, is_loop
+from dragoman.decoding.scorers import Forcible, SamplingScorer
 from dragoman.errors import InputError
 from dragoman.folder.model import WhisperModel
 from dragoman.inference.speech.backend import (
-    Emitted,
-    LiveUtterance,
     Recognised,
     RecordingState,
     SpeechBackend,
 )
+from dragoman.inference.speech.utterance import Emitted, LiveUtterance
 from dragoman.models.speech import EncoderOutput
 
 _FRAMES = {"cpu": 12_000, "cuda": 96_000}
-_LENGTH_SLACK = 16
+_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+_PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}…\"”]+")
+_TURBO = (32, 4, 128)  # its layers and mels
 # Audio is taken to hold no speech if the model says so, and is also unsure of the words that it wrote.
 _NO_SPEECH, _UNSURE = 0.6, -1.0
+
+log = logging.getLogger(__name__)
 
 
 class WhisperBackend(SpeechBackend[WhisperModel]):
     def with_options(self, options: SearchOptions) -> Self:
         if options.get("ctc_weight"):
             raise InputError("Whisper has no CTC layer, so --ctc-weight does not apply")
-        return super().with_options(options)
+        backend = super().with_options(options)
+        config = backend.model.config
+        is_turbo = (config.model.encoder_layers, config.model.decoder_layers, config.features.mels) == _TURBO
+        if is_turbo and config.target_lang not in (None, config.source_lang):
+            log.warning(
+                "Whisper turbo was not trained to translate, and mostly writes the language that is spoken."
+            )
+        return backend
 
     def recognise_batch(
-        self, pieces: Sequence[Samples], states: Sequence[RecordingState], words: Sequence[int] = ()
+        self, pieces: Sequence[Samples], states: Sequence[RecordingState], words: Sequence[int] | None = None
     ) -> list[Recognised]:
-        """With `words`, there is one piece, and its transcript begins with these tokens."""
+        """With `words`, there is one piece, which is live, and its transcript begins with these tokens."""
         config, network, encoded = self.model.config, self.model.network, self.encode(pieces)
-        tags, silences = self._detect_language(encoded[0])
+        languages, silences = self._detect_language(encoded[0])
         prompts = torch.tensor([network.target_prompt] * len(pieces), device=network.device)
         if config.language_tags and not config.source_lang:
-            for prompt, state, tag, silence in zip(prompts, states, tags, silences, strict=True):
-                prompt[0] = tag = state.language_tag or tag
-                state.language_tag = tag if silence < _NO_SPEECH else state.language_tag
-        results, rows = [], encoded[0].rows()
-        for row, hypotheses in enumerate(self.search(encoded, list(map(len, pieces)), words, prompts)):
+            for prompt, state, language, silence in zip(prompts, states, languages, silences, strict=True):
+                language = state.language or language
+                prompt[0] = self.model.tokenizers.target.special_tokens[config.language_tags[language]]
+                state.language = language if silence < _NO_SPEECH else state.language
+        results, rows = [], [each.rows() for each in encoded]
+        for row, hypotheses in enumerate(self.search(encoded, list(map(len, pieces)), words or (), prompts)):
             if not hypotheses or (silences[row] > _NO_SPEECH and hypotheses[0].score < _UNSURE):
-                hypotheses = [Hypothesis(list(words), 0.0, False)]
-            frames = EncoderOutput.alone(rows[row, : encoded[0].lengths[row]])
-            spans = self._spans(frames, pieces[row], prompts[row, None], hypotheses[0].tokens)
-            results.append(Recognised(hypotheses, spans))
+                hypotheses = [Hypothesis(list(words or ()), 0.0, False)]
+            frames, prompt = (
+                [EncoderOutput.alone(each[row, : encoded[0].lengths[row]]) for each in rows],
+                prompts[row, None],
+            )
+            if words is None:
+                hypotheses = self._with_fallback(hypotheses, frames, len(pieces[row]), prompt)
+            spans = self._spans(frames[0], pieces[row], prompt, hypotheses[0].tokens)
+            results.append(Recognised(hypotheses, spans, self._repeats(hypotheses[0])))
         return results
 
     def search(
@@ -65,15 +85,21 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         samples: Sequence[int],
         words: Sequence[int] = (),
         prompts: Tensor | None = None,
+        temperature: float = 0.0,
     ) -> list[list[Hypothesis]]:
-        scorers = self._decoder_scorers(encoded, 1.0)
-        for _, state in scorers:
+        """With a `temperature`, tokens are drawn at random."""
+        decoders = self._decoder_scorers(encoded, 1.0)
+        for _, state in decoders:
             state.prompt = state.prompt if prompts is None else prompts
+        scorers: list[tuple[Forcible, object]] = [*decoders]
+        if temperature:
+            sampler = SamplingScorer(self.model.tokenizers.target.size, temperature)
+            scorers.append((sampler, sampler.start()))
         openers = np.ones(self.model.tokenizers.target.size, bool)
         openers[list(self.model.config.whisper.never_first)] = False
-        # The silence that fills the window does not count.
+        # The silence that fills the window does not count. Whisper's own limit holds however short the audio.
         sizes = [count // self.frame_samples for count in samples]
-        return self._search_after(scorers, sizes, _LENGTH_SLACK, words, openers)
+        return self._search_after(scorers, sizes, self.model.config.model.max_positions // 2, words, openers)
 
     def live(self, first_sample: int, state: RecordingState) -> WhisperUtterance:
         return WhisperUtterance(self, first_sample, state)
@@ -97,11 +123,40 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
     def _input_frames(self, samples: int) -> int:
         return self.model.network.filterbank.frames(samples)
 
-    def _detect_language(self, encoded: EncoderOutput) -> tuple[list[int], list[float]]:
-        """For each row, the tag of its likeliest language, and the probability that it holds no speech."""
-        shares, tags = self._first_tokens(encoded), self._tags
+    def _with_fallback(
+        self, found: list[Hypothesis], encoded: Sequence[EncoderOutput], samples: int, prompt: Tensor
+    ) -> list[Hypothesis]:
+        """A transcript that loops, or is improbable, is drawn again at rising temperatures."""
+        for temperature in _TEMPERATURES:
+            repeats = self._repeats(found[0])
+            if not repeats and (found[0].score >= _UNSURE or self.config.length_penalty != 1):
+                break
+            drawing = replace(self.with_settings(beam=1), n_best=1)
+            ((drawn, *_),) = drawing.search(encoded, [samples], (), prompt, temperature)
+            drawn = replace(drawn, score=self._score(encoded, prompt, drawn.tokens))
+            if not self._repeats(drawn) and (repeats or drawn.score > found[0].score):
+                found = [drawn, *(each for each in found if not self._repeats(each))]
+            elif not repeats:
+                # Still more chance would not find what the beam has missed.
+                break
+        return found
+
+    def _repeats(self, hypothesis: Hypothesis) -> bool:
+        return is_loop(self.model.text_of(hypothesis.tokens))
+
+    def _score(self, encoded: Sequence[EncoderOutput], prompt: Tensor, tokens: list[int]) -> float:
+        target, total = self.model.tokenizers.target, 0.0
+        fed = torch.tensor([target.bos_id, *tokens, target.eos_id], device=self.model.network.device)
+        for decoder, state in self._decoder_scorers(encoded, 1.0):
+            state.prompt = prompt
+            total += decoder.weight * decoder.force(state, fed)
+        return total / (len(tokens) + 1) ** self.config.length_penalty
+
+    def _detect_language(self, encoded: EncoderOutput) -> tuple[list[str], list[float]]:
+        """For each row, its likeliest language, and the probability that it holds no speech."""
+        shares, languages = self._first_tokens(encoded), [*self.model.config.language_tags] or [""]
         silences = shares[:, self.model.config.whisper.no_speech_id]
-        return tags[shares[:, tags].argmax(1)].tolist(), silences.tolist()
+        return [languages[index] for index in shares[:, self._tags].argmax(1).tolist()], silences.tolist()
 
     def _first_tokens(self, encoded: EncoderOutput) -> Tensor:
         """Their probabilities, for each row."""
@@ -120,7 +175,17 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         logits, attention = network.attention(encoded.source_for(network), prompt, fed, heads)
         probabilities = logits[:-1].float().softmax(-1).gather(1, fed[1:, None])[:, 0].tolist()
         is_loud = loud_frames(samples, self.frame_samples)[: attention.shape[2]]
-        return attended_spans(attention[..., : len(is_loud)], probabilities, is_loud)
+        spans = attended_spans(
+            attention[..., : len(is_loud)], probabilities, is_loud, bool(self.speech_levels)
+        )
+        if not (spans and self.speech_levels):
+            return spans
+        # Punctuation is not spoken, so what it has taken is a pause, or speech that got no words.
+        spellings = self.model.tokenizers.target.spellings()
+        for index in range(1, len(spans)):
+            if _PUNCTUATION.fullmatch(spellings[tokens[index]]):
+                spans[index] = spans[index]._replace(start=spans[index - 1].stop, stop=spans[index - 1].stop)
+        return spans
 
 
 class WhisperUtterance(LiveUtterance[WhisperBackend]):
@@ -133,12 +198,15 @@ class WhisperUtterance(LiveUtterance[WhisperBackend]):
 
     @property
     def quiet_frames(self) -> int:
+        if self.voiced is not None:
+            spoken = np.flatnonzero(self.voiced)[-1:].sum() * self._rate // FRAMES_A_SECOND
+            return self.frames - int(spoken) // self.frame_samples
         if self._latest.spans is None:
             return 0
         return self.frames - max((span.stop for span in self._latest.spans), default=0)
 
     def _follow(self, new_samples: int) -> list[Emitted]:
-        if not Piece(0, self.samples, margin=1).may_hold_speech(self._rate):
+        if not Piece(0, self.samples, 1, self.voiced).may_hold_speech(self._rate):
             return []
         (best,) = self._recognise(self._backend.greedy(), self.frames)
         starts = [span.start for span in self._latest.spans or []] or [0] * len(best.tokens)
@@ -146,7 +214,7 @@ class WhisperUtterance(LiveUtterance[WhisperBackend]):
 
     def _hypotheses(self, stop: int, *, greedy: bool) -> list[Hypothesis]:
         backend = self._backend.greedy() if greedy else self._backend
-        if backend.width == 1 and stop == self.frames:
+        if backend.width == self._backend.greedy().width and stop == self.frames:
             return self._latest.hypotheses
         return self._recognise(backend, stop)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+import shutil
 from pathlib import Path
 from statistics import median
 
@@ -13,18 +13,29 @@ from torch import Tensor, nn
 
 from dragoman.errors import InputError
 from dragoman.folder.config import Described, Description, Pretrained
-from dragoman.folder.files import WEIGHTS
+from dragoman.folder.files import CONFIG, WEIGHTS
 from dragoman.folder.model import empty_model
-from dragoman.folder.weights import read_tensors, tensor_bytes, weights_of
-from dragoman.interop.hub.families import Family, family_of
-from dragoman.interop.hub.published import Published
-from dragoman.storage import write_folder
+from dragoman.folder.weights import weights_of, write_tensors
+from dragoman.interop.hub.family import Family
+from dragoman.interop.hub.published import SPEECHBRAIN_FILES, Published
+from dragoman.interop.hub.speech import Parakeet, SpeechBrainLanguageModel, Whisper
+from dragoman.interop.hub.translators import M2M100, T5, Bart, Marian
+from dragoman.storage import new_folder, write_file
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.prompts import Prompts, Side
 
 # Adam moves every weight by about its rate, and the families' weights differ tenfold in size.
 _RATE_OVER_WEIGHT = 0.002
 _NAMES_LISTED = 3
+# By `model_type`.
+FAMILIES = {
+    "marian": Marian,
+    "m2m_100": M2M100,
+    "t5": T5,
+    "bart": Bart,
+    "whisper": Whisper,
+    "parakeet_ctc": Parakeet,
+}
 
 
 def convert(published: Published, out: Path, source_lang: str | None, target_lang: str | None) -> int:
@@ -36,13 +47,29 @@ def convert(published: Published, out: Path, source_lang: str | None, target_lan
         network = _network(family, config, tokenizers)
     except KeyError as error:
         raise InputError(f"the setting {error} is missing from its files", source) from None
-    except (TypeError, AttributeError, IndexError, ValidationError) as error:
+    except (TypeError, AttributeError, IndexError, ZeroDivisionError, ValidationError) as error:
         raise InputError(f"its files are not those of a {family.title} model: {error}", source) from None
     sizes = [each.weight.detach().std().item() for each in network.modules() if isinstance(each, nn.Linear)]
     pretrained = Pretrained(family=family.title, rate=float(f"{_RATE_OVER_WEIGHT * median(sizes):.2g}"))
     files = Described(config.model_copy(update={"pretrained": pretrained}), tokenizers).files()
-    write_folder(out, files | {WEIGHTS: tensor_bytes(weights_of(network))})
+    with new_folder(out) as draft:
+        for name, content in files.items():
+            write_file(draft / name, content)
+        write_tensors(weights_of(network), draft / WEIGHTS)
+        # The library writes a file that only its owner can read.
+        shutil.copymode(draft / CONFIG, draft / WEIGHTS)
     return sum(weight.numel() for weight in network.parameters())
+
+
+def family_of(published: Published) -> Family:
+    if any(map(published.has, SPEECHBRAIN_FILES)):
+        return SpeechBrainLanguageModel(published)
+    kind, named = str(published.config.get("model_type")), published.config.get("architectures") or ""
+    # Early conversions of opus-mt call it a BART.
+    if family := Marian if named == ["MarianMTModel"] else FAMILIES.get(kind):
+        return family(published)
+    found, supported = f"{kind} {named}".strip(), ", ".join(each.title for each in FAMILIES.values())
+    raise InputError(f"the architecture {found} is not supported; these are: {supported}", published.name)
 
 
 def _description(
@@ -68,42 +95,29 @@ def _listed(prompts: Prompts | None, side: Side, language: str | None) -> str | 
 
 
 def _network(family: Family, config: Description, tokenizers: TokenizerPair) -> nn.Module:
-    shape, source, files = config.model, family.published.name, family.published.weight_files()
-    saved = {name: tensor for file in files for name, tensor in _read_weights(file).items()}
-    least = shape.dim * (
-        shape.ffn_dim * (shape.encoder_layers + shape.decoder_layers) + tokenizers.target.size
-    )
+    shape, source = config.model, family.published.name
+    layers = shape.decoder_layers + (0 if config.task == "language" else shape.encoder_layers)
     # Checked first, so that a wrong config cannot make us allocate without bound.
-    if sum(each.numel() for each in saved.values()) < least:
+    if sum(read().numel() for read in family.weights.values()) < shape.dim * (
+        shape.ffn_dim * layers + tokenizers.target.size
+    ):
         raise InputError("its weights are too few for the model in config.json", source)
     network = empty_model(config, tokenizers).network
-    _fill(network, family, saved, source)
+    _fill(network, family, source)
     return network
 
 
-def _read_weights(path: Path) -> dict[str, Tensor]:
-    if path.suffix == ".safetensors":
-        return read_tensors(path)
-    try:
-        found = torch.load(path, map_location="cpu", weights_only=True)
-    # Unpickling can raise anything.
-    except Exception:
-        raise InputError("damaged, or it holds more than weights; nothing in it was run", path) from None
-    if not isinstance(found, dict) or not all(isinstance(each, Tensor) for each in found.values()):
-        raise InputError("not a table of weights", path)
-    return found
-
-
-def _fill(network: nn.Module, family: Family, saved: Mapping[str, Tensor], source: str) -> None:
-    theirs = {name.removeprefix("model."): tensor for name, tensor in saved.items()}
+def _fill(network: nn.Module, family: Family, source: str) -> None:
+    theirs = family.weights
     left = {name for name in theirs if not re.fullmatch(family.unused, name)}
     for name, weight in weights_of(network).items():
         parts = []
         for choices, optional in _their_names(name, family):
             if found := [choice for choice in choices if choice in theirs]:
-                parts.append(tensor := theirs[found[0]])
+                # No weight of a layer is needed twice, so its memory can go.
+                parts.append(tensor := (theirs.pop(found[0]) if ".layers." in name else theirs[found[0]])())
                 # A tied weight may have been saved several times.
-                left -= {choice for choice in found if torch.equal(theirs[choice], tensor)}
+                left -= {found[0], *(each for each in found[1:] if torch.equal(theirs[each](), tensor))}
             elif choices[0].endswith(family.zero):
                 parts.append(torch.zeros(len(weight) // len(_their_names(name, family))))
             elif family.computed_positions and ".positions." in name:
@@ -124,7 +138,10 @@ def _their_names(ours: str, family: Family) -> list[tuple[list[str], bool]]:
     module, _, kind = ours.rpartition(".")
     stack = module.partition(".")[0]
     if layer := re.fullmatch(r"\w+\.layers\.(\d+)\.(.*)", module):
-        prefix, entry = family.layer.format(stack=stack, index=layer[1]), family.in_layers[layer[2]]
+        prefix = family.layer.format(stack=stack, index=layer[1])
+        if whole := family.in_layers.get(f"{layer[2]}.{kind}"):
+            return [([prefix + whole], False)]
+        entry = family.in_layers[layer[2]]
     elif ours in family.outside:
         return [([family.outside[ours]], False)]
     else:
@@ -144,11 +161,16 @@ def _joined(parts: list[Tensor], name: str, weight: Tensor, family: Family, sour
     elif ".positions." in name:
         parts = [parts[0][family.position_offset :]]
     rows = sum(len(part) for part in parts if part.ndim)
-    if rows != len(weight) or any(part.shape[1:] != weight.shape[1:] for part in parts):
+    if rows != len(weight) or any(_row_shape(part) != _row_shape(weight) for part in parts):
         raise InputError(
             f"the weight {their_name} has shape {list(parts[0].shape)}, unlike config.json", source
         )
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+    return (torch.cat(parts) if len(parts) > 1 else parts[0]).reshape(weight.shape)
+
+
+def _row_shape(weight: Tensor) -> list[int]:
+    """A convolution one frame wide is a linear layer."""
+    return [size for size in weight.shape[1:] if size != 1]
 
 
 def _sinusoids(positions: int, dim: int, offset: int) -> Tensor:

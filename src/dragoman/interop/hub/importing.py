@@ -16,7 +16,7 @@ from dragoman.folder.files import CONFIG
 from dragoman.storage import is_hub_id, json_bytes, new_folder, read_json, refuse_taken, user_path
 
 # Raised whenever importing gives another result than before, so that old conversions are not used.
-_CONVERSION = 2
+_CONVERSION = 3
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,13 @@ def import_model(
 
 
 def local_model(name: str | os.PathLike[str]) -> Path:
-    """The cached copy of a model on the hub, or of a `transformers` folder. Any other path is returned."""
+    """The cached copy of a model on the hub, or of another toolkit's folder. Any other path is returned."""
     path = user_path(name)
     if is_hub_id(source := path.as_posix()):
         key = source.replace("/", "--")
-    elif (path / CONFIG).is_file() and "model_type" in read_json(path / CONFIG):
+    elif (path / "lm.ckpt").is_file() or (
+        (path / CONFIG).is_file() and "model_type" in read_json(path / CONFIG)
+    ):
         files = sorted(
             (each.name, each.stat().st_size, each.stat().st_mtime_ns)
             for each in path.glob("*.*")

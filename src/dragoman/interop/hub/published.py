@@ -5,28 +5,36 @@ import json
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from dragoman import limits
 from dragoman.errors import InputError
 from dragoman.extras import import_extra
 from dragoman.folder.files import CONFIG, no_such_model
+from dragoman.folder.weights import StoredTensors
 from dragoman.storage import read_bytes, read_json, user_path
 from dragoman.tokenizers import SentencePieceTokenizer, TokenizerPair
 from dragoman.tokenizers.imported import ImportedTokenizer, PieceTable
 
 Json = dict[str, Any]
+# Reads one weight, so that a whole model need not be held twice.
+Saved = Callable[[], Tensor]
 
+SPEECHBRAIN_FILES = ("tokenizer.ckpt", "hyperparams.yaml")
 _SETTINGS_FILES = (
     *(CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
     *("vocab.json", "target_vocab.json", "merges.txt", "tokenization_small100.py"),
     *("source.spm", "target.spm", "spiece.model", "sentencepiece.bpe.model"),
+    *SPEECHBRAIN_FILES,
 )
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _SPECIAL = re.compile(r"</?s>|<pad>|<unk>|<mask>|<extra_id_\d+>|<\|.*\|>|>>.+<<|__[a-z]{2,3}__|madeupword\d+")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
@@ -70,7 +78,7 @@ class Published:
         self.prefix = "model/" if self.has(f"model/{CONFIG}") and not self.has(CONFIG) else ""
         self.config = self.settings(self.prefix + CONFIG)
         self.is_ours = "format_version" in self.config
-        if not (self.has(CONFIG) or self.is_ours):
+        if not (self.has(CONFIG) or self.is_ours or any(map(self.has, SPEECHBRAIN_FILES))):
             raise InputError(f"not a model saved by transformers: it has no {CONFIG}", source)
 
     def has(self, name: str) -> bool:
@@ -85,8 +93,17 @@ class Published:
         places = (self.settings("generation_config.json"), self.config)
         return next((place[key] for place in places if place.get(key) is not None), default)
 
-    def weight_files(self) -> list[Path]:
-        for name in _WEIGHT_FILES:
+    def feature_settings(self) -> Json:
+        return self.settings("processor_config.json").get("feature_extractor", {}) | self.settings(
+            "preprocessor_config.json"
+        )
+
+    def weights(self, names: Sequence[str]) -> dict[str, Saved]:
+        """From the first of these files that the model has, whole or in shards."""
+        return {name: read for file in self._weight_files(names) for name, read in _readers(file).items()}
+
+    def _weight_files(self, names: Sequence[str]) -> list[Path]:
+        for name in names:
             index = f"{name}.index.json"
             self._fetch([name, index])
             if self.has(name):
@@ -96,11 +113,25 @@ class Published:
                     raise InputError("names a file outside its folder", self.folder / index)
                 self._fetch(shards)
                 return [self.folder / shard for shard in shards]
-        raise InputError(f"has no weights: neither {' nor '.join(_WEIGHT_FILES)}", self.name)
+        raise InputError(f"has no weights: no {' or '.join(names)}", self.name)
 
     def _fetch(self, names: Sequence[str]) -> None:
         if self._on_hub:
             self.folder = download(self.name, names)
+
+
+def _readers(path: Path) -> dict[str, Saved]:
+    if path.suffix == ".safetensors":
+        stored = StoredTensors(path)
+        return {name: partial(stored.__getitem__, name) for name in stored}
+    try:
+        found = torch.load(path, map_location="cpu", weights_only=True)
+    # Unpickling can raise anything.
+    except Exception:
+        raise InputError("damaged, or it holds more than weights; nothing in it was run", path) from None
+    if not isinstance(found, dict) or not all(isinstance(each, Tensor) for each in found.values()):
+        raise InputError("not a table of weights", path)
+    return {name: tensor.detach for name, tensor in found.items()}
 
 
 @dataclass(frozen=True)
@@ -110,6 +141,7 @@ class TokenizerReader:
     published: Published
     leading_space: bool = False
     unlisted_tags: Sequence[str] = ()  # language tags that follow the vocabulary, if the files name none
+    end_id: int | None = None  # stands for the start and the end, in a model that has no decoder
 
     def read(self) -> TokenizerPair:
         has = self.published.has
@@ -185,7 +217,10 @@ class TokenizerReader:
         self, ids: dict[str, int], backend: Json, special: Collection[str] = (), size: int | None = None
     ) -> ImportedTokenizer:
         published = self.published
-        size, eos_id = size or published.config["vocab_size"], published.generation("eos_token_id")
+        size, eos_id = (
+            size or published.config["vocab_size"],
+            self.end_id or published.generation("eos_token_id"),
+        )
         if size > limits.VOCABULARY:
             raise InputError(
                 f"its vocabulary is larger than the limit of {limits.VOCABULARY:,}", published.name
@@ -197,7 +232,7 @@ class TokenizerReader:
             marks=[
                 index for index, piece in enumerate(pieces) if piece in special or _SPECIAL.fullmatch(piece)
             ],
-            bos_id=published.generation("decoder_start_token_id"),
+            bos_id=self.end_id or published.generation("decoder_start_token_id"),
             eos_id=(eos_id := eos_id[0] if isinstance(eos_id, list) else eos_id),
             unk_id=ids.get("<unk>", eos_id),
             leading_space=self.leading_space,

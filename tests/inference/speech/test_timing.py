@@ -1,5 +1,5 @@
 from dragoman.decoding.hypotheses import Span
-from dragoman.inference.speech.backend import timed_words
+from dragoman.inference.speech.timing import timed_words
 
 
 def test_words_get_the_times_of_their_own_tokens():
@@ -10,7 +10,7 @@ def test_words_get_the_times_of_their_own_tokens():
 
     spans = [Span(2 * index, 2 * index + 1, 1 - index / 10) for index in range(8)]
     words = timed_words(range(8), spans, text_of, 0.5, 10, 17.2, 0)
-    assert [tuple(vars(word).values()) for word in words] == [
+    assert [tuple(word.fields().values()) for word in words] == [
         ("hé", 11, 13.5, 0.7),
         ("you,", 14, 15.5, 0.5),
         ("你", 16, 16.5, 0.4),

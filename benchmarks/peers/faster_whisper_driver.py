@@ -1,0 +1,20 @@
+"""Runs in faster-whisper's environment."""
+
+import time
+
+from driving import answer
+
+
+def transcribing(model, audio, threads):
+    import soundfile
+    from faster_whisper import WhisperModel
+
+    recogniser = WhisperModel(model, device="cpu", compute_type="int8", cpu_threads=threads)
+    samples, start = soundfile.read(audio, dtype="float32")[0], time.perf_counter()
+    segments, _ = recogniser.transcribe(samples, beam_size=5, word_timestamps=True)
+    words = [(word.word, float(word.start), float(word.end)) for each in segments for word in each.words]
+    return {"seconds": time.perf_counter() - start, "words": words}
+
+
+if __name__ == "__main__":
+    answer(transcribing)

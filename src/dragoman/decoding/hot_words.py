@@ -1,0 +1,143 @@
+"""A scorer that favours words which the speech is expected to hold (Le et al. 2021)."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import regex
+import torch
+from torch import Tensor
+
+from dragoman.text.scripts import has_unspaced_script
+from dragoman.tokenizers import Tokenizer
+
+_GOES_ON = regex.compile(r"[\p{L}\p{M}\p{N}\ufffd]")
+# An ideograph or a syllable says about as much as this many letters.
+_UNSPACED_LETTERS = 3
+
+
+@dataclass(eq=False, slots=True)
+class _Node:
+    """The first tokens of some terms."""
+
+    letters: int = 0
+    kept: int = 0  # of those, the letters of a whole term that ended before the last token
+    is_term: bool = False
+    children: dict[int, "_Node"] = field(default_factory=dict)
+
+
+class HotWords:
+    """A prefix tree of the terms' tokens, in each way that the model may write them."""
+
+    def __init__(self, terms: Iterable[str], tokenizer: Tokenizer):
+        spellings = tokenizer.spellings()
+        self._letters = [
+            len(each.strip()) * (_UNSPACED_LETTERS if has_unspaced_script(each) else 1) for each in spellings
+        ]
+        self.ends_word = torch.tensor(
+            [not _GOES_ON.match(each) or has_unspaced_script(each[0]) for each in spellings]
+        )
+        self._ends_word = self.ends_word.tolist()
+        self.root = _Node()
+        self.unwritable: list[str] = []
+        alphabet = set("".join(each for each in spellings if not each.startswith("<")))
+        for term in terms:
+            forms = _forms(term, alphabet)
+            found = tokenizer.encode(forms) + [
+                tokenizer.encode_joined(each) for each in forms if has_unspaced_script(each[0])
+            ]
+            found = [tokens for tokens in found if tokens and tokenizer.unk_id not in tokens]
+            self.unwritable += [term] * (not found)
+            for tokens in found:
+                self._add(tokens)
+        self._note_kept(self.root)
+        self.openings = torch.zeros(len(spellings))
+        self.openings[[*self.root.children]] = torch.tensor(
+            [float(each.letters) for each in self.root.children.values()]
+        )
+
+    def after(self, node: _Node, token: int) -> tuple[_Node, int]:
+        """Where a token leads, and the letters that it gains or gives back."""
+        if child := node.children.get(token):
+            return child, child.letters - node.letters
+        child = self.root.children.get(token, self.root)
+        return child, self.kept(node, self._ends_word[token]) - node.letters + child.letters
+
+    @staticmethod
+    def kept(node: _Node, ends_word: bool) -> int:
+        """A term counts only if its last word ends there."""
+        return node.letters if node.is_term and ends_word else node.kept
+
+    def _add(self, tokens: Sequence[int]) -> None:
+        node = self.root
+        for token in tokens:
+            node = node.children.setdefault(token, _Node(node.letters + self._letters[token]))
+        node.is_term = True
+
+    def _note_kept(self, root: _Node) -> None:
+        waiting = [root]
+        while waiting:
+            node = waiting.pop()
+            for token, child in node.children.items():
+                child.kept = self.kept(node, self._ends_word[token])
+            waiting += node.children.values()
+
+
+def _forms(term: str, alphabet: set[str]) -> list[str]:
+    """In the model's own case, if it has only one. A list in capitals says nothing of a word's case."""
+    letters = "".join(alphabet)
+    if letters.isupper() or letters.islower():
+        return [term.upper() if letters.isupper() else term.lower()]
+    others = (
+        [term.lower(), term.title(), term.capitalize()] if term.isupper() else [term[0].upper() + term[1:]]
+    )
+    return [*dict.fromkeys([term, *others])]
+
+
+@dataclass
+class HotWordState:
+    rows: list[_Node]
+    is_first: bool = True
+
+
+@dataclass(frozen=True)
+class HotWordScorer:
+    """Each letter of a term earns `weight` as it is written. A term that is broken off gives it all back."""
+
+    words: HotWords
+    weight: float
+    shortlist = None
+
+    def start(self, inputs: int) -> HotWordState:
+        return HotWordState([self.words.root] * inputs)
+
+    def score(self, state: HotWordState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        words = self.words
+        if not state.is_first:
+            state.rows = [words.after(*each)[0] for each in zip(state.rows, tokens.tolist(), strict=True)]
+        state.is_first = False
+        leaving = torch.tensor(
+            [[words.kept(node, ends) - node.letters for node in state.rows] for ends in (True, False)]
+        )
+        scores = torch.where(words.ends_word, leaving[0, :, None], leaving[1, :, None]) + words.openings
+        if going_on := [
+            (row, token, child.letters - node.letters)
+            for row, node in enumerate(state.rows)
+            if node is not words.root
+            for token, child in node.children.items()
+        ]:
+            rows, columns, gains = torch.tensor(going_on).T
+            scores[rows, columns] = gains.float()
+        scores = scores.to(tokens.device)
+        return scores if candidates is None else scores.gather(1, candidates)
+
+    def force(self, state: HotWordState, tokens: Tensor) -> float:
+        node, total = self.words.root, 0
+        for token in tokens[1:].tolist():
+            node, gain = self.words.after(node, token)
+            total += gain
+        # The newest token is taken in already.
+        state.rows = [node]
+        return total
+
+    def select(self, state: HotWordState, rows: Tensor, inputs: Tensor | None) -> None:
+        state.rows = [state.rows[row] for row in rows.tolist()]

@@ -1,0 +1,121 @@
+"""Recognises pieces of audio. One in which speech got no words, or that loops, is tried again in parts."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dragoman.audio.pauses import Piece
+from dragoman.audio.voice import FRAMES_A_SECOND, gain_into, runs
+from dragoman.decoding.hypotheses import Hypothesis
+from dragoman.inference.results import OutputWarning, Word
+from dragoman.inference.speech.backend import AnyBackend, Recognised, RecordingState
+from dragoman.inference.speech.timing import on_speech, timed_words
+from dragoman.text.lines import excerpt
+
+_TRIES = 3
+# In frames: so much speech with no word on it has been skipped, and a part holds at least so much.
+_SKIPPED, _LEAST_SPEECH = 100, 40
+# A cut falls at the clearest pause this near to where the words stop or start again.
+_REACH = 60
+
+
+class Passage(NamedTuple):
+    """A piece, with what was recognised in it. Times are from the piece's start."""
+
+    piece: Piece
+    hypotheses: list[Hypothesis]
+    words: list[Word]
+    skipped: list[tuple[int, int]]  # frames
+    repeats: bool
+    overflows: bool  # the model ran out of tokens
+
+    @property
+    def lost_frames(self) -> int:
+        if self.repeats and self.piece.voiced is not None:
+            return len(self.piece.voiced)
+        return sum(stop - start for start, stop in self.skipped) + _SKIPPED * self.overflows
+
+    def warnings(self, start: float) -> list[OutputWarning]:
+        """For a piece that begins so many seconds into its file."""
+        spans = [
+            (start + first / FRAMES_A_SECOND, start + stop / FRAMES_A_SECOND) for first, stop in self.skipped
+        ]
+        found = [OutputWarning("skipped_speech", f"{first:.1f} to {last:.1f} s") for first, last in spans]
+        if self.repeats and self.words:
+            text, first, last = (
+                " ".join(each.word for each in self.words),
+                self.words[0].start,
+                self.words[-1].end,
+            )
+            found.append(
+                OutputWarning(
+                    "repetition", f"{start + first:.1f} to {start + last:.1f} s: {excerpt(text, 80)}"
+                )
+            )
+        return found
+
+
+def recognise(
+    backend: AnyBackend, pieces: Sequence[Piece], states: Sequence[RecordingState], tries: int = _TRIES
+) -> list[list[Passage]]:
+    """For each piece, the passages that make it up. Each comes with the state of its recording."""
+    rate, levels = backend.sample_rate, backend.speech_levels
+    inputs = [each.with_margins(rate) for each in pieces]
+    for samples, piece in zip(inputs, pieces, strict=True):
+        if levels and piece.voiced is not None:
+            samples *= gain_into(levels, piece.samples, piece.voiced, rate)
+    passages = [
+        passage_of(backend, *each) for each in zip(pieces, backend.recognise(inputs, states), strict=True)
+    ]
+    parts = [_parts(each, rate) if tries > 1 else [] for each in passages]
+    if not any(parts):
+        return [[each] for each in passages]
+    owners = [state for state, own in zip(states, parts, strict=True) for _ in own]
+    again = iter(recognise(backend, [part for own in parts for part in own], owners, tries - 1))
+    results = []
+    for passage, own in zip(passages, parts, strict=True):
+        found = [each for part in islice(again, len(own)) for each in part]
+        is_better = found and sum(each.lost_frames for each in found) < passage.lost_frames
+        results.append(found if is_better else [passage])
+    return results
+
+
+def passage_of(backend: AnyBackend, piece: Piece, found: Recognised) -> Passage:
+    model, rate, words = backend.model, backend.sample_rate, []
+    if found.hypotheses:
+        seconds, frame = len(piece.samples) / rate, model.network.frame_seconds
+        words = timed_words(
+            found.hypotheses[0].tokens, found.spans, model.text_of, frame, 0, seconds, piece.margin / rate
+        )
+    if piece.voiced is None:
+        return Passage(piece, found.hypotheses, words, [], found.repeats, False)
+    truncated = any(each.truncated for each in found.hypotheses[:1])
+    is_speech, has_words = piece.speech(rate), np.zeros(len(piece.voiced), bool)
+    for word in words:
+        has_words[round(word.start * FRAMES_A_SECOND) : round(word.end * FRAMES_A_SECOND) + 1] = True
+    skipped = []
+    # What the user's own limit has cut is reported as that.
+    for start, stop in runs(~has_words) if not (truncated and backend.config.max_length) else ():
+        if len(spoken := start + np.flatnonzero(is_speech[start:stop])) >= _SKIPPED:
+            skipped.append((int(spoken[0]), int(spoken[-1]) + 1))
+    overflows = truncated and not backend.config.max_length
+    return Passage(piece, found.hypotheses, on_speech(words, is_speech, 0), skipped, found.repeats, overflows)
+
+
+def _parts(passage: Passage, rate: int) -> list[Piece]:
+    """Cut around what was skipped, so that a model begins afresh there; or else in two."""
+    piece = passage.piece
+    if piece.voiced is None or not passage.lost_frames:
+        return []
+    frames = len(piece.voiced)
+    around = [(edge - _REACH, edge + _REACH) for span in passage.skipped for edge in span]
+    for places in (around, [(frames // 4, 3 * frames // 4)]):
+        cuts = [0]
+        for cut in sorted(piece.clearest_pause(rate, *each) for each in places):
+            if min(piece.voiced[cuts[-1] : cut].sum(), piece.voiced[cut:].sum()) >= _LEAST_SPEECH:
+                cuts.append(cut)
+        if cuts[1:]:
+            return piece.split(cuts[1:], rate)
+    return []

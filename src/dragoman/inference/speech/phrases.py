@@ -1,0 +1,149 @@
+"""A transcript phrase by phrase: to take turns with another speaker's, or to be translated in time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from dragoman.inference.results import Transcript, Translation, Word
+from dragoman.text.scripts import has_unspaced_script, word_spans
+from dragoman.text.sentences import ends_sentence
+
+_PAUSE_SECONDS, _LONGEST_SECONDS = 0.8, 30
+# Where full stops show the sentences, a speaker may hesitate within one. Where none do, shorter is safer.
+_HESITATION_SECONDS, _LONGEST_UNPUNCTUATED_SECONDS = 2.0, 12
+_FULL_STOP = regex.compile(r"\p{Sentence_Terminal}")
+_ECHOED_SHARE, _ECHO_SECONDS = 0.6, 0.15
+
+
+class Phrase(NamedTuple):
+    text: str  # with the space before it
+    words: list[Word]
+
+
+def phrases(
+    transcript: Transcript, pause: float = _PAUSE_SECONDS, longest: float = _LONGEST_SECONDS
+) -> Iterator[Phrase]:
+    """Cut at pauses, at the ends of sentences and between speakers. The texts join up to the transcript."""
+    text, words, offsets = transcript.text, transcript.words, [0]
+    for word in words[:-1]:
+        found = text.find(word.word, offsets[-1])
+        offsets.append(found + len(word.word) if found >= 0 else offsets[-1])
+    offsets.append(len(text))
+    gaps, cuts = [0.0, *(after.start - before.end for before, after in pairwise(words))], [0]
+    for index, (before, after) in enumerate(pairwise(words), 1):
+        latest = text[offsets[max(cuts[-1], index - 2)] : offsets[index]]
+        if gaps[index] >= pause or before.speaker != after.speaker or ends_sentence(latest, after.word):
+            cuts.append(index)
+    waiting = list(pairwise([*cuts, len(words)]))[::-1] if words else []
+    while waiting:
+        first, stop = waiting.pop()
+        if stop - first > 1 and words[stop - 1].end - words[first].start > longest:
+            # The longest pause, as long as neither part is a mere scrap.
+            edge = max(1, (stop - first) // 5)
+            cut = max(
+                range(first + edge, stop - edge + 1),
+                key=lambda at: (round(gaps[at], 2), -abs(2 * at - first - stop)),
+            )
+            waiting += [(cut, stop), (first, cut)]
+        else:
+            yield Phrase(text[offsets[first] : offsets[stop]], list(words[first:stop]))
+
+
+def conversation(channels: Sequence[Transcript]) -> Transcript:
+    """One transcript, in which each channel is a speaker. Phrases stay whole where the speakers overlap."""
+    if failed := next((each for each in channels if each.error), None):
+        return failed
+    turns = [
+        Phrase(phrase.text, [replace(word, speaker=str(number + 1)) for word in phrase.words])
+        for number, channel in enumerate(channels)
+        for phrase in phrases(channel)
+        if not any(
+            _echoes(phrase, other, index < number) for index, other in enumerate(channels) if index != number
+        )
+    ]
+    turns.sort(key=lambda turn: turn.words[0].start)
+    return replace(
+        channels[0],
+        text=_joined(turns),
+        words=tuple(word for turn in turns for word in turn.words),
+        score=fmean([each.score for each in channels if each.words] or [0.0]),
+        truncated=any(each.truncated for each in channels),
+        delays=(),
+        warnings=[
+            replace(warning, text=f"channel {number}, {warning.text}")
+            for number, each in enumerate(channels, 1)
+            for warning in each.warnings
+        ],
+        language=max(channels, key=lambda each: len(each.words)).language,
+    )
+
+
+def _echoes(phrase: Phrase, other: Transcript, wins_ties: bool) -> bool:
+    """Whether another microphone has heard the same words at the same time, and more clearly."""
+    first, last = phrase.words[0].start - _ECHO_SECONDS, phrase.words[-1].end
+    near = [each for each in other.words if first <= each.start <= last]
+    shared = sum(
+        any(_bare(word) == _bare(each) and abs(word.start - each.start) <= _ECHO_SECONDS for each in near)
+        for word in phrase.words
+    )
+    if shared < _ECHOED_SHARE * len(phrase.words):
+        return False
+    ours, theirs = (fmean(each.confidence for each in words) for words in (phrase.words, near))
+    return theirs > ours or (theirs == ours and wins_ties)
+
+
+def _bare(word: Word) -> str:
+    return "".join(filter(str.isalnum, word.word.casefold()))
+
+
+def translated(transcript: Transcript, translate: Callable[[list[str]], list[Translation]]) -> Transcript:
+    """Sentence by sentence. A translation's words are spread over the time in which its source is spoken."""
+    is_punctuated = _FULL_STOP.search(transcript.text)
+    limits = (
+        (_HESITATION_SECONDS, _LONGEST_SECONDS)
+        if is_punctuated
+        else (_PAUSE_SECONDS, _LONGEST_UNPUNCTUATED_SECONDS)
+    )
+    sources = list(phrases(transcript, *limits))
+    found = translate([each.text.strip() for each in sources])
+    targets = [
+        _timed(each.text, source.words) for source, each in zip(sources, found, strict=True) if each.text
+    ]
+    return replace(
+        transcript,
+        text=_joined(targets),
+        words=tuple(word for each in targets for word in each.words),
+        truncated=transcript.truncated or any(each.truncated for each in found),
+        warnings=transcript.warnings + [warning for each in found for warning in each.warnings],
+    )
+
+
+def _timed(text: str, spoken: list[Word]) -> Phrase:
+    # A clock that runs only while a word is spoken, so that no word is shown in a pause.
+    edges = [*accumulate((max(0.01, each.end - each.start) for each in spoken), initial=0.0)]
+    words = []
+    for start, stop in word_spans(text):
+        first, last = (edges[-1] * place / len(text) for place in (start, stop))
+        index = min(int(np.searchsorted(edges, (first + last) / 2, "right")), len(spoken)) - 1
+        begins, ends = (round(spoken[index].start + each - edges[index], 3) for each in (first, last))
+        begins = max(begins, words[-1].end if words else spoken[0].start)
+        words.append(
+            replace(
+                spoken[index], word=text[start:stop], start=begins, end=max(begins, min(ends, spoken[-1].end))
+            )
+        )
+    return Phrase(text, words)
+
+
+def _joined(parts: Sequence[Phrase]) -> str:
+    texts = [each.text.strip() for each in parts]
+    spaces = (
+        "" if has_unspaced_script(one[-1:]) and has_unspaced_script(other[:1]) else " "
+        for one, other in pairwise(texts)
+    )
+    return "".join(space + text for space, text in zip(["", *spaces], texts, strict=False))

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from dragoman.decoding.hot_words import HotWords, HotWordScorer
+from dragoman.tokenizers import SentencePieceTokenizer
+
+TEXT = ["the art of New York, Newark and articles", "THE NEW ART", "我住在北京", "Yorkshire times"]
+TERMS = ["art", "New York", "New York Times", "北京", "ZOË"]
+
+
+@pytest.fixture(scope="module", params=["characters", "bpe"])
+def tokenizer(request):
+    return SentencePieceTokenizer.train(TEXT * 5, 360, request.param)
+
+
+@pytest.mark.parametrize(
+    ("text", "letters"),
+    [
+        ("the art", 3),
+        ("Art, art and articles", 6),
+        ("the cart", 0),
+        ("New Yorkshire", 0),
+        ("New art", 3),
+        ("New York Tim", 7),
+        ("New York Times", 12),
+        ("我住在北京", 6),
+    ],
+)
+def test_only_whole_terms_keep_their_bonus(tokenizer, text, letters):
+    if "北" in text and len(tokenizer.encode([text])[0]) < 5:
+        text = "北京"
+    scorer = HotWordScorer(HotWords(TERMS, tokenizer), 1.0)
+    tokens = torch.tensor([tokenizer.bos_id, *tokenizer.encode([text])[0], tokenizer.eos_id])
+    state = scorer.start(1)
+    steps = [
+        scorer.score(state, tokens[index, None])[0, token].item() for index, token in enumerate(tokens[1:])
+    ]
+    assert sum(steps) == letters
+    forced = scorer.start(1)
+    assert scorer.force(forced, tokens[:-1]) + scorer.score(forced, tokens[-2:-1])[0, tokens[-1]] == letters
+
+
+def test_terms_take_the_case_of_a_model_that_has_only_one():
+    tokenizer = SentencePieceTokenizer.train(["THE NEW ART"], 300, "characters")
+    scorer = HotWordScorer(HotWords(["New"], tokenizer), 1.0)
+    tokens = torch.tensor([tokenizer.bos_id, *tokenizer.encode(["THE NEW"])[0], tokenizer.eos_id])
+    assert scorer.force(scorer.start(1), tokens) == 3
