@@ -90,7 +90,7 @@ class SpeechAgent(_Agent):
         options = self._languages() | {"beam": self.args.beam}
         if self._translator:
             options["target_lang"] = None
-        speech = self._model.stream(self.args.chunk_ms, rate, **options)
+        speech = self._model.stream(self.args.chunk_ms, rate, keep_up=False, **options)
         if not self._translator:
             return speech
         return speech.into(self._translator.stream(self.args.wait_k, tentative=False, **self._languages()))

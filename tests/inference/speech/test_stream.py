@@ -1,3 +1,5 @@
+import itertools
+from types import SimpleNamespace
 """Streaming recognition, on the language of tones."""
 
 import io
@@ -294,3 +296,17 @@ def test_a_streaming_run_resumes_exactly_and_can_start_from_an_offline_model(
     )
     centred, causal = (each.encoder.layers[0].convolution.depthwise.weight for each in (before, after))
     torch.testing.assert_close(causal[..., 3:], centred[..., :4])
+
+
+@pytest.mark.parametrize("keep_up", [True, False])
+def test_a_stream_that_falls_behind_takes_larger_chunks_and_says_so_once(
+    recogniser, monkeypatch, caplog, keep_up
+):
+    clock = itertools.count(step=0.4)
+    monkeypatch.setattr("dragoman.inference.speech.stream.time", SimpleNamespace(monotonic=clock.__next__))
+    text = " ".join(["cad ab"] * 10)
+    samples, stream = spoken(text)[0], dragoman.load(recogniser).stream(160, keep_up=keep_up)
+    updates = [*stream.updates(samples), *stream.updates(None)]
+    assert (0.4 * len(updates) < stream.seconds + 3) == keep_up
+    assert caplog.text.count("cannot keep up") == keep_up
+    assert "".join(each.committed for each in updates).count("cad") >= 8
