@@ -1,12 +1,12 @@
-import itertools
-from types import SimpleNamespace
 """Streaming recognition, on the language of tones."""
 
 import io
+import itertools
 import json
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
