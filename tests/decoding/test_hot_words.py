@@ -5,7 +5,7 @@ from dragoman.decoding.hot_words import HotWords, HotWordScorer
 from dragoman.tokenizers import SentencePieceTokenizer
 
 TEXT = ["the art of New York, Newark and articles", "THE NEW ART", "我住在北京", "Yorkshire times"]
-TERMS = ["art", "New York", "New York Times", "北京", "ZOË"]
+TERMS = ["art", "New York", "New York Times", "北京", "ZOË", "the art of Newark", "of New art"]
 
 
 @pytest.fixture(scope="module", params=["characters", "bpe"])
@@ -21,6 +21,8 @@ def tokenizer(request):
         ("the cart", 0),
         ("New Yorkshire", 0),
         ("New art", 3),
+        ("the art of New York", 10),
+        ("the art of New art", 11),
         ("New York Tim", 7),
         ("New York Times", 12),
         ("我住在北京", 6),

@@ -111,13 +111,10 @@ def merged(pieces: Iterable[Piece], longest: int) -> Iterator[Piece]:
     """Join neighbours up to so many samples, for a model whose work does not depend on a piece's length."""
     held = None
     for piece in pieces:
-        if (
-            held
-            and len(held.samples) + len(piece.samples) <= longest
-            and _is_voiced(held)
-            and _is_voiced(piece)
-        ):
-            voiced = None if held.voiced is None else np.append(held.voiced, piece.voiced)
+        fits = held and len(held.samples) + len(piece.samples) <= longest
+        if held and fits and _is_voiced(held) and _is_voiced(piece):
+            masks = [each.voiced for each in (held, piece) if each.voiced is not None]
+            voiced = np.concatenate(masks) if masks else None
             piece = held._replace(samples=np.append(held.samples, piece.samples), voiced=voiced)
         elif held:
             yield held

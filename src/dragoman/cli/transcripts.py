@@ -124,7 +124,7 @@ def _names(recordings: list[Path], folders: list[Path]) -> list[Path]:
     """Each one's place in the folder that holds them all, with no suffix unless two would then be alike."""
     # A folder that was named counts too, so that a new recording in it does not move the others.
     holding = [folder for folder in folders if any(each.is_relative_to(folder) for each in recordings)]
-    root = os.path.commonpath([*holding, *(each.parent for each in recordings)] or ["."])
+    root = os.path.commonpath([*holding, *(each.parent for each in recordings)] or [Path()])
     stems = [each.relative_to(root).with_suffix("") for each in recordings]
     counts = Counter(str(each).casefold() for each in stems)
     return [

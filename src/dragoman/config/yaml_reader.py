@@ -60,9 +60,9 @@ def read_section(path: Path, kind: str) -> dict[str, str] | None:
     except (yaml.YAMLError, RecursionError):
         raise InputError("not valid YAML", path) from None
     section = next((each for each in top.values() if each.tag.endswith(f".{kind}")), None)
-    return section and {
-        key: text(each) for key, each in items(section).items() if isinstance(each, yaml.ScalarNode)
-    }
+    if section is None:
+        return None
+    return {key: text(each) for key, each in items(section).items() if isinstance(each, yaml.ScalarNode)}
 
 
 class _Loader(yaml.BaseLoader):

@@ -1,6 +1,7 @@
 """A scorer that favours words which the speech is expected to hold (Le et al. 2021)."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import regex
@@ -20,9 +21,24 @@ class _Node:
     """The first tokens of some terms."""
 
     letters: int = 0
-    kept: int = 0  # of those, the letters of a whole term that ended before the last token
     is_term: bool = False
     children: dict[int, "_Node"] = field(default_factory=dict)
+    # If the match is given up, its last tokens may begin another, and whole terms before those still count.
+    fallback: "_Node | None" = None
+    kept: int = 0
+
+    def matches(self) -> Iterator["_Node"]:
+        """This one and its fallbacks, short of the root."""
+        node = self
+        while node.fallback:
+            yield node
+            node = node.fallback
+
+    def left(self, ends_word: bool) -> int:
+        """The letters that stay if no match goes on. A term counts only if its last word ends there."""
+        if not self.fallback or (self.is_term and ends_word):
+            return self.letters
+        return self.kept + self.fallback.left(ends_word)
 
 
 class HotWords:
@@ -39,7 +55,8 @@ class HotWords:
         self._ends_word = self.ends_word.tolist()
         self.root = _Node()
         self.unwritable: list[str] = []
-        alphabet = set("".join(each for each in spellings if not each.startswith("<")))
+        # Marks and spare bytes are written in angle brackets.
+        alphabet = "".join({*"".join(each for each in tokenizer.pieces if not each.startswith("<"))})
         for term in terms:
             forms = _forms(term, alphabet)
             found = tokenizer.encode(forms) + [
@@ -49,7 +66,7 @@ class HotWords:
             self.unwritable += [term] * (not found)
             for tokens in found:
                 self._add(tokens)
-        self._note_kept(self.root)
+        self._link()
         self.openings = torch.zeros(len(spellings))
         self.openings[[*self.root.children]] = torch.tensor(
             [float(each.letters) for each in self.root.children.values()]
@@ -59,13 +76,15 @@ class HotWords:
         """Where a token leads, and the letters that it gains or gives back."""
         if child := node.children.get(token):
             return child, child.letters - node.letters
-        child = self.root.children.get(token, self.root)
-        return child, self.kept(node, self._ends_word[token]) - node.letters + child.letters
+        return self._after_giving_up(node, token)
 
-    @staticmethod
-    def kept(node: _Node, ends_word: bool) -> int:
-        """A term counts only if its last word ends there."""
-        return node.letters if node.is_term and ends_word else node.kept
+    def _after_giving_up(self, node: _Node, token: int) -> tuple[_Node, int]:
+        if not node.fallback:
+            return node, 0
+        if node.is_term and self._ends_word[token]:
+            return self.after(self.root, token)
+        following, gain = self.after(node.fallback, token)
+        return following, node.kept + node.fallback.letters - node.letters + gain
 
     def _add(self, tokens: Sequence[int]) -> None:
         node = self.root
@@ -73,20 +92,21 @@ class HotWords:
             node = node.children.setdefault(token, _Node(node.letters + self._letters[token]))
         node.is_term = True
 
-    def _note_kept(self, root: _Node) -> None:
-        waiting = [root]
+    def _link(self) -> None:
+        """As Aho and Corasick do: the shorter matches first."""
+        waiting = deque([self.root])
         while waiting:
-            node = waiting.pop()
+            node = waiting.popleft()
             for token, child in node.children.items():
-                child.kept = self.kept(node, self._ends_word[token])
+                child.fallback, gain = self._after_giving_up(node, token)
+                child.kept = node.letters + gain - child.fallback.letters
             waiting += node.children.values()
 
 
-def _forms(term: str, alphabet: set[str]) -> list[str]:
+def _forms(term: str, alphabet: str) -> list[str]:
     """In the model's own case, if it has only one. A list in capitals says nothing of a word's case."""
-    letters = "".join(alphabet)
-    if letters.isupper() or letters.islower():
-        return [term.upper() if letters.isupper() else term.lower()]
+    if alphabet.isupper() or alphabet.islower():
+        return [term.upper() if alphabet.isupper() else term.lower()]
     others = (
         [term.lower(), term.title(), term.capitalize()] if term.isupper() else [term[0].upper() + term[1:]]
     )
@@ -116,14 +136,14 @@ class HotWordScorer:
             state.rows = [words.after(*each)[0] for each in zip(state.rows, tokens.tolist(), strict=True)]
         state.is_first = False
         leaving = torch.tensor(
-            [[words.kept(node, ends) - node.letters for node in state.rows] for ends in (True, False)]
+            [[node.left(ends) - node.letters for node in state.rows] for ends in (True, False)]
         )
         scores = torch.where(words.ends_word, leaving[0, :, None], leaving[1, :, None]) + words.openings
         if going_on := [
-            (row, token, child.letters - node.letters)
+            (row, token, words.after(node, token)[1])
             for row, node in enumerate(state.rows)
-            if node is not words.root
-            for token, child in node.children.items()
+            for match in node.matches()
+            for token in match.children
         ]:
             rows, columns, gains = torch.tensor(going_on).T
             scores[rows, columns] = gains.float()

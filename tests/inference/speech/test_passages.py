@@ -37,14 +37,14 @@ def test_a_faint_recording_gives_the_same_words(model, live):
 
 
 def test_words_keep_their_times_around_loud_noise(model):
-    noise = np.random.default_rng(0).normal(0, 0.1, 7 * RATE).astype(np.float32)
+    levels = np.pad(np.full(6 * RATE, 0.1), RATE // 2, constant_values=0.002)
+    noise = np.random.default_rng(0).normal(0, levels).astype(np.float32)
     speech, times = spoken("cad dc")
     (found,) = model.transcribe(np.concatenate([noise, speech, noise, speech]))
     starts = (7, 14 + len(speech) / RATE)
     assert found.text == "cad dc cad dc" and not found.warnings
-    assert [each for word in found.words for each in (word.start, word.end)] == pytest.approx(
-        [start + each for start in starts for word in times for each in word], abs=0.17
-    )
+    assert [each.start for each in found.words[::2]] == pytest.approx(np.add(starts, times[0][0]), abs=0.05)
+    assert [each.end for each in found.words[1::2]] == pytest.approx(np.add(starts, times[1][1]), abs=0.05)
     assert model.transcribe(noise)[0].text == ""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -41,8 +41,8 @@ _AGREED = 0.5
 _RELATIVE_POSITIONS = ("rotary", "t5", "xl")
 
 
-class CtcEncoder(SpeechEncoder, Protocol):
-    """Its output has posteriors. The rest is needed only if its model was trained for streaming."""
+class StreamingEncoder(SpeechEncoder, Protocol):
+    """That of a model which was trained for streaming."""
 
     def start_stream(self) -> object: ...
 
@@ -50,7 +50,7 @@ class CtcEncoder(SpeechEncoder, Protocol):
         """The chunk's frames, and their posteriors. `state` is from `start_stream`."""
 
 
-CtcModel = Model[SpeechConfig, CtcEncoder]
+CtcModel = Model[SpeechConfig, SpeechEncoder]  # whose output has posteriors
 
 
 class CtcBackend(SpeechBackend[CtcModel]):
@@ -108,7 +108,7 @@ class EncoderStream:
     """One model's frames of a live utterance. One that cannot stream encodes it all again at each chunk."""
 
     def __init__(self, model: CtcModel):
-        self._network = model.network
+        self._network = cast(StreamingEncoder, model.network)
         self._state = self._network.start_stream() if model.config.streaming.enabled else None
         # An empty tensor of one dimension can be joined to any other.
         self.frames = self.posteriors = torch.zeros(0, device=self._network.device)

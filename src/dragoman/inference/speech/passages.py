@@ -33,9 +33,10 @@ class Passage(NamedTuple):
 
     @property
     def lost_frames(self) -> int:
-        if self.repeats and self.piece.voiced is not None:
-            return len(self.piece.voiced)
-        return sum(stop - start for start, stop in self.skipped) + _SKIPPED * self.overflows
+        if (voiced := self.piece.voiced) is None:
+            return 0
+        spans = [(0, len(voiced))] if self.repeats else self.skipped
+        return sum(int(voiced[start:stop].sum()) for start, stop in spans) + _SKIPPED * self.overflows
 
     def warnings(self, start: float) -> list[OutputWarning]:
         """For a piece that begins so many seconds into its file."""
@@ -66,9 +67,8 @@ def recognise(
     for samples, piece in zip(inputs, pieces, strict=True):
         if levels and piece.voiced is not None:
             samples *= gain_into(levels, piece.samples, piece.voiced, rate)
-    passages = [
-        passage_of(backend, *each) for each in zip(pieces, backend.recognise(inputs, states), strict=True)
-    ]
+    found = zip(pieces, backend.recognise(inputs, states), strict=True)
+    passages = [passage_of(backend, *each, is_part=tries < _TRIES) for each in found]
     parts = [_parts(each, rate) if tries > 1 else [] for each in passages]
     if not any(parts):
         return [[each] for each in passages]
@@ -76,13 +76,13 @@ def recognise(
     again = iter(recognise(backend, [part for own in parts for part in own], owners, tries - 1))
     results = []
     for passage, own in zip(passages, parts, strict=True):
-        found = [each for part in islice(again, len(own)) for each in part]
-        is_better = found and sum(each.lost_frames for each in found) < passage.lost_frames
-        results.append(found if is_better else [passage])
+        retried = [each for part in islice(again, len(own)) for each in part]
+        gain = passage.lost_frames - sum(each.lost_frames for each in retried)
+        results.append(retried if retried and 2 * gain >= _LEAST_SPEECH else [passage])
     return results
 
 
-def passage_of(backend: AnyBackend, piece: Piece, found: Recognised) -> Passage:
+def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part: bool = False) -> Passage:
     model, rate, words = backend.model, backend.sample_rate, []
     if found.hypotheses:
         seconds, frame = len(piece.samples) / rate, model.network.frame_seconds
@@ -95,10 +95,11 @@ def passage_of(backend: AnyBackend, piece: Piece, found: Recognised) -> Passage:
     is_speech, has_words = piece.speech(rate), np.zeros(len(piece.voiced), bool)
     for word in words:
         has_words[round(word.start * FRAMES_A_SECOND) : round(word.end * FRAMES_A_SECOND) + 1] = True
-    skipped = []
+    # Cutting skipped speech into short parts must not hide it.
+    skipped, least = [], 1 if is_part and not words else _SKIPPED
     # What the user's own limit has cut is reported as that.
     for start, stop in runs(~has_words) if not (truncated and backend.config.max_length) else ():
-        if len(spoken := start + np.flatnonzero(is_speech[start:stop])) >= _SKIPPED:
+        if len(spoken := start + np.flatnonzero(is_speech[start:stop])) >= least:
             skipped.append((int(spoken[0]), int(spoken[-1]) + 1))
     overflows = truncated and not backend.config.max_length
     return Passage(piece, found.hypotheses, on_speech(words, is_speech, 0), skipped, found.repeats, overflows)

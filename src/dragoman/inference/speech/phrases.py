@@ -126,7 +126,7 @@ def translated(transcript: Transcript, translate: Callable[[list[str]], list[Tra
 def _timed(text: str, spoken: list[Word]) -> Phrase:
     # A clock that runs only while a word is spoken, so that no word is shown in a pause.
     edges = [*accumulate((max(0.01, each.end - each.start) for each in spoken), initial=0.0)]
-    words = []
+    words: list[Word] = []
     for start, stop in word_spans(text):
         first, last = (edges[-1] * place / len(text) for place in (start, stop))
         index = min(int(np.searchsorted(edges, (first + last) / 2, "right")), len(spoken)) - 1

@@ -14,7 +14,7 @@ from dragoman.batches.batch import pad
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, find_model
 from dragoman.folder.model import ConformerModel, ParakeetModel, TranslationModel, WhisperModel, load_model
-from dragoman.inference.speech.ctc import CtcEncoder
+from dragoman.inference.speech.ctc import StreamingEncoder
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.inference.translation.translator import Translator
 from dragoman.interop.export import ctranslate2_export, onnx_graphs
@@ -116,7 +116,7 @@ def _translators(model: TranslationModel, folder: Path, texts: list[str]) -> Ite
 
 def _recognisers(model: ConformerModel, folder: Path, files: list[str]) -> Iterator[Comparison]:
     exported = onnx_graphs.OnnxEncoder(folder, model.config, torch.get_num_threads())
-    networks: list[CtcEncoder] = [model.network, exported]
+    networks: list[StreamingEncoder] = [model.network, exported]
     for samples in _sample_audio(model, files):
         routes = [[network.encode_recordings([samples]).posteriors[0] for network in networks]]
         if model.config.streaming.enabled:

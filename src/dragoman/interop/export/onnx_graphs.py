@@ -210,7 +210,7 @@ def _write_int8(traced: ModelProto, path: Path) -> None:
 
 
 class OnnxEncoder:
-    """A `CtcEncoder`. No decoder reads its frames, so they are empty."""
+    """A `StreamingEncoder`. No decoder reads its frames, so they are empty."""
 
     device = torch.device("cpu")
 
