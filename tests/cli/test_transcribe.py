@@ -88,14 +88,12 @@ def test_one_glossary_serves_the_recogniser_and_the_translator(
 
 @pytest.mark.parametrize("live", [None, 320])
 @pytest.mark.parametrize("options", [{}, {"ctc_weight": 1, "beam": 4}])
-def test_a_hot_word_decides_what_is_unclear_and_leaves_the_rest(recogniser, live, options):
+def test_a_hot_word_decides_what_is_unclear_and_leaves_the_rest(recogniser, monkeypatch, live, options):
     model, one, other = dragoman.load(recogniser), spoken("b dc")[0], spoken("b ab")[0]
     unclear = (one + other) / 2
-    for word in ("dc", "ab"):
-        terms = [word.upper(), "cadab"]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("dragoman.inference.speech.backend._HOT_WORD_WEIGHT", 2.0)
-            assert word in model.transcribe(unclear, glossary=terms, chunk_ms=live, **options)[0].text.split()
-        assert (
-            model.transcribe(spoken("cad b")[0], glossary=terms, chunk_ms=live, **options)[0].text == "cad b"
-        )
+    (plain,) = model.transcribe(unclear, n_best=4, **options)
+    word = next(word for each in plain.alternatives for word in each.text.split() if word not in plain.text)
+    monkeypatch.setattr("dragoman.inference.speech.backend._HOT_WORD_WEIGHT", 1.0)
+    options = options | {"glossary": [word.upper(), "cadab"], "chunk_ms": live}
+    assert word in model.transcribe(unclear, **options)[0].text.split()
+    assert model.transcribe(spoken("cad b")[0], **options)[0].text == "cad b"

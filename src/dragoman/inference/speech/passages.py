@@ -110,9 +110,11 @@ def _parts(passage: Passage, rate: int) -> list[Piece]:
     piece = passage.piece
     if piece.voiced is None or not passage.lost_frames:
         return []
-    frames = len(piece.voiced)
+    spoken = piece.voiced.cumsum()
+    least = max(_LEAST_SPEECH, spoken[-1] // 4)
+    middle = spoken.searchsorted([least, spoken[-1] - least]).tolist()
     around = [(edge - _REACH, edge + _REACH) for span in passage.skipped for edge in span]
-    for places in (around, [(frames // 4, 3 * frames // 4)]):
+    for places in (around, [middle]):
         cuts = [0]
         for cut in sorted(piece.clearest_pause(rate, *each) for each in places):
             if min(piece.voiced[cuts[-1] : cut].sum(), piece.voiced[cut:].sum()) >= _LEAST_SPEECH:
