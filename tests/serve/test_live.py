@@ -20,6 +20,8 @@ def pieces_of(text, rate=16_000):
 
 def as_sent(update):
     fields = {name: value for name, value in asdict(update).items() if name != "heard"}
+    for word in fields["words"]:
+        del word["speaker"]
     return json.loads(json.dumps(fields)) | ({"heard": as_sent(update.heard)} if update.heard else {})
 
 

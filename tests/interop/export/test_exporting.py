@@ -11,7 +11,7 @@ import pytest
 import torch
 from audio_helpers import RATE, sentences, spoken, write_audio
 from helpers import write_pairs
-from pretrained import BUILDERS, SOURCES, save_random
+from pretrained import SOURCES, TRANSLATORS, save_random
 
 import dragoman
 from dragoman.folder.files import WEIGHTS
@@ -93,7 +93,7 @@ def test_each_architecture_exports_and_a_length_limit_belongs_to_its_sentence(tr
     ]
 
 
-@pytest.mark.parametrize("kind", [name for name in BUILDERS if name != "whisper"])
+@pytest.mark.parametrize("kind", TRANSLATORS)
 def test_imported_models_export_with_their_prompts(kind, tmp_path):
     save_random(kind, saved := tmp_path / "saved")
     original, copy = dragoman.load(saved), exported(saved, tmp_path / "out")

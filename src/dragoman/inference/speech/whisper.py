@@ -101,6 +101,12 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         sizes = [count // self.frame_samples for count in samples]
         return self._search_after(scorers, sizes, self.model.config.model.max_positions // 2, words, openers)
 
+    def length_limit(self, size: int, slack: int) -> int:
+        """The last token of a transcript that was cut is fed too, to be timed, and so needs a position."""
+        table = self.model.network.longest_output
+        assert table
+        return min(super().length_limit(size, slack), table - 1)
+
     def live(self, first_sample: int, state: RecordingState) -> WhisperUtterance:
         return WhisperUtterance(self, first_sample, state)
 
