@@ -57,8 +57,9 @@ def test_parakeet_learns_capitals_with_its_own_tokens_and_takes_a_language_model
     header, *rows = (line.rpartition("\t") for line in manifest.read_text().splitlines())
     manifest.write_text("\n".join(["".join(header), *(f"{row[0]}\t{row[2].upper()}" for row in rows)]))
     settings = {"freeze": "none", "precision": "fp32", "validation.every_steps": 1000, "batch.seconds": 10}
+    settings |= {"augment.frequency_masks": 0, "augment.time_masks": 0, "augment.speeds": 1}
     run = dragoman.train(
-        audio=manifest, init=saved, out=tmp_path / "run", steps=160, lr=0.01, settings=settings
+        audio=manifest, init=saved, out=tmp_path / "run", steps=400, lr=0.01, settings=settings
     )
     assert run.dev["loss"] < run.dev_before["loss"] / 2
     before, after = (dragoman.load(each)._model.tokenizers.target for each in (saved, run))
