@@ -18,6 +18,7 @@ from dragoman.corpora.speech.manifests import read_utterances
 
 SEARCHES = {"CTC greedy": ["--ctc-weight", "1", "--beam", "1"], "Joint search": []}
 LANGUAGE_MODEL_EPOCHS = "10"
+CHUNKS_MS = ("160", "320", "640")
 
 
 def error_rates(run, data, *flags):
@@ -40,6 +41,17 @@ def write_joined(manifest, path, least_seconds=0):
             file.write(samples)
     path.with_suffix(".txt").write_text(" ".join([each.text for each in utterances] * repeats))
     return repeats * len(samples) / SAMPLE_RATE
+
+
+def write_quieter(manifest, folder, decibels):
+    """In 16 bits, so that the faintest sounds are lost as they would be in a quiet recording."""
+    folder.mkdir(exist_ok=True)
+    rows = ["audio\ttext"]
+    for index, each in enumerate(read_utterances([str(manifest)], need_text=True)):
+        soundfile.write(folder / f"{index}.wav", read_audio(each.clip) / 10 ** (decibels / 20), SAMPLE_RATE)
+        rows.append(f"{index}.wav\t{each.text}")
+    (listed := folder / "manifest.tsv").write_text("\n".join(rows))
+    return listed
 
 
 def report(data, split, flags, folder):
@@ -69,8 +81,12 @@ def report(data, split, flags, folder):
 
     alone, batched = (output_of("transcribe", run, scored, "--batch-size", size) for size in ("1", "16"))
     print(f"Batch sizes 1 and 16 give {'the same' if alone == batched else 'different'} transcripts")
-    write_joined(scored, folder / "joined.wav")
-    print(f"Joined into one file: {error_rates(run, folder / 'joined.wav')}", flush=True)
+    print(f"30 dB quieter: {error_rates(run, write_quieter(scored, folder / 'quieter', 30))}", flush=True)
+    write_joined(scored, joined := folder / "joined.wav")
+    print(f"Joined into one file: {error_rates(run, joined)}", flush=True)
+    for chunk in CHUNKS_MS if "--streaming" in flags else ():
+        apart, as_one = (error_rates(run, each, "--chunk-ms", chunk) for each in (scored, joined))
+        print(f"Live in chunks of {chunk} ms: {apart}; joined: {as_one}", flush=True)
     seconds = write_joined(scored, folder / "hour.wav", 3600)
     cost = timed("transcribe", run, folder / "hour.wav", "-o", folder / "hour.srt")
     print(f"{seconds:.0f} s of audio in one file: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB")
