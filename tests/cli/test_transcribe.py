@@ -6,8 +6,11 @@ import re
 import numpy as np
 import pytest
 from audio_helpers import RATE, spoken, write_audio
+from helpers import DATA
+from pretrained import published
 
 import dragoman
+from dragoman.inference.speech.whisper import WhisperBackend
 
 
 def cues(path):
@@ -34,6 +37,13 @@ def test_a_folder_of_recordings_gives_a_folder_of_subtitles_and_can_be_finished_
     assert cues(out / "day 1/c.srt") == cues(out / "day 2/a.srt") == ["b\n"]
     assert (out / "day 1/a.v2.srt").read_text() == "corrected by hand"
     assert cli(*command[:1], "no-model-is-needed", *command[2:]).status == 0
+
+
+def test_two_recordings_never_share_a_file(cli, recogniser, tmp_path):
+    for name in ("a.flac", "a.wav", "a.flac.wav"):
+        write_audio(tmp_path / "in" / name, spoken("ab")[0])
+    done = cli("transcribe", recogniser.path, tmp_path / "in", "-o", tmp_path / "out", "--format", "srt")
+    assert done.status == 2 and "a.flac.srt: would be written for both" in done.err
 
 
 def test_lines_keep_to_their_width(cli, recogniser, tmp_path):
@@ -84,6 +94,18 @@ def test_one_glossary_serves_the_recogniser_and_the_translator(
         "transcribe", recogniser.path, audio, "--translator", trained.path, "--glossary", "terms.tsv", *flags
     )
     assert done.status == 0 and "Zeichnung" in (tmp_path / flags[1]).read_text()
+
+
+@pytest.mark.parametrize("flags", [["--format", "srt"], ["--wait-k", 3, "--chunk-ms", 2000]])
+def test_speech_in_another_language_is_not_translated(cli, trained, tmp_path, monkeypatch, flags):
+    published("openai/whisper-tiny")
+    monkeypatch.setattr(WhisperBackend, "_detect_language", lambda *_: (["fr"], [0.0]))
+    audio, out = DATA / "librispeech/2033/164914/2033-164914-0005.flac", tmp_path / "out"
+    done = cli(
+        "transcribe", "openai/whisper-tiny", audio, "--translator", trained.path, "-o", f"{out}/", *flags
+    )
+    assert done.status == 4 and "sounds like French, but the translator is from English" in done.err
+    assert not out.exists()
 
 
 @pytest.mark.parametrize("live", [None, 320])

@@ -133,6 +133,13 @@ def test_open_streams_are_limited(serve, shouter, monkeypatch):
         assert third.first["type"] == "ready"
 
 
+def test_a_glossary_gives_hot_words_to_a_stream_of_audio(client, monkeypatch):
+    monkeypatch.setattr("dragoman.inference.speech.backend._HOT_WORD_WEIGHT", 50)
+    with client.live(**AUDIO, glossary={"dc": None}) as live:
+        answers = [*(live.ask(piece.tobytes()) for piece in pieces_of("ab")), live.finish()]
+    assert "dc" in "".join(each["committed"] for each in answers)
+
+
 def test_a_stream_takes_a_glossary_and_reports_what_it_missed(client, translator):
     text, glossary = "He buys " + " and ".join(f"{{item{n}}}" for n in range(9)) + " car.", {"car": "Wagen"}
     with client.live(**TEXT, glossary=glossary) as live:

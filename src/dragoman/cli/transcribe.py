@@ -1,7 +1,8 @@
 """`dragoman transcribe`."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,6 +21,8 @@ from dragoman.output import refuse_overwriting, writing
 if TYPE_CHECKING:
     from dragoman import Recognizer, Transcript, Translation, Translator
     from dragoman.inference.speech.recognizer import Sound
+
+log = logging.getLogger(__name__)
 
 
 @o.flags(TranscribeOptions, "translation")
@@ -91,6 +94,10 @@ def transcribe(
             _write(job.of_pipe(sample_rate, shown=not output), output, live=True)
         else:
             job.write(outputs, output)
+    if rows_dropped and output not in outputs:
+        log.warning(
+            f"The files in {output} lack those rows. To add them, remove the files and run this again."
+        )
     if unread or rows_dropped:
         raise typer.Exit(o.EXIT_SOME_UNREAD)
 
@@ -108,9 +115,11 @@ class _Job:
     def __post_init__(self) -> None:
         from dragoman.corpora.text.terms import glossary_of
         from dragoman.inference.backend import model_of
+        from dragoman.inference.speech.recognizer import check_channels
         from dragoman.inference.translation.translator import with_glossary
 
         options, encoding = self.options, self.options["encoding"]
+        check_channels(options["channels"])
         self._search = search = part_of(options, SearchOptions)
         search["target_lang"] = None if self.translator else options["target_lang"]
         self._config = (
@@ -181,20 +190,25 @@ class _Job:
         for each in transcribe_inputs(
             self.recognizer, inputs, self._search, self.chunk_ms, keep_going, channels
         ):
+            try:
+                if self.translator and each.words:
+                    each = translated(each, partial(self._translate, each.language))
+            except InputError as error:
+                if not keep_going:
+                    raise
+                log.warning("%s: %s", each.id, error)
+                each = replace(each, text="", words=(), error=str(error))
             self.unread += [each.id] if each.error else []
-            yield (
-                translated(each, partial(self._translate, each.language))
-                if self.translator and each.words
-                else each
-            )
+            yield each
 
     def _translate(self, detected: str | None, texts: list[str]) -> "list[Translation]":
+        from dragoman.inference.speech.phrases import require_language
         from dragoman.inference.translation.translator import translate_lines
 
         assert self.translator
-        options = self._steering | {
-            "source_lang": self._steering["source_lang"] or self.translator.source_lang or detected
-        }
+        source = self._steering["source_lang"] or self.translator.source_lang or detected
+        require_language(detected, source)
+        options = self._steering | {"source_lang": source}
         return list(translate_lines(self.translator, texts, options, self.wait_k, unit="sentence"))
 
 

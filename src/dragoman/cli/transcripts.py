@@ -16,6 +16,7 @@ from dragoman.documents.subtitles import LINE_WIDTH, Piece, check_width, pieces_
 from dragoman.errors import InputError
 from dragoman.output import format_of
 from dragoman.storage import user_path
+from dragoman.text.lines import excerpt
 
 if TYPE_CHECKING:
     from dragoman import Transcript
@@ -109,13 +110,18 @@ def outputs_in(
                 f"subtitles are for one recording, but there are {len(by_recording):,}; give -o FOLDER/"
             )
         return {output: utterances}
-    names = (f"{user_path(output) / name}{writer.suffix}" for name in _names([*by_recording], folders))
+    names = [f"{user_path(output) / name}{writer.suffix}" for name in _names([*by_recording], folders)]
+    owners: dict[str, Path] = {}
+    for name, recording in zip(names, by_recording, strict=True):
+        if (other := owners.setdefault(name.casefold(), recording)) != recording:
+            raise InputError(f"would be written for both {other} and {recording}; rename one", name)
     outputs: Outputs = {
         name: own for name, own in zip(names, by_recording.values(), strict=True) if not os.path.lexists(name)
     }
-    if done := len(by_recording) - len(outputs):
-        log.info(
-            f"{done:,} of {len(by_recording):,} recordings are done already; their files stay as they are."
+    if done := [name for name in names if name not in outputs]:
+        log.warning(
+            f"{len(done):,} of {len(names):,} recordings are done already, to judge by their names. "
+            f"These files stay as they are: {excerpt(', '.join(done), 200)}"
         )
     return outputs
 

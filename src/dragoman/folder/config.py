@@ -254,17 +254,17 @@ class SpeechConfig(Description):
     whole_seconds: Positive
     piece_seconds: Positive
     spaces_between_words: bool
-    # The least and the most in its training audio, in dBFS, if the voice detector takes that for speech.
-    speech_levels: tuple[Number, Number] | None = None
+    # The range in its training audio, in dBFS. False if the voice detector does not take that for speech.
+    speech_levels: tuple[Number, Number] | Literal[False] | None = None
 
     @property
     def format_version(self) -> int:
-        return 2 if self.speech_levels else 1
+        return 1 if self.speech_levels is None else 2
 
     @property
     def familiar_levels(self) -> tuple[float, float] | None:
         """None if it is not known to have learned speech. It then goes without the voice detector."""
-        return self.speech_levels
+        return self.speech_levels or None
 
     @property
     def subsampling(self) -> int:
@@ -343,7 +343,8 @@ class WhisperConfig(SpeechConfig):
     def familiar_levels(self) -> tuple[float, float] | None:
         """Every Whisper with the published window has learned speech, whichever release imported it."""
         seconds = self.whisper.window_frames * self.subsampling * self.features.frame_seconds
-        return self.speech_levels or (PRETRAINED_LEVELS if round(seconds) == _WHISPER_SECONDS else None)
+        is_published = self.speech_levels is None and round(seconds) == _WHISPER_SECONDS
+        return PRETRAINED_LEVELS if is_published else super().familiar_levels
 
     @property
     def subsampling(self) -> int:

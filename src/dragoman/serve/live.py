@@ -157,7 +157,9 @@ def _audio_stream(catalog: Catalog, start: Start, warnings: list[OutputWarning])
         raise Refusal(
             400, f"{served.name} cannot transcribe live; post recordings to /v1/audio/transcriptions"
         )
-    speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language)
+    terms = start.glossary or None
+    speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language, glossary=terms)
+    speech.warnings = warnings
     if not start.target:
         return speech
     text = _text_stream(catalog, start, warnings, served.model.source_lang)

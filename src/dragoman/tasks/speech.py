@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -207,8 +208,8 @@ class SpeechSetup(Setup[SpeechModel]):
             whole = min(whole, (table - 1) * SUBSAMPLING * recipe.features.frame_seconds)
         return whole, piece
 
-    def _speech_levels(self, recipe: Recipe) -> Levels | None:
-        """None if the voice detector misses much of the training audio, as it may with singing."""
+    def _speech_levels(self, recipe: Recipe) -> Levels | Literal[False]:
+        """False if the voice detector misses much of the training audio, as it may with singing."""
         spoken, rate = [each for each in self.corpus.training if each.text], self.corpus.rate
         count = min(_LEVEL_UTTERANCES, int(_LEVEL_SECONDS / self._durations.mean()) + 1)
         sample = [
@@ -219,7 +220,7 @@ class SpeechSetup(Setup[SpeechModel]):
             log.info(
                 "The voice detector finds no speech in much of this audio, so the model will go without it."
             )
-            return None
+            return False
         least, most = np.percentile(levels, [10, 90]).tolist()
         leeway = max(_LEAST_LEEWAY_DB, recipe.augment.gain_db / 2)
         return round(least - leeway, 1), round(most + leeway, 1)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from dragoman import Transcript, Translation, Word
 from dragoman.inference.speech.phrases import conversation, phrases, translated
 
@@ -27,6 +29,28 @@ def test_what_the_other_microphone_picked_up_is_not_written_twice():
     far = said((0.04, "we want there by train"), (4, "did you"), confidence=0.6)
     assert conversation([far, near]).text == "we went there by train did you"
     assert [word.speaker for word in conversation([near, near]).words] == ["1"] * 5
+
+
+def test_no_word_is_lost_where_the_microphones_cut_their_phrases_differently():
+    one = said((0, "we went there by train. It took all day"), confidence=0.8)
+    one = replace(
+        one,
+        text=one.text.replace(".", ""),
+        words=tuple(replace(w, word=w.word.strip(".")) for w in one.words),
+    )
+    first, second = said((0, "we went there by train."), confidence=0.7), said((2, "It took all day"))
+    other = replace(first, text=f"{first.text} {second.text}", words=first.words + second.words)
+    assert conversation([one, other]).text == "we went there by train It took all day"
+
+
+def test_a_quick_reply_is_not_taken_for_an_echo():
+    near, far = (
+        said((0, "we went there by train")),
+        said((0, "we went there by train really"), confidence=0.6),
+    )
+    found = conversation([near, far], first_speaker=3)
+    assert found.text == "we went there by train really"
+    assert "".join(word.speaker for word in found.words) == "333334"
 
 
 def test_endless_speech_is_cut_at_its_longest_pause():

@@ -108,7 +108,7 @@ def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part:
 def _parts(passage: Passage, rate: int) -> list[Piece]:
     """Cut around what was skipped, so that a model begins afresh there; or else in two."""
     piece = passage.piece
-    if piece.voiced is None or not passage.lost_frames:
+    if piece.voiced is None or not passage.lost_frames or piece.voiced.sum() < 2 * _LEAST_SPEECH:
         return []
     spoken = piece.voiced.cumsum()
     least = max(_LEAST_SPEECH, spoken[-1] // 4)

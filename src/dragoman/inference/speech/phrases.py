@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from dragoman.audio.voice import runs
+from dragoman.errors import InputError
 from dragoman.inference.results import Transcript, Translation, Word
+from dragoman.text.languages import english_name, same_language
 from dragoman.text.scripts import has_unspaced_script, word_spans
 from dragoman.text.sentences import ends_sentence
 
@@ -29,11 +32,8 @@ def phrases(
     transcript: Transcript, pause: float = _PAUSE_SECONDS, longest: float = _LONGEST_SECONDS
 ) -> Iterator[Phrase]:
     """Cut at pauses, at the ends of sentences and between speakers. The texts join up to the transcript."""
-    text, words, offsets = transcript.text, transcript.words, [0]
-    for word in words[:-1]:
-        found = text.find(word.word, offsets[-1])
-        offsets.append(found + len(word.word) if found >= 0 else offsets[-1])
-    offsets.append(len(text))
+    text, words = transcript.text, transcript.words
+    offsets = _offsets(text, words)
     gaps, cuts = [0.0, *(after.start - before.end for before, after in pairwise(words))], [0]
     for index, (before, after) in enumerate(pairwise(words), 1):
         latest = text[offsets[max(cuts[-1], index - 2)] : offsets[index]]
@@ -54,18 +54,28 @@ def phrases(
             yield Phrase(text[offsets[first] : offsets[stop]], list(words[first:stop]))
 
 
-def conversation(channels: Sequence[Transcript]) -> Transcript:
+def _offsets(text: str, words: Sequence[Word]) -> list[int]:
+    """Where each word begins, with the space before it; and the end."""
+    offsets = [0]
+    for word in words[:-1]:
+        found = text.find(word.word, offsets[-1])
+        offsets.append(found + len(word.word) if found >= 0 else offsets[-1])
+    return [*offsets, len(text)]
+
+
+def conversation(channels: Sequence[Transcript], first_speaker: int = 1) -> Transcript:
     """One transcript, in which each channel is a speaker. Phrases stay whole where the speakers overlap."""
     if failed := next((each for each in channels if each.error), None):
         return failed
-    turns = [
-        Phrase(phrase.text, [replace(word, speaker=str(number + 1)) for word in phrase.words])
-        for number, channel in enumerate(channels)
+    heard = [
+        Phrase(phrase.text, [replace(word, speaker=str(number)) for word in phrase.words])
+        for number, channel in enumerate(channels, first_speaker)
         for phrase in phrases(channel)
-        if not any(
-            _echoes(phrase, other, index < number) for index, other in enumerate(channels) if index != number
-        )
     ]
+    turns: list[Phrase] = []
+    # Of what several microphones have picked up, the clearest is kept.
+    for phrase in sorted(heard, key=lambda each: -fmean(word.confidence for word in each.words)):
+        turns += _without_echoes(phrase, turns)
     turns.sort(key=lambda turn: turn.words[0].start)
     return replace(
         channels[0],
@@ -76,29 +86,44 @@ def conversation(channels: Sequence[Transcript]) -> Transcript:
         delays=(),
         warnings=[
             replace(warning, text=f"channel {number}, {warning.text}")
-            for number, each in enumerate(channels, 1)
+            for number, each in enumerate(channels, first_speaker)
             for warning in each.warnings
         ],
         language=max(channels, key=lambda each: len(each.words)).language,
     )
 
 
-def _echoes(phrase: Phrase, other: Transcript, wins_ties: bool) -> bool:
-    """Whether another microphone has heard the same words at the same time, and more clearly."""
-    first, last = phrase.words[0].start - _ECHO_SECONDS, phrase.words[-1].end
-    near = [each for each in other.words if first <= each.start <= last]
-    shared = sum(
-        any(_bare(word) == _bare(each) and abs(word.start - each.start) <= _ECHO_SECONDS for each in near)
-        for word in phrase.words
-    )
-    if shared < _ECHOED_SHARE * len(phrase.words):
-        return False
-    ours, theirs = (fmean(each.confidence for each in words) for words in (phrase.words, near))
-    return theirs > ours or (theirs == ours and wins_ties)
+def _without_echoes(phrase: Phrase, kept: Sequence[Phrase]) -> list[Phrase]:
+    """Its parts that do not repeat what another channel has at the same time."""
+    words, echoes = phrase.words, set[int]()
+    for other in kept:
+        first, last = other.words[0].start - _ECHO_SECONDS, other.words[-1].end
+        if other.words[0].speaker != words[0].speaker and first <= words[-1].start and words[0].start < last:
+            during = [index for index, word in enumerate(words) if first <= word.start < last]
+            shared = sum(any(_is_echo(words[index], each) for each in other.words) for index in during)
+            echoes.update(during if shared >= _ECHOED_SHARE * len(during) else ())
+    offsets, is_own = _offsets(phrase.text, words), ~np.isin(range(len(words)), [*echoes])
+    return [
+        Phrase(phrase.text[offsets[start] : offsets[stop]], words[start:stop]) for start, stop in runs(is_own)
+    ]
+
+
+def _is_echo(one: Word, other: Word) -> bool:
+    return abs(one.start - other.start) <= _ECHO_SECONDS and _bare(one) == _bare(other)
 
 
 def _bare(word: Word) -> str:
     return "".join(filter(str.isalnum, word.word.casefold()))
+
+
+def require_language(spoken: str | None, source: str | None) -> None:
+    """A translator would turn another language into fluent nonsense."""
+    if spoken and source and not same_language(spoken, source):
+        heard, wanted = english_name(spoken), english_name(source)
+        raise InputError(
+            f"the speech sounds like {heard}, but the translator is from {wanted}; "
+            f"if it is {wanted}, give --source-lang {source}"
+        )
 
 
 def translated(transcript: Transcript, translate: Callable[[list[str]], list[Translation]]) -> Transcript:

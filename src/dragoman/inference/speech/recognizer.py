@@ -168,17 +168,18 @@ def transcripts(
     channels: str | None = None,
 ) -> Iterator[Transcript]:
     """Yield each input's transcript, in order, soon after it is ready."""
-    if channels not in (None, "mix", "split"):
-        raise InputError(f"--channels is mix or split, not {channels!r}")
+    check_channels(channels)
     if channels == "split" and backend.alternatives:
         raise InputError("--n-best cannot go with --channels split")
-    counts = deque[int]()
+    speakers = deque[range]()  # of each input
 
     def sounds() -> Iterator[tuple[str, Sound]]:
         for name, audio in inputs:
+            first = 1 + (audio.channel or 0) if isinstance(audio, Clip) else 1
             if isinstance(audio, Clip) and channels == "split" and audio.channel is None:
                 audio = [audio._replace(channel=each) for each in range(channel_count(audio))]
-            counts.append(len(own := audio if isinstance(audio, list) else [audio]))
+            own = audio if isinstance(audio, list) else [audio]
+            speakers.append(range(first, first + len(own)))
             for each in own:
                 yield name, each
 
@@ -192,8 +193,14 @@ def transcripts(
             _streamed(start(), *each, backend.sample_rate, keep_going, channels is None) for each in sounds()
         )
     for first in found:
-        rest = [*islice(found, counts.popleft() - 1)]
-        yield conversation([first, *rest]) if channels == "split" else first
+        numbers = speakers.popleft()
+        rest = [*islice(found, len(numbers) - 1)]
+        yield conversation([first, *rest], numbers[0]) if channels == "split" else first
+
+
+def check_channels(channels: str | None) -> None:
+    if channels not in (None, "mix", "split"):
+        raise InputError(f"--channels is mix or split, not {channels!r}")
 
 
 def _blocks(audio: Sound, rate: int, notice_speakers: bool) -> Iterable[Samples]:

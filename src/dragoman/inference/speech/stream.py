@@ -19,6 +19,7 @@ from dragoman.errors import InputError
 from dragoman.inference.backend import check_count, check_open
 from dragoman.inference.results import OutputWarning, Update, added_text
 from dragoman.inference.speech.backend import AnyBackend, RecordingState
+from dragoman.inference.speech.phrases import require_language
 from dragoman.inference.translation.stream import TextStream
 from dragoman.models.speech import frames_in
 from dragoman.nn.devices import usual_torch
@@ -236,6 +237,10 @@ class TranslatedSpeechStream:
     def updates(self, samples: ArrayLike | None) -> Iterator[Update]:
         for heard in self._speech.updates(samples):
             update = Update("", self._tentative)
+            if heard.committed:
+                require_language(
+                    self._speech._state.language, self._translation._backend.model.config.source_lang
+                )
             if heard.committed or heard.ended:
                 # Committed words are whole, so the translator need not wait for the space after them.
                 space = self._speech._backend.space(self._speech._state)
