@@ -98,6 +98,8 @@ def test_one_glossary_serves_the_recogniser_and_the_translator(
 
 @pytest.mark.parametrize("flags", [["--format", "srt"], ["--wait-k", 3, "--chunk-ms", 2000]])
 def test_speech_in_another_language_is_not_translated(cli, trained, tmp_path, monkeypatch, flags):
+    if not DATA.is_dir():
+        pytest.skip("needs the real recordings")
     published("openai/whisper-tiny")
     monkeypatch.setattr(WhisperBackend, "_detect_language", lambda *_: (["fr"], [0.0]))
     audio, out = DATA / "librispeech/2033/164914/2033-164914-0005.flac", tmp_path / "out"
