@@ -17,6 +17,8 @@ from dragoman.text.lines import excerpt
 _TRIES = 3
 # In frames: so much speech with no word on it has been skipped, and a part holds at least so much.
 _SKIPPED, _LEAST_SPEECH = 100, 40
+# After the last word, less will do: Whisper has learned to leave a sentence's opening for its next window.
+_SKIPPED_AT_END = 50
 # A cut falls at the clearest pause this near to where the words stop or start again.
 _REACH = 60
 
@@ -96,10 +98,11 @@ def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part:
     for word in words:
         has_words[round(word.start * FRAMES_A_SECOND) : round(word.end * FRAMES_A_SECOND) + 1] = True
     # Cutting skipped speech into short parts must not hide it.
-    skipped, least = [], 1 if is_part and not words else _SKIPPED
+    skipped, at_end = [], _SKIPPED_AT_END if words else 1 if is_part else _SKIPPED
     # What the user's own limit has cut is reported as that.
     for start, stop in runs(~has_words) if not (truncated and backend.config.max_length) else ():
-        if len(spoken := start + np.flatnonzero(is_speech[start:stop])) >= least:
+        spoken = start + np.flatnonzero(is_speech[start:stop])
+        if len(spoken) >= (at_end if stop == len(has_words) else _SKIPPED):
             skipped.append((int(spoken[0]), int(spoken[-1]) + 1))
     overflows = truncated and not backend.config.max_length
     return Passage(piece, found.hypotheses, on_speech(words, is_speech, 0), skipped, found.repeats, overflows)
