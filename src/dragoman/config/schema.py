@@ -194,6 +194,7 @@ class FeaturesConfig(Section):
 class AugmentConfig(Section):
     speeds: Choices[Annotated[Number, Field(ge=0.5, le=2)]] = (0.9, 1.0, 1.1)
     gain_db: Annotated[Number, Field(ge=0, le=60)] = 6.0
+    concatenation: Annotated[Number, Field(ge=0, le=1)] = 0.0
     time_warp: Amount = 5
     frequency_masks: Annotated[Amount, Field(le=100)] = 2
     frequency_mask_bins: Count = 15

@@ -12,6 +12,7 @@ features:
 augment:
   speeds: [0.95, 1, 1.05]
   gain_db: 0
+  concatenation: 0
   time_warp: 5
   frequency_masks: 2
   frequency_mask_bins: 30

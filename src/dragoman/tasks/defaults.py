@@ -314,6 +314,8 @@ def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
         # Silence can be nine tenths of the work, but a model needs some updates to do without it.
         "features.fill_window": had_window and (on_gpu or steps < 100),
         "augment.time_masks": max(2, round(data.median_seconds / 1.5)),
+        # A pretrained model has heard long recordings already.
+        "augment.concatenation": 0.0 if run.pretrained else 0.4,
         # Augmentation does part of dropout's work.
         "model.dropout": round(min(0.1, _dropout(run, trained / data.seconds, 25 * data.seconds) / 2), 2),
         "model.cross_positions": True,

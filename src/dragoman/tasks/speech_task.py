@@ -26,17 +26,22 @@ from dragoman.inference.speech.recognizer import transcripts
 from dragoman.inference.wrapping import speech_backend
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
+from dragoman.models.speech import frames_needed
 from dragoman.nn.filterbank import Features
 from dragoman.tasks.setup import BaseTask
 from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of, validate_shared
 
-Loaded = dict[int, Floats]
+# For each example: itself and any that follows it, with their features.
+Loaded = dict[int, list[tuple[int, Floats]]]
 
 # Without workers, loading holds training up, so this much is computed only once: an hour at three speeds.
 _KEPT_BYTES = 384 * 2**20
 # A second of development audio costs about this many seconds of training audio: without the beam, and with.
 _VALIDATION_COST, _BEAM_COST = 0.5, 2.0
+
+# An utterance is followed by one of about its own length, so that a batch needs little padding.
+_NEIGHBOURS = 50
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +70,21 @@ class FeatureLoader:
         self._process = distributed.rank(), distributed.world_size()
         self._kept: dict[tuple[Clip, float], Floats] = {}
         self._room = 0 if recipe.data.workers else _KEPT_BYTES
+        self._by_length = np.argsort([each.samples for each in examples], kind="stable")
+        self._ranks = self._by_length.argsort()
 
     def at(self, position: int) -> Loaded:
         # In a mix, an example may come many times in an epoch, and should sound new each time.
         epoch = position if self._plan.mix else position // self._plan.updates_per_epoch
         ids = self._plan.share(position, *self._process)
-        return {index: self._augmented(index, epoch) for index in ids.tolist()}
+        joins = np.random.default_rng([self._seed, position]).random() < self._augment.concatenation
+        return {
+            index: [
+                (each, self._augmented(each, epoch))
+                for each in (self._pair(index, epoch) if joins else [index])
+            ]
+            for index in ids.tolist()
+        }
 
     def with_features(self, config: FeaturesConfig) -> FeatureLoader:
         twin = copy(self)
@@ -83,6 +97,13 @@ class FeatureLoader:
 
     def plain(self, example: SpeechExample) -> Floats:
         return self._normalised(self._log_mels(example, 1.0))
+
+    def _pair(self, index: int, epoch: int) -> list[int]:
+        """With another to follow it, if the two are no longer than the longest example."""
+        rank, random = self._ranks[index], np.random.default_rng([self._seed, epoch, index, 1])
+        pair = [index, int(random.choice(self._by_length[max(0, rank - _NEIGHBOURS) : rank + 1]))]
+        longest = self._examples[self._by_length[-1]].samples
+        return pair if sum(self._examples[each].samples for each in pair) <= longest else [index]
 
     def _augmented(self, index: int, epoch: int) -> Floats:
         example, random = self._examples[index], np.random.default_rng([self._seed, epoch, index])
@@ -134,6 +155,7 @@ class SpeechTask(BaseTask[SpeechModel]):
         self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
 
         tokens = sum(len(each.labels) + 1 for each in examples)
+        self._most_labels = max(len(each.labels) for each in examples)
         self.update_tokens = tokens / self.plan.updates_per_epoch
         ctc_weight = (loss.ctc_weight if model.decoder else 1.0) if model.config.has_ctc else 0.0
         self.loss_floor = (1 - ctc_weight) * smoothing_floor(loss.label_smoothing, vocabulary)
@@ -159,7 +181,19 @@ class SpeechTask(BaseTask[SpeechModel]):
         if position is None:
             return self._batch(ids, examples, list(map(self._features.plain, examples)))
         loaded = self._loader.get(position)
-        return self._batch(ids, examples, [loaded[index] for index in ids], position)
+        examples, features = map(list, zip(*(self._joined(loaded[index]) for index in ids), strict=True))
+        return self._batch(ids, examples, features, position)
+
+    def _joined(self, parts: Sequence[tuple[int, Floats]]) -> tuple[SpeechExample, Floats]:
+        """One example of them all; or the first alone, if their labels might not fit."""
+        (index, features), tokenizer, config = parts[0], self._stored.tokenizers.target, self._stored.config
+        if parts[1:]:
+            texts = (tokenizer.decode(list(self._examples[each].labels)) for each, _ in parts)
+            (labels,) = tokenizer.encode([config.space.join(filter(None, texts))])
+            joined = np.concatenate([each for _, each in parts])
+            if frames_needed(labels) < len(joined) // config.subsampling and len(labels) <= self._most_labels:
+                return self._examples[index]._replace(labels=labels), joined
+        return self._examples[index], features
 
     def loss(self, batch: Batch) -> Loss:
         return self.model(batch, self._recipe.loss.label_smoothing, self._recipe.loss.ctc_weight)
