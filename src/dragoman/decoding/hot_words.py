@@ -14,6 +14,8 @@ from dragoman.tokenizers import Tokenizer
 _GOES_ON = regex.compile(r"[\p{L}\p{M}\p{N}\ufffd]")
 # An ideograph or a syllable says about as much as this many letters.
 _UNSPACED_LETTERS = 3
+# A long token would earn more than it costs anywhere, and be written without end.
+_MOST_LETTERS = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +49,8 @@ class HotWords:
     def __init__(self, terms: Iterable[str], tokenizer: Tokenizer):
         spellings = tokenizer.spellings()
         self._letters = [
-            len(each.strip()) * (_UNSPACED_LETTERS if has_unspaced_script(each) else 1) for each in spellings
+            min(_MOST_LETTERS, len(each.strip()) * (_UNSPACED_LETTERS if has_unspaced_script(each) else 1))
+            for each in spellings
         ]
         self.ends_word = torch.tensor(
             [not _GOES_ON.match(each) or has_unspaced_script(each[0]) for each in spellings]
