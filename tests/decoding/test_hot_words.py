@@ -18,6 +18,7 @@ def tokenizer(request):
     [
         ("the art", 3),
         ("Art, art and articles", 6),
+        ("art art art art", 6),
         ("the cart", 0),
         ("New Yorkshire", 0),
         ("New art", 3),
@@ -28,7 +29,8 @@ def tokenizer(request):
         ("我住在北京", 6),
     ],
 )
-def test_only_whole_terms_keep_their_bonus(tokenizer, text, letters):
+def test_only_whole_terms_keep_their_bonus(tokenizer, monkeypatch, text, letters):
+    monkeypatch.setattr("dragoman.decoding.hot_words._MOST_LETTERS", 99)
     if "北" in text and len(tokenizer.encode([text])[0]) < 5:
         text = "北京"
     scorer = HotWordScorer(HotWords(TERMS, tokenizer), 1.0)
@@ -40,6 +42,13 @@ def test_only_whole_terms_keep_their_bonus(tokenizer, text, letters):
     assert sum(steps) == letters
     forced = scorer.start(1)
     assert scorer.force(forced, tokens[:-1]) + scorer.score(forced, tokens[-2:-1])[0, tokens[-1]] == letters
+
+
+def test_a_long_token_earns_no_more_than_a_short_one():
+    tokenizer = SentencePieceTokenizer.train(["pronunciation"] * 20, 300, "bpe")
+    ((token,),) = tokenizer.encode(["pronunciation"])
+    scorer = HotWordScorer(HotWords(["pronunciation"], tokenizer), 1.0)
+    assert scorer.force(scorer.start(1), torch.tensor([tokenizer.bos_id, token])) == 4
 
 
 def test_terms_take_the_case_of_a_model_that_has_only_one():

@@ -14,8 +14,10 @@ from dragoman.tokenizers import Tokenizer
 _GOES_ON = regex.compile(r"[\p{L}\p{M}\p{N}\ufffd]")
 # An ideograph or a syllable says about as much as this many letters.
 _UNSPACED_LETTERS = 3
-# A long token would earn more than it costs anywhere, and be written without end.
+# A long token would earn more than it costs anywhere, and be written where nobody said it.
 _MOST_LETTERS = 4
+# A decoder repeats itself at no cost, so a term that always earned would be written without end.
+_MOST_REWARDS = 2
 
 
 @dataclass(eq=False, slots=True)
@@ -119,6 +121,7 @@ def _forms(term: str, alphabet: str) -> list[str]:
 @dataclass
 class HotWordState:
     rows: list[_Node]
+    written: list[tuple[_Node, ...]]  # the terms so far, for each row
     is_first: bool = True
 
 
@@ -131,13 +134,16 @@ class HotWordScorer:
     shortlist = None
 
     def start(self, inputs: int) -> HotWordState:
-        return HotWordState([self.words.root] * inputs)
+        return HotWordState([self.words.root] * inputs, [()] * inputs)
 
     def score(self, state: HotWordState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
         words = self.words
         if not state.is_first:
             state.rows = [words.after(*each)[0] for each in zip(state.rows, tokens.tolist(), strict=True)]
         state.is_first = False
+        rows_written = [*zip(state.rows, state.written, strict=True)]
+        refunds = torch.tensor([_refund(*each) for each in rows_written])
+        state.written = [terms + (node,) * node.is_term for node, terms in rows_written]
         leaving = torch.tensor(
             [[node.left(ends) - node.letters for node in state.rows] for ends in (True, False)]
         )
@@ -150,17 +156,24 @@ class HotWordScorer:
         ]:
             rows, columns, gains = torch.tensor(going_on).T
             scores[rows, columns] = gains.float()
-        scores = scores.to(tokens.device)
+        scores = (scores - words.ends_word * refunds[:, None]).to(tokens.device)
         return scores if candidates is None else scores.gather(1, candidates)
 
     def force(self, state: HotWordState, tokens: Tensor) -> float:
-        node, total = self.words.root, 0
+        node, total, written = self.words.root, 0, tuple[_Node, ...]()
         for token in tokens[1:].tolist():
+            total -= int(self.words.ends_word[token]) * _refund(node, written)
+            written += (node,) * node.is_term
             node, gain = self.words.after(node, token)
             total += gain
         # The newest token is taken in already.
-        state.rows = [node]
+        state.rows, state.written = [node], [written]
         return total
 
     def select(self, state: HotWordState, rows: Tensor, inputs: Tensor | None) -> None:
         state.rows = [state.rows[row] for row in rows.tolist()]
+        state.written = [state.written[row] for row in rows.tolist()]
+
+
+def _refund(node: _Node, written: tuple[_Node, ...]) -> int:
+    return node.letters if written.count(node) >= _MOST_REWARDS else 0

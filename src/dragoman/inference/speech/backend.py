@@ -37,8 +37,8 @@ from dragoman.tokenizers import Tokenizer
 if TYPE_CHECKING:
     from dragoman.inference.speech.utterance import LiveUtterance
 
-# What each letter of a hot word adds to the log-probability.
-_HOT_WORD_WEIGHT = 0.5
+# What each letter of a hot word adds to the log-probability. Whisper is surer of its spellings.
+_HOT_WORD_WEIGHT, _WHISPER_HOT_WORD_WEIGHT = 0.6, 0.9
 _USUAL_BEAM, _QUICK_BEAM = 8, 3
 
 log = logging.getLogger(__name__)
@@ -179,7 +179,8 @@ class SpeechBackend(Search[Member], ABC):
         model, prefix = self.model, NO_PREFIX
         scorers = [*((lm, lm.start(None)) for lm in self.language_models()), *scorers]
         if self.hot_words:
-            hot_words = HotWordScorer(self.hot_words, _HOT_WORD_WEIGHT)
+            weight = _HOT_WORD_WEIGHT if model.config.has_ctc else _WHISPER_HOT_WORD_WEIGHT
+            hot_words = HotWordScorer(self.hot_words, weight)
             scorers = [(hot_words, hot_words.start(len(sizes))), *scorers]
         if words:
             tokens = torch.tensor([model.tokenizers.target.bos_id, *words], device=model.network.device)
