@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from dragoman.inference.speech.utterance import LiveUtterance
 
 # What each letter of a hot word adds to the log-probability. Whisper is surer of its spellings.
-_HOT_WORD_WEIGHT, _WHISPER_HOT_WORD_WEIGHT = 0.6, 0.9
+_HOT_WORD_WEIGHT, _WHISPER_HOT_WORD_WEIGHT = 0.5, 0.9
 _USUAL_BEAM, _QUICK_BEAM = 8, 3
 
 log = logging.getLogger(__name__)
