@@ -11,6 +11,12 @@ _SMOOTHING_FRAMES = 7
 _LONG_TOKEN_FRAMES, _LONGEST_TOKEN_FRAMES = 30, 50
 
 
+def attention_peaks(logits: Tensor) -> list[int]:
+    """From `[heads, tokens, frames]`: the frame around which each token looked most."""
+    weights = logits.float().softmax(-1).mean(0)
+    return F.avg_pool1d(weights, _SMOOTHING_FRAMES, 1, _SMOOTHING_FRAMES // 2).argmax(-1).tolist()
+
+
 def attended_spans(
     logits: Tensor, probabilities: list[float], is_loud: NDArray[np.bool_], is_speech: bool
 ) -> list[Span] | None:

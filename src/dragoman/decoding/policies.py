@@ -1,4 +1,4 @@
-"""When live output may be written: wait-k, and local agreement."""
+"""When live output may be written: wait-k, local agreement and AlignAtt."""
 
 from __future__ import annotations
 
@@ -104,6 +104,18 @@ class WaitKPolicy:
             self.commits.append(Commit(len(self.tokens), self.view))
             following = int(self.table.numbers(np.array([*self.tokens, self.table.eos_id]))[-1])
             self.view = max(self.view, visible_units(self.k, following))
+
+
+def attended_units(
+    tokens: Sequence[int], peaks: Sequence[int], first: int, edge: int, table: UnitTable
+) -> int:
+    """AlignAtt (Papi et al. 2023): the length in tokens of the whole units that look before `edge`.
+
+    The tokens before `first` are final already.
+    """
+    last = next((index for index in range(first, len(tokens)) if peaks[index] >= edge), len(tokens) - 1)
+    starts = (index for index in range(last, first, -1) if table.starts(tokens[index - 1], tokens[index]))
+    return next(starts, first)
 
 
 def agreed_units(earlier: Sequence[int], later: Sequence[int], table: UnitTable) -> int:

@@ -58,6 +58,7 @@ class Recognised(NamedTuple):
     hypotheses: list[Hypothesis]
     spans: list[Span] | None  # of the best one's tokens; None if they do not fit in the frames
     repeats: bool = False  # the best one is a loop
+    peaks: Sequence[int] = ()  # the frame that each of its tokens attended to most, if there is no CTC
 
 
 @dataclass

@@ -24,7 +24,7 @@ class Emitted(NamedTuple):
 
 
 class LiveUtterance(ABC, Generic[Kind]):
-    """It commits by local agreement; a subclass follows the audio."""
+    """A subclass follows the audio. It commits by local agreement, unless it knows better."""
 
     def __init__(self, backend: Kind, first_sample: int):
         self._backend, self._model = backend, backend.model

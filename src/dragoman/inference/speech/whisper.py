@@ -17,8 +17,9 @@ from dragoman.audio.decoding import Samples
 from dragoman.audio.pauses import Piece, loud_frames
 from dragoman.audio.voice import FRAMES_A_SECOND
 from dragoman.config.options import SearchOptions
-from dragoman.decoding.attention_times import attended_spans
+from dragoman.decoding.attention_times import attended_spans, attention_peaks
 from dragoman.decoding.hypotheses import Hypothesis, Span, is_loop
+from dragoman.decoding.policies import attended_units
 from dragoman.decoding.scorers import Forcible, SamplingScorer
 from dragoman.errors import InputError
 from dragoman.folder.model import WhisperModel
@@ -36,6 +37,8 @@ _PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}…\"”]+")
 _TURBO = (32, 4, 128)  # its layers and mels
 # Audio is taken to hold no speech if the model says so, and is also unsure of the words that it wrote.
 _NO_SPEECH, _UNSURE = 0.6, -1.0
+# Live, a token that attends to the last frames may be of a word that is not over.
+_EDGE_FRAMES = 12
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +78,8 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
             )
             if words is None:
                 hypotheses = self._with_fallback(hypotheses, frames, len(pieces[row]), prompt)
-            spans = self._spans(frames[0], pieces[row], prompt, hypotheses[0].tokens)
-            results.append(Recognised(hypotheses, spans, self._repeats(hypotheses[0])))
+            spans, peaks = self._timing(frames[0], pieces[row], prompt, hypotheses[0].tokens)
+            results.append(Recognised(hypotheses, spans, self._repeats(hypotheses[0]), peaks))
         return results
 
     def search(
@@ -171,31 +174,32 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         starts = torch.full((len(encoded.lengths), 1), tokenizer.bos_id, device=network.device)
         return network.advance(starts, state)[:, 0].float().softmax(-1).cpu()
 
-    def _spans(
+    def _timing(
         self, encoded: EncoderOutput, samples: Samples, prompt: Tensor, tokens: list[int]
-    ) -> list[Span] | None:
+    ) -> tuple[list[Span] | None, list[int]]:
+        """The tokens' spans, and the peaks of their attention."""
         if not tokens:
-            return []
+            return [], []
         network, heads = self.model.network, self.model.config.whisper.alignment_heads
         fed = torch.tensor([self.model.tokenizers.target.bos_id, *tokens], device=network.device)
         logits, attention = network.attention(encoded.source_for(network), prompt, fed, heads)
         probabilities = logits[:-1].float().softmax(-1).gather(1, fed[1:, None])[:, 0].tolist()
         is_loud = loud_frames(samples, self.frame_samples)[: attention.shape[2]]
-        spans = attended_spans(
-            attention[..., : len(is_loud)], probabilities, is_loud, bool(self.speech_levels)
-        )
+        attention = attention[..., : len(is_loud)]
+        spans = attended_spans(attention, probabilities, is_loud, bool(self.speech_levels))
+        peaks = attention_peaks(attention[:, :-1])
         if not (spans and self.speech_levels):
-            return spans
+            return spans, peaks
         # Punctuation is not spoken, so what it has taken is a pause, or speech that got no words.
         spellings = self.model.tokenizers.target.spellings()
         for index in range(1, len(spans)):
             if _PUNCTUATION.fullmatch(spellings[tokens[index]]):
                 spans[index] = spans[index]._replace(start=spans[index - 1].stop, stop=spans[index - 1].stop)
-        return spans
+        return spans, peaks
 
 
 class WhisperUtterance(LiveUtterance[WhisperBackend]):
-    """All of it is transcribed again at each chunk."""
+    """All of it is transcribed again at each chunk, and AlignAtt says how much is final."""
 
     def __init__(self, backend: WhisperBackend, first_sample: int, state: RecordingState):
         super().__init__(backend, first_sample)
@@ -210,6 +214,13 @@ class WhisperUtterance(LiveUtterance[WhisperBackend]):
         if self._latest.spans is None:
             return 0
         return self.frames - max((span.stop for span in self._latest.spans), default=0)
+
+    def commit_early(self) -> None:
+        if self._has_speech():
+            self.guess = self._searched(self.frames, greedy=True)
+            first, edge = len(self.committed), self.frames - _EDGE_FRAMES
+            count = attended_units(self.guess, self._latest.peaks, first, edge, self._model.target_units)
+            self._commit(count, self.frames)
 
     def _follow(self, new_samples: int) -> list[Emitted]:
         if not Piece(0, self.samples, 1, self.voiced).may_hold_speech(self._rate):
