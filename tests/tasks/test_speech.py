@@ -64,6 +64,27 @@ def test_a_resumed_run_equals_an_unbroken_one_with_or_without_workers(
     assert not multiprocessing.active_children()
 
 
+def test_some_updates_join_two_utterances_and_their_transcripts(train_speech, monkeypatch):
+    joined, loss = [], SpeechTask.loss
+
+    def recording(task, batch):
+        tokenizer, own = task._stored.tokenizers.target, [task._examples[index] for index in batch.ids]
+        for example, length, labels in zip(own, batch.source_lengths, batch.target.tolist(), strict=True):
+            if task.model.training:
+                text, first = (
+                    tokenizer.decode(labels[1 : labels.index(tokenizer.eos_id, 1)]),
+                    tokenizer.decode(example.labels),
+                )
+                joined.append(text != first)
+                assert f"{text} ".startswith(f"{first} ")
+                assert joined[-1] == (length > task._features.frames(example) + 1)
+        return loss(task, batch)
+
+    monkeypatch.setattr(SpeechTask, "loss", recording)
+    train_speech(settings={"augment.concatenation": 0.5, "augment.speeds": 1}, steps=12)
+    assert 0 < sum(joined) < len(joined)
+
+
 def test_augmentation_differs_by_epoch_but_not_by_how_the_update_is_split(train_speech, monkeypatch):
     seen, loss = {}, SpeechTask.loss
 

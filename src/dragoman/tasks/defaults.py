@@ -320,7 +320,7 @@ def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
         "model.dropout": round(min(0.1, _dropout(run, trained / data.seconds, 25 * data.seconds) / 2), 2),
         "model.cross_positions": True,
         # A CPU is no quicker on more at once, and would need far more memory.
-        "batch.micro_seconds": 600 if on_gpu else 40,
+        "batch.micro_seconds": 600 if on_gpu else 40 if run.pretrained else 80,
         "batch.sort": "buckets",
         "validation.metric": "wer" if data.has_spaces else "cer",
         # A stream searches one utterance at a time, while its listener waits.

@@ -152,7 +152,9 @@ class SpeechTask(BaseTask[SpeechModel]):
         if recipe.data.weights:
             files, numbers = np.unique([each.listed_in for each in examples], return_inverse=True)
             mix = Mix.weighted(recipe.data, files.tolist(), numbers, frames)
-        self.plan = Plan(sizes, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
+        # A micro-batch leaves room for each utterance to be followed by another.
+        room = 2 * sizes if recipe.augment.concatenation else sizes
+        self.plan = Plan(room, frames, recipe.batch, recipe.seed, features.frame_seconds, mix)
 
         tokens = sum(len(each.labels) + 1 for each in examples)
         self._most_labels = max(len(each.labels) for each in examples)

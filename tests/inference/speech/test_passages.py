@@ -67,6 +67,20 @@ def test_speech_that_got_no_words_is_tried_again_in_parts(model, monkeypatch):
     assert found.text == "cad aab cad aab" and not found.warnings
 
 
+def test_a_short_phrase_that_is_left_out_at_the_end_is_tried_again(model, monkeypatch):
+    first, last = spoken("cad aab", pause=0)[0], spoken("cad", pause=0)[0]
+    recognise = CtcBackend.recognise_batch
+    monkeypatch.setattr(
+        CtcBackend,
+        "recognise_batch",
+        lambda backend, pieces, states: recognise(
+            backend, [each[: len(first) + RATE // 5] for each in pieces], states
+        ),
+    )
+    (found,) = model.transcribe(np.concatenate([first, np.zeros(RATE // 5, np.float32), last]))
+    assert found.text == "cad aab cad" and not found.warnings
+
+
 def test_speech_that_still_gets_none_is_reported(model, monkeypatch):
     samples, _ = spoken("cad aab cad aab", pause=0)
     deaf_beyond(monkeypatch, 0)
