@@ -307,6 +307,6 @@ def test_a_stream_that_falls_behind_takes_larger_chunks_and_says_so_once(
     text = " ".join(["cad ab"] * 10)
     samples, stream = spoken(text)[0], dragoman.load(recogniser).stream(160, keep_up=keep_up)
     updates = [*stream.updates(samples), *stream.updates(None)]
-    assert (0.4 * len(updates) < stream.seconds + 3) == keep_up
+    assert (0.42 * len(updates) < stream.seconds + 3) == keep_up
     assert caplog.text.count("cannot keep up") == keep_up
     assert "".join(each.committed for each in updates).count("cad") >= 8

@@ -30,6 +30,8 @@ USUAL_PAUSE_MS = 800
 # long as those usually were, a short rest is taken as a chance to search it, and to start afresh.
 _REST_MS = 320
 _TOLERATED_SECONDS = 1.0
+# A stream that was always busy would never make up the time that its caller takes.
+_HEADROOM = 1.1
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class _Pace:
 
     def took(self, seconds: float) -> None:
         """Note the time that the last chunk took."""
-        self._waiting = max(0.0, self._waiting - self.frames) + seconds / self._frame_seconds
+        self._waiting = max(0.0, self._waiting - self.frames) + _HEADROOM * seconds / self._frame_seconds
         self.frames = min(max(self._usual, int(self._waiting)), self.next_at_most)
         lag = (self._waiting - self._usual) * self._frame_seconds
         if lag > _TOLERATED_SECONDS and self._most > self._usual and not self._is_behind:
