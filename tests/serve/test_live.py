@@ -47,7 +47,9 @@ def test_audio_equals_the_models_stream(client, translator, recognizer, translat
     target = {"target": "de", "wait_k": 1} if translated else {}
     with client.live(**AUDIO, **target, sample_rate=44_100, chunk_ms=160) as live:
         answers = [*(live.ask(piece.tobytes()) for piece in pieces), live.finish()]
+    warnings = [warning for each in answers for warning in each.pop("warnings", [])]
     assert answers == expected_of(stream.into(translator.stream(1)) if translated else stream, pieces)
+    assert warnings == [vars(each) for each in stream.warnings]
     assert any(each.get("heard", each)["words"] for each in answers)
 
 

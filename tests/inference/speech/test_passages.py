@@ -68,7 +68,7 @@ def test_speech_that_got_no_words_is_tried_again_in_parts(model, monkeypatch):
 
 
 def test_a_short_phrase_that_is_left_out_at_the_end_is_tried_again(model, monkeypatch):
-    first, last = spoken("cad aab", pause=0)[0], spoken("cad", pause=0)[0]
+    first, last = spoken("cad aab", pause=0)[0], spoken("cad dc", pause=0)[0]
     recognise = CtcBackend.recognise_batch
     monkeypatch.setattr(
         CtcBackend,
@@ -78,7 +78,7 @@ def test_a_short_phrase_that_is_left_out_at_the_end_is_tried_again(model, monkey
         ),
     )
     (found,) = model.transcribe(np.concatenate([first, np.zeros(RATE // 5, np.float32), last]))
-    assert found.text == "cad aab cad" and not found.warnings
+    assert found.text == "cad aab cad dc" and not found.warnings
 
 
 def test_speech_that_still_gets_none_is_reported(model, monkeypatch):
