@@ -13,6 +13,7 @@ import dragoman
 
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
 OUTPUTS = json.loads((FORMAT_1 / "outputs.json").read_text("utf-8"))
+LIVE_WHISPER = "Whisper: stream"
 PAIRS = {"pairs": FORMAT_1 / "pairs.tsv"}
 SPEECH = {"audio": FORMAT_1 / "speech-run/train.tsv"}
 
@@ -44,9 +45,20 @@ def test_a_stored_model_gives_its_output():
     assert [each.score for each in found] == pytest.approx(EXPECTED["scores"], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize("name", [name for name in OUTPUTS if name != LIVE_WHISPER])
 def test_every_kind_of_stored_model_gives_its_output(name):
     assert_matches(as_json(CASES[name]()), OUTPUTS[name], name)
+
+
+def test_a_stored_whisper_streams_the_same_words_and_no_later():
+    def words(updates):
+        return [(each, number) for number, update in enumerate(updates) for each in update["words"]]
+
+    found, stored = as_json(CASES[LIVE_WHISPER]()), OUTPUTS[LIVE_WHISPER]
+    assert len({"".join(each["committed"] for each in updates) for updates in (found, stored)}) == 1
+    for (word, number), (expected, latest) in zip(words(found), words(stored), strict=True):
+        assert_matches(word, {key: expected[key] for key in ("word", "start", "end")}, LIVE_WHISPER)
+        assert number <= latest
 
 
 def test_a_stored_run_resumes_as_it_would_have_gone_on(tmp_path):

@@ -53,8 +53,9 @@ class OutputLayer(nn.Module):
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
         learning = torch.is_grad_enabled()
         with torch.autocast(device, enabled=False):
+            hidden = self._scaled(hidden).to(self.weight.dtype)
             sums = _ChunkedLoss.apply(
-                self._scaled(hidden), self.weight, self.bias, targets, real_tokens, smoothing, dtype, learning
+                hidden, self.weight, self.bias, targets, real_tokens, smoothing, dtype, learning
             )
         return Loss(*sums)
 

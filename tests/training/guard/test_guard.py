@@ -75,8 +75,10 @@ def test_a_forward_overflow_is_located_and_repaired_and_kills_an_unguarded_run(
     settings = drill.forward_overflow().settings | {"budget.steps": 40}
     guarded, exact = run("fp16", settings), run("fp32", settings, precision="fp32")
     assert [(each["step"], each["where"]) for each in incidents(guarded, "forward_overflow")] == [(1, LOGITS)]
-    assert guarded.dev["loss"] == pytest.approx(exact.dev["loss"], rel=0.05)
     watched = read_log(guarded)[0]
+    assert watched["loss"] == pytest.approx(read_log(exact)[0]["loss"], rel=0.01)
+    # With such logits, two runs in fp32 whose momentum differs by 0.0001 end 3 to 5% apart.
+    assert guarded.dev["loss"] == pytest.approx(exact.dev["loss"], rel=0.1)
     assert (
         watched["max_content_logit"]["encoder.layers.0"]
         > 65_504

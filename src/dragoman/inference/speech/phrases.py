@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-from dragoman.audio.voice import runs
 from dragoman.errors import InputError
 from dragoman.inference.results import Transcript, Translation, Word
 from dragoman.text.languages import english_name, same_language
@@ -102,9 +101,11 @@ def _without_echoes(phrase: Phrase, kept: Sequence[Phrase]) -> list[Phrase]:
             during = [index for index, word in enumerate(words) if first <= word.start < last]
             shared = sum(any(_is_echo(words[index], each) for each in other.words) for index in during)
             echoes.update(during if shared >= _ECHOED_SHARE * len(during) else ())
-    offsets, is_own = _offsets(phrase.text, words), ~np.isin(range(len(words)), [*echoes])
+    offsets = _offsets(phrase.text, words)
+    parts = ([*run] for is_echo, run in groupby(range(len(words)), echoes.__contains__) if not is_echo)
     return [
-        Phrase(phrase.text[offsets[start] : offsets[stop]], words[start:stop]) for start, stop in runs(is_own)
+        Phrase(phrase.text[offsets[first] : offsets[last + 1]], words[first : last + 1])
+        for first, last in ((run[0], run[-1]) for run in parts)
     ]
 
 
