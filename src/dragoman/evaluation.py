@@ -313,17 +313,22 @@ def _transcribed(
     errors: File | None,
 ) -> Iterator[_Outputs]:
     # Imported here, as it needs torch.
+    from dragoman.folder.config import SpeechConfig
     from dragoman.inference.speech.recognizer import listed_utterances, transcribe_inputs
 
-    utterances, rows_dropped = listed_utterances(data.audio, data, need_text=True)
+    config = model_of(recognizer).with_languages(search.get("source_lang"), search.get("target_lang")).config
+    assert isinstance(config, SpeechConfig)
+    translated = config.translates
+    utterances, rows_dropped = listed_utterances(data.audio, data, need_text=True, translated=translated)
     refuse_overwriting(errors, (name for each in utterances for name in (each.clip.path, each.file)))
-    ids, references = [each.id for each in utterances], [each.text or "" for each in utterances]
-    language = data.target_lang or model_of(recognizer).config.target_lang
+    ids = [each.id for each in utterances]
+    references = [(each.translation if translated else each.text) or "" for each in utterances]
+    metrics = _OF_TRANSLATIONS * translated + ("wer", "cer") * (not config.ctc_of)
     for chunk_ms in latencies:
         found = list(
             transcribe_inputs(recognizer, ((each.id, each.clip) for each in utterances), search, chunk_ms)
         )
-        outputs = _Outputs(ids, [each.text for each in found], references, ("wer", "cer"), language)
+        outputs = _Outputs(ids, [each.text for each in found], references, metrics, config.target_lang)
         if chunk_ms:
             outputs.facts["chunk_ms"] = chunk_ms
             outputs.delays = [(each.delays, 1000 * each.seconds) for each in found]

@@ -46,8 +46,8 @@ class Piece(NamedTuple):
 
     def speech(self, rate: int) -> Mask:
         """The detector is slow to notice that speech has stopped, so its frames are narrowed by loudness."""
-        assert self.voiced is not None
-        return self.voiced & loud_frames(self.samples, rate // FRAMES_A_SECOND)[: len(self.voiced)]
+        is_loud = loud_frames(self.samples, rate // FRAMES_A_SECOND)
+        return is_loud if self.voiced is None else self.voiced & is_loud[: len(self.voiced)]
 
     def clearest_pause(self, rate: int, first: int, stop: int) -> int:
         """Among these frames."""

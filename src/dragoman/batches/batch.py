@@ -53,6 +53,8 @@ class Batch:
     # In training for live use: each example's k, or the length of its chunks in milliseconds.
     latencies: Tensor | None = None
     prompts: Sequence[Prompt] = ()  # each example's, in place of the network's own
+    # What a speech translator's CTC layer learns: tokens as in `target`. A row may have none.
+    transcripts: tuple[Tensor, Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,6 +78,7 @@ class Batch:
             target_lengths,
             None if self.latencies is None else self.latencies[start:stop],
             self.prompts[start:stop],
+            self.transcripts and (self.transcripts[0][start:stop], self.transcripts[1][start:stop]),
         )
 
     def pinned(self) -> Batch:

@@ -89,7 +89,7 @@ def running_text(updates: Iterable[Update], output_format: str, *, shown: bool) 
         added = update.committed if text else update.committed.lstrip()
         text += added
         transcript += update.heard.committed if update.heard else ""
-        words += (update.heard or update).words
+        words += update.words or (update.heard or update).words
         ended = update.ended and bool(text or not lines)
         if not (added or ended or update.tentative != tentative):
             continue

@@ -77,6 +77,7 @@ class Writer:
         if self.format is Format.TEXT:
             return result.text + "\n"
         more = {"language": result.language} | ({"error": result.error} if result.error else {})
+        more |= {} if result.transcript is None else {"transcript": result.transcript}
         return json_line(
             result, id=result.id, text=result.text, words=[each.fields() for each in result.words], **more
         )

@@ -25,7 +25,7 @@ DEV_FILES = tuple(key for key in KEYS if key.startswith("data.dev_"))
 TRAINING_FILES = tuple(key.replace("dev_", "") for key in DEV_FILES)
 _METRICS: dict[TaskName, tuple[str, ...]] = {
     "translation": ("chrf", "bleu", "loss", "accuracy"),
-    "speech": ("wer", "cer", "loss", "accuracy"),
+    "speech": ("wer", "cer", "chrf", "bleu", "loss", "accuracy"),
     "language": ("loss", "accuracy"),
 }
 # A layer that sets one key of a group replaces the whole group: --minutes overrides a recipe's steps.

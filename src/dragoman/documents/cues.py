@@ -1,4 +1,4 @@
-"""SRT and WebVTT files to be translated. Only the lines of text change; a sentence may span several."""
+"""SRT and WebVTT files to be translated, or as transcripts. Only lines of text change; a sentence may span several."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import regex
 
 from dragoman.documents.html import escape, unescape
 from dragoman.documents.segments import Kind, Part, Piece, Segments, text_pieces
+from dragoman.documents.tiers import Annotation
 from dragoman.text.lines import excerpt
 from dragoman.text.units import split_units
 
@@ -42,6 +43,7 @@ class _Cue(NamedTuple):
     start: float
     end: float
     lines: list[tuple[int, int]]  # where each line of text is in the file
+    number: int  # of the line with its times
 
 
 def read_srt(text: str, segments: Segments) -> Part:
@@ -50,13 +52,24 @@ def read_srt(text: str, segments: Segments) -> Part:
 
 
 def read_vtt(text: str, segments: Segments) -> Part:
-    if not re.match(r"\s*WEBVTT(\s|$)", text):
-        segments.refuse("a WebVTT file begins with WEBVTT, and this does not", 1)
     pieces = _pieces(text, _cues(text, segments, is_vtt=True), is_vtt=True)
     return segments.add(pieces, escape, "…")
 
 
+def spoken_cues(text: str, segments: Segments, *, is_vtt: bool) -> list[Annotation]:
+    """What is said in each: no markup, sounds in brackets, dialogue dashes or speakers' names."""
+    annotations = []
+    for cue in _cues(text, segments, is_vtt=is_vtt):
+        lines = (_TAG.sub(lambda tag: " " * (tag[0][0] == "\\"), text[start:end]) for start, end in cue.lines)
+        said = " ".join(_TURN.sub(" ", unescape(line) if is_vtt else line) for line in lines)
+        if words := _SOUND.sub(" ", said).replace("\u2060", "").split():
+            annotations.append(Annotation(cue.start, cue.end, " ".join(words), cue.number))
+    return annotations
+
+
 def _cues(text: str, segments: Segments, *, is_vtt: bool) -> list[_Cue]:
+    if is_vtt and not re.match(r"\s*WEBVTT(\s|$)", text):
+        segments.refuse("a WebVTT file begins with WEBVTT, and this does not", 1)
     parts = re.split(r"(\r*\n|\r)", text)
     lines, starts = parts[::2], [0, *accumulate(map(len, parts))][::2]
     cues: list[_Cue] = []
@@ -66,7 +79,7 @@ def _cues(text: str, segments: Segments, *, is_vtt: bool) -> list[_Cue]:
     ):
         is_first, is_number = not previous.strip(), line.strip(" \t\ufeff").isdecimal()
         if timing := _TIMING.match(line):
-            cues.append(_Cue(_seconds(*timing.groups()[:4]), _seconds(*timing.groups()[4:]), []))
+            cues.append(_Cue(_seconds(*timing.groups()[:4]), _seconds(*timing.groups()[4:]), [], index + 1))
             in_note = False
         elif not line.strip(" \t\x1a"):
             in_note = in_note and not has_begun

@@ -52,6 +52,7 @@ _DECLARATIONS = {
     "html": rf"""(?i)({_XML_ENCODING}|<meta\s[^<>]{{0,200}}\bcharset\s*=\s*["']?)([\w-]+)""",
     "po": r'(?m)^((?:msgstr )?"Content-Type:.*charset=)([\w-]+)',
     "xliff": rf"({_XML_ENCODING})([\w-]+)",
+    "eaf": rf"({_XML_ENCODING})([\w-]+)",
 }
 _DECLARED_WITHIN_BYTES = 2**16
 
@@ -91,7 +92,7 @@ def read_document(content: bytes, format: str, segments: Segments, encoding: str
         bom = BOM * content.startswith(codecs.BOM_UTF8)
 
         def write(texts: Sequence[str]) -> bytes:
-            return (bom + _declaring_utf8(render(part, texts), format)).encode()
+            return (bom + declaring_utf8(render(part, texts), format)).encode()
 
     return Document(segments.texts, lambda texts: write(texts) if segments.differ(texts) else content)
 
@@ -107,7 +108,7 @@ def decoded(content: bytes, format: str, segments: Segments, encoding: str | Non
     )
 
 
-def _declaring_utf8(text: str, format: str) -> str:
+def declaring_utf8(text: str, format: str) -> str:
     def utf8(found: re.Match[str]) -> str:
         return found[0] if found[2].lower() == "utf-8" else f"{found[1]}UTF-8"
 

@@ -27,7 +27,7 @@ from dragoman.config.settings import pruned
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, read_config
 from dragoman.storage import json_bytes
-from dragoman.text.languages import Languages, broader, described, nearest, same_language
+from dragoman.text.languages import Languages, broader, described, differ, nearest, same_language
 from dragoman.text.lines import single_line
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.units import UnitTable
@@ -256,10 +256,16 @@ class SpeechConfig(Description):
     spaces_between_words: bool
     # The range in its training audio, in dBFS. False if the voice detector does not take that for speech.
     speech_levels: tuple[Number, Number] | Literal[False] | None = None
+    # Only a speech translator has this. Its CTC layer writes with the source tokenizer.
+    ctc_of: Literal["transcript", "translation"] | None = None
 
     @property
     def format_version(self) -> int:
-        return 1 if self.speech_levels is None else 2
+        return 1 if self.speech_levels is None and not self.ctc_of else 2
+
+    @property
+    def translates(self) -> bool:
+        return differ(self.source_lang, self.target_lang)
 
     @property
     def familiar_levels(self) -> tuple[float, float] | None:
@@ -274,6 +280,13 @@ class SpeechConfig(Description):
     @property
     def space(self) -> str:
         return " " if self.spaces_between_words else ""
+
+    @property
+    def transcript_space(self) -> str:
+        """In what the CTC layer writes."""
+        if self.ctc_of != "transcript":
+            return self.space
+        return "" if written_without_spaces(self.source_lang) else " "
 
     @property
     def language_tags(self) -> dict[str, str]:

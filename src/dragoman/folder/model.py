@@ -99,11 +99,14 @@ class ConformerModel(Model[SpeechConfig, ConformerNetwork]):
     def create(cls, config: SpeechConfig, tokenizers: TokenizerPair) -> Self:
         if config.features.fill_window:
             raise InputError("features.fill_window is for Whisper; a Conformer takes audio as it is")
+        if config.ctc_of and not config.model.decoder_layers:
+            raise InputError("a speech translator needs a decoder, so model.decoder_layers cannot be 0")
         kind = JointNetwork if config.model.decoder_layers else ConformerNetwork
         context_ms = config.streaming.context_ms if config.streaming.enabled else None
-        return cls(
-            config, tokenizers, kind(config.model, config.features, tokenizers.target.size, context_ms)
+        network = kind(
+            config.model, config.features, tokenizers.target.size, context_ms, tokenizers.source.size
         )
+        return cls(config, tokenizers, network)
 
 
 class WhisperModel(Model[WhisperConfig, WhisperNetwork]):

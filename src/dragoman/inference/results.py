@@ -63,6 +63,7 @@ class Transcript:
     `error` says why the audio could not be read. The text is then empty. With `chunk_ms`, `delays`
     holds for each word of the text how many milliseconds had been heard when it was committed.
     `language` is that of the speech, if the model has one, or was told it, or detected it.
+    A speech translator's `text` is the translation, and `transcript` is what it heard, if it learned that.
     """
 
     id: str
@@ -76,6 +77,7 @@ class Transcript:
     delays: tuple[float, ...] = ()
     warnings: list[OutputWarning] = field(default_factory=list, hash=False)
     language: str | None = None
+    transcript: str | None = None
 
     def subtitles(self, format: Literal["srt", "vtt"] = "srt", line_width: int = 42) -> str:
         from dragoman.documents.subtitles import pieces_of, srt, vtt
@@ -93,7 +95,7 @@ class Update:
     tentative: str  # the present guess at what follows it; it replaces the last one
     ended: bool = False  # an utterance, or the stream
     words: tuple[Word, ...] = ()  # those in `committed`, from a recogniser
-    heard: Update | None = None  # where speech is being translated: the recogniser's update
+    heard: Update | None = None  # where speech is being translated: the update of its transcript
 
 
 def added_text(written: str, text: str) -> str:

@@ -33,6 +33,9 @@ def wrap(model: StoredModel) -> Translator | Recognizer | LanguageModel:
 
 def speech_backend(model: SpeechModel) -> AnyBackend:
     from dragoman.inference.speech.ctc import CtcBackend
+    from dragoman.inference.speech.translating import TranslatingBackend
     from dragoman.inference.speech.whisper import WhisperBackend
 
-    return WhisperBackend.of(model) if isinstance(model, WhisperModel) else CtcBackend.of(model)
+    if isinstance(model, WhisperModel):
+        return WhisperBackend.of(model)
+    return (TranslatingBackend if model.config.ctc_of else CtcBackend).of(model)

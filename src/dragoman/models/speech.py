@@ -119,15 +119,19 @@ class CtcNetwork(SpeechNetwork):
 
     def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
         """CTC's. It predicts no next token, so none counts as correct."""
+        labels, lengths = batch.transcripts or (batch.target, batch.target_lengths)
+        posteriors = self.posteriors(encoded)
         # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
-        total = F.ctc_loss(
-            self.posteriors(encoded).transpose(0, 1),
-            sent(batch.target[:, 1:], self.device),
+        losses = F.ctc_loss(
+            posteriors.transpose(0, 1),
+            sent(labels[:, 1:], self.device),
             encoded.lengths,
-            batch.target_lengths - 1,
-            blank=self.vocabulary,
-            reduction="sum",
+            lengths - 1,
+            blank=posteriors.shape[2] - 1,
+            reduction="none",
         )
+        # Speech that has only been translated is not silence.
+        total = (losses * sent(lengths > 1, self.device) if batch.transcripts else losses).sum()
         return Loss(total, total.detach(), total.new_zeros(()))
 
     def for_search(self, encoded: EncoderOutput) -> EncoderOutput:
@@ -144,7 +148,12 @@ class ConformerNetwork(CtcNetwork):
     filterbank: Filterbank
 
     def __init__(
-        self, config: ModelConfig, features: FeaturesConfig, vocabulary: int, context_ms: int | None = None
+        self,
+        config: ModelConfig,
+        features: FeaturesConfig,
+        vocabulary: int,
+        context_ms: int | None = None,
+        ctc_vocabulary: int | None = None,
     ):
         """With `context_ms` it can stream: a chunk sees itself, and so much of what came before it."""
         super().__init__(config, vocabulary)
@@ -154,7 +163,7 @@ class ConformerNetwork(CtcNetwork):
         self.front_end = FrontEnd(config, features.mels)
         layer = partial(ConformerLayer, causal=context_ms is not None)
         self.encoder = Stack(config, config.encoder_layers, config.positions, layer=layer)
-        self.ctc = CtcLayer(config.dim, vocabulary)
+        self.ctc = CtcLayer(config.dim, ctc_vocabulary or vocabulary)
         self._complete()
 
     def inherit(self, other: Network) -> None:

@@ -78,6 +78,7 @@ class Statistics:
     median_seconds: float = 0.0
     frame_seconds: float = 0.0
     has_spaces: bool = True
+    translated: bool = False
     # Once it has been tokenised.
     tokens: int = 0
     vocabulary: int = 0
@@ -227,9 +228,13 @@ def _speech_tokenizer(run: _Run) -> Settings:
         return {}
     # Less than some 20 hours of speech shows most subwords too seldom. In a script of thousands of
     # characters, each is a word or a syllable already.
-    subwords = (run.data.characters >= 10**6 and run.data.alphabet < 1000) or "tokenizer.size" in run.given
-    kind = run.given.get("tokenizer.type") or ("unigram" if subwords else "characters")
-    size = int(np.clip(round(0.7 * run.data.characters**0.5, -2), 400, 5000))
+    data = run.data
+    # A translation has no sounds to spell, and its decoder does better with words.
+    subwords = (data.characters >= 10**6 or data.translated) and data.alphabet < 1000
+    kind = run.given.get("tokenizer.type") or (
+        "unigram" if subwords or "tokenizer.size" in run.given else "characters"
+    )
+    size = int(np.clip(round((2.5 if data.translated else 0.7) * data.characters**0.5, -2), 400, 5000))
     return {"tokenizer.type": kind, "tokenizer.size": None if kind in ("characters", "words") else size}
 
 
@@ -308,6 +313,7 @@ def _tuning_tokens(run: _Run, trained: float) -> int:
 def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
     data, on_gpu = run.data, run.machine.is_gpu
     had_window = isinstance(run.initial, SpeechConfig) and run.initial.features.fill_window
+    of_translator: Settings = {"validation.metric": "chrf", "search.ctc_weight": 0.0, "search.beam": 5}
     return {
         # On a CPU a worker would only take a core from the model.
         "data.workers": min(8, run.machine.spare_cores) if on_gpu else 0,
@@ -328,7 +334,7 @@ def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
         "search.ctc_weight": _FALLBACKS["search.ctc_weight"] if run.settings["model.decoder_layers"] else 1.0,
         "search.max_length_ratio": 1.0,
         "search.lm_weight": 0.15,
-    }
+    } | (of_translator if data.translated else {})
 
 
 def default_lr(settings: Lookup, pretrained: Pretrained | None) -> float:

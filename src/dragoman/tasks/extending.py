@@ -27,6 +27,7 @@ _LIKENESS = 0.75
 # Of a typical weight in its table. At the model's own learning rate, a new row would hardly move.
 _STEP = 0.02
 _SHOWN = 30
+_TABLES = ("target_embedding.", "output.", "ctc.")
 
 log = logging.getLogger(__name__)
 
@@ -81,12 +82,15 @@ def inherit(model: StoredModel, initial: StoredModel, lr: float, language: str |
     """
     new_rows, added = {}, dict[str, None]()
     for name, table in initial.network.named_parameters():
-        if table.shape == model.network.get_parameter(name).shape:
-            continue
         old, new = (
-            each.tokenizers.source if name.startswith("source_") else each.tokenizers.target
+            each.tokenizers.source if name.startswith(("source_", "ctc.")) else each.tokenizers.target
             for each in (initial, model)
         )
+        if name.startswith(_TABLES) and new.pieces[: old.size] != old.pieces:
+            # Another vocabulary altogether, which starts from nothing.
+            table.data = model.network.get_parameter(name).detach().clone()
+        if table.shape == model.network.get_parameter(name).shape:
+            continue
         usual, kin = table[: old.size].mean(0), _kin(initial, old, new, language)
         rows = torch.stack([usual.lerp(table[ids].mean(0), share) if ids else usual for ids, share in kin])
         if table.ndim > 1:

@@ -28,7 +28,7 @@ from dragoman.config.settings import (
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.text.corpus import named_languages
 from dragoman.errors import InputError
-from dragoman.folder.config import Description
+from dragoman.folder.config import Description, SpeechConfig
 from dragoman.folder.files import find_model
 from dragoman.folder.model import StoredModel, empty_model, load_model, read_description
 from dragoman.inference.translation.translator import Translator
@@ -144,6 +144,8 @@ def _inherited_languages(given: Settings, initial: Description) -> Settings:
     sides = {"data.source_lang": initial.source_lang, "data.target_lang": initial.target_lang}
     own = {key: language for key, language in sides.items() if language}
     data = to_recipe(given).data
+    if isinstance(initial, SpeechConfig) and not initial.translates and data.source_lang:
+        return {}  # It would seem to translate into its old language.
     known = [
         *filter(None, (data.source_lang or initial.source_lang, data.target_lang or initial.target_lang))
     ]

@@ -1,4 +1,4 @@
-"""Setting up a recogniser: its tokenizer, its model, and the examples that it can learn from."""
+"""Setting up a recogniser or a speech translator: its tokenizer, its model, and the examples that it can learn from."""
 
 import logging
 from collections import Counter
@@ -12,7 +12,7 @@ import torch
 
 from dragoman.audio.decoding import read_audio
 from dragoman.audio.voice import Levels, speech_level, voiced_frames
-from dragoman.config.schema import Recipe
+from dragoman.config.schema import Recipe, TokenizerConfig
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.corpus import Recording, SpeechCorpus
 from dragoman.errors import InputError
@@ -53,6 +53,7 @@ class SpeechSetup(Setup[SpeechModel]):
     def __init__(self, recipe: Recipe, folder: Path | None, problems: Problems):
         self._recipe, self._corpus = recipe, SpeechCorpus(recipe, folder, problems, distributed.rank())
         self._texts = [each.text for each in self.corpus.training]
+        self._transcripts = [each.transcript for each in self.corpus.training if each.transcript]
         self._durations = np.array([each.sound.samples for each in self.corpus.training]) / self.corpus.rate
 
     @property
@@ -85,6 +86,7 @@ class SpeechSetup(Setup[SpeechModel]):
             "piece_seconds": round(min(piece, whole), 2),
             "spaces_between_words": statistics.has_spaces,
             "speech_levels": self._speech_levels(recipe),
+            "ctc_of": self._ctc_of(initial),
         }
         if initial:
             # What the transcripts hold must be possible to write.
@@ -99,26 +101,38 @@ class SpeechSetup(Setup[SpeechModel]):
         return recipe, model
 
     def task(self, recipe: Recipe, model: SpeechModel) -> SpeechTask:
-        corpus, model, tokenizer = self.corpus, model.with_languages(None, None), model.tokenizers.target
+        corpus, model, tokenizers = self.corpus, model.with_languages(None, None), model.tokenizers
         if not model.decoder and (recipe.validation.metric == "accuracy" or recipe.search.ctc_weight < 1):
             raise InputError(
                 "with no decoder, validation.metric cannot be accuracy, nor search.ctc_weight under 1"
             )
+        if recipe.validation.metric in ("chrf", "bleu") and not corpus.translated:
+            raise InputError(
+                f"validation.metric cannot be {recipe.validation.metric} for speech recognition; "
+                "choose from wer, cer, loss, accuracy"
+            )
+        if model.config.ctc_of == "transcript" and recipe.search.ctc_weight:
+            raise InputError("a translator's CTC layer writes the transcript, so search.ctc_weight must be 0")
         if not model.config.has_ctc:
             corpus.dev = [each for each, _ in self._within_window(corpus.dev, (1.0,), model)]
-        training, dev = self._training_examples(tokenizer, model), _examples(corpus.dev, tokenizer)
+        training, dev = self._training_examples(tokenizers, model), _examples(corpus.dev, tokenizers)
         if model.config.has_ctc:
             _check_positions(recipe, training + dev)
         corpus.problems.warn()
         log.info(
             f"Data: {len(training):,} training utterances ({_length(training, corpus.rate)}) and "
-            f"{self._describe_dev(len(dev), len(dev))}. Vocabulary: {tokenizer.size:,}."
+            f"{self._describe_dev(len(dev), len(dev))}. Vocabulary: {tokenizers.target.size:,}."
         )
-        return SpeechTask(model, training, dev, [each.text for each in corpus.dev], recipe)
+        if model.config.ctc_of:
+            heard = f"{len(self._transcripts):,} have transcripts, from which it learns too"
+            log.info(
+                f"Task: speech translation; {heard if self._transcripts else 'there are no transcripts'}."
+            )
+        return SpeechTask(model, training, dev, corpus.dev, recipe)
 
     def check(self, resolve: Resolve, initial: SpeechModel | None) -> Findings:
-        corpus, tokenizer = self.corpus, self._tokenizers(resolve, initial)[1].target
-        training = self._training_examples(tokenizer, initial)
+        corpus, tokenizers = self.corpus, self._tokenizers(resolve, initial)[1]
+        training = self._training_examples(tokenizers, initial)
         self._note_oddities()
         median, most, longest = np.percentile(
             [each.samples / corpus.rate for each in training], [50, 99, 100]
@@ -130,7 +144,7 @@ class SpeechSetup(Setup[SpeechModel]):
             "Development": f"{corpus.dev_count:,} utterances"
             + (", held out of the training files" if corpus.held_out else ""),
             "Dropped": f"{corpus.problems.dropped:,}",
-            "Vocabulary": f"{tokenizer.size:,}",
+            "Vocabulary": f"{tokenizers.target.size:,}",
             "Audio": f"{_length(training, corpus.rate)}; median length {median:.1f} s, "
             f"99% within {most:.1f} s, longest {longest:.1f} s",
             "Text": describe_lengths([len(each.labels) for each in training]),
@@ -149,11 +163,35 @@ class SpeechSetup(Setup[SpeechModel]):
             median_seconds=float(np.median(self._durations)),
             frame_seconds=self._recipe.features.frame_seconds,
             has_spaces=not (written_without_spaces(language) if language else mostly_unspaced(sample)),
+            translated=self.corpus.translated,
         )
-        if initial:
-            held_out = [each.text for each in self.corpus.dev if self.corpus.held_out]
-            return statistics, with_characters(in_case_of(initial.tokenizers, texts), [], texts + held_out)
-        return statistics, target_tokenizer(resolve(statistics).tokenizer, texts)
+        held_out = self.corpus.dev if self.corpus.held_out else []
+        known = texts + [each.text for each in held_out]
+        if initial and not initial.config.has_ctc:
+            return statistics, with_characters(initial.tokenizers, [], known)
+        # What the model to start from has for speech in its own language, and for translations.
+        config, pair = (initial.config, initial.tokenizers) if initial else (None, None)
+        spoken = pair and config and (config.ctc_of == "transcript" or not config.translates) and pair.source
+        written = pair and config and config.translates and pair.target
+        chosen = resolve(statistics).tokenizer
+        if not self.corpus.translated:
+            return statistics, _tokenizer(spoken or None, chosen, texts, known)
+        translating = _tokenizer(written or None, chosen, texts, known)
+        if not (heard := self._transcripts):
+            return statistics, translating
+        known = heard + [each.transcript for each in held_out]
+        spelling = _tokenizer(spoken or None, TokenizerConfig(type="characters"), heard, known)
+        return statistics, TokenizerPair(spelling.source, translating.target)
+
+    def _ctc_of(self, initial: SpeechModel | None) -> str | None:
+        if not self.corpus.translated or (initial and not initial.config.has_ctc):
+            return None
+        if initial and not initial.decoder:
+            raise InputError(
+                "the --init model has no decoder, so it cannot learn to translate. Tune it on transcripts, "
+                "with --source-lang alone, and give `transcribe` a --translator"
+            )
+        return "transcript" if self._transcripts else "translation"
 
     def _spoken_language(self, initial: SpeechModel | None) -> str | None:
         """A model with language tags must be told one, so one that the user has not named is detected."""
@@ -225,12 +263,12 @@ class SpeechSetup(Setup[SpeechModel]):
         leeway = max(_LEAST_LEEWAY_DB, recipe.augment.gain_db / 2)
         return round(least - leeway, 1), round(most + leeway, 1)
 
-    def _training_examples(self, tokenizer: Tokenizer, model: SpeechModel | None) -> list[SpeechExample]:
+    def _training_examples(self, tokenizers: TokenizerPair, model: SpeechModel | None) -> list[SpeechExample]:
         corpus, recipe = self.corpus, self._recipe
         if model and not model.config.has_ctc:
             kept = [each for _, each in self._within_window(corpus.training, recipe.augment.speeds, model)]
         else:
-            kept = self._alignable(tokenizer, model)
+            kept = self._alignable(tokenizers, model)
         corpus.refuse_if_mostly_dropped(len(kept), len(corpus.training), "training", recipe.data.audio[0])
         return kept
 
@@ -240,9 +278,7 @@ class SpeechSetup(Setup[SpeechModel]):
         """Those that a decoder alone can take whole, each with the speeds at which it can."""
         window, kept = round(_window_seconds(model) * self.corpus.rate), []
         most_tokens = (model.decoder and model.decoder.longest_output) or 0
-        for recording, example in zip(
-            recordings, _examples(recordings, model.tokenizers.target), strict=True
-        ):
+        for recording, example in zip(recordings, _examples(recordings, model.tokenizers), strict=True):
             if example.samples > window or len(example.labels) >= most_tokens:
                 self.corpus.note(
                     "longer than the model's window, in audio or in text", recording, dropped=True
@@ -256,13 +292,13 @@ class SpeechSetup(Setup[SpeechModel]):
             )
         return kept
 
-    def _alignable(self, tokenizer: Tokenizer, model: SpeechModel | None) -> list[SpeechExample]:
+    def _alignable(self, tokenizers: TokenizerPair, model: SpeechModel | None) -> list[SpeechExample]:
         """Those that CTC can align, each with the speeds at which it can."""
         corpus, recipe, kept = self.corpus, self._recipe, []
         frames = model.network.filterbank.frames if model else recipe.features.frames
         factor = model.config.subsampling if model else SUBSAMPLING
-        for recording, example in zip(corpus.training, _examples(corpus.training, tokenizer), strict=True):
-            needed = frames_needed(list(example.labels))
+        for recording, example in zip(corpus.training, _examples(corpus.training, tokenizers), strict=True):
+            needed = frames_needed(list(example.labels if example.transcript is None else example.transcript))
             # The resampler may round down.
             fitting = [
                 speed
@@ -294,8 +330,18 @@ class SpeechSetup(Setup[SpeechModel]):
                 corpus.note(kind, recording, dropped=False)
 
 
-def _examples(recordings: list[Recording], tokenizer: Tokenizer) -> list[SpeechExample]:
-    encoded = tokenizer.encode([each.text for each in recordings])
+def _tokenizer(
+    own: Tokenizer | None, config: TokenizerConfig, texts: list[str], known: list[str]
+) -> TokenizerPair:
+    """A new one; or a model's `own`, with the characters of the `known` texts."""
+    if own is None:
+        return target_tokenizer(config, texts)
+    return with_characters(in_case_of(TokenizerPair(own, own), texts), [], known)
+
+
+def _examples(recordings: list[Recording], tokenizers: TokenizerPair) -> list[SpeechExample]:
+    encoded = tokenizers.target.encode([each.text for each in recordings])
+    heard = tokenizers.source.encode([each.transcript for each in recordings])
     return [
         SpeechExample(
             each.utterance.clip,
@@ -303,8 +349,9 @@ def _examples(recordings: list[Recording], tokenizer: Tokenizer) -> list[SpeechE
             np.array(labels, np.int32),
             each.place,
             each.utterance.file,
+            None if tokenizers.shared else np.array(transcript, np.int32),
         )
-        for each, labels in zip(recordings, encoded, strict=True)
+        for each, labels, transcript in zip(recordings, encoded, heard, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Speech recognition as the trainer sees it: batches of augmented features, their loss, and error rates."""
+"""Speech as the trainer sees it: batches of augmented features, their loss, and the scores of the output."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -20,15 +21,19 @@ from dragoman.batches.batch import Batch, Tokens, pad, pad_frames
 from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
 from dragoman.batches.prefetch import Prefetcher
 from dragoman.config.schema import FeaturesConfig, Recipe
+from dragoman.corpora.speech.corpus import Recording
 from dragoman.errors import InputError
 from dragoman.folder.model import SpeechModel, load_model
 from dragoman.inference.speech.recognizer import transcripts
+from dragoman.inference.speech.translating import transcripts_of
 from dragoman.inference.wrapping import speech_backend
 from dragoman.metrics.wer import character_errors, word_errors
 from dragoman.models.output import Loss, smoothing_floor
 from dragoman.models.speech import frames_needed
 from dragoman.nn.filterbank import Features
 from dragoman.tasks.setup import BaseTask
+from dragoman.tasks.tuning import Scores
+from dragoman.tokenizers import Tokenizer
 from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of, validate_shared
 
@@ -52,6 +57,7 @@ class SpeechExample(NamedTuple):
     labels: Tokens
     place: str
     listed_in: str
+    transcript: Tokens | None  # for CTC, where the labels are a translation
     speeds: tuple[float, ...] = (1.0,)  # those at which the labels still fit in the frames
 
 
@@ -136,11 +142,13 @@ class SpeechTask(BaseTask[SpeechModel]):
         model: SpeechModel,
         examples: Sequence[SpeechExample],
         dev: Sequence[SpeechExample],
-        references: Sequence[str],
+        references: Sequence[Recording],
         recipe: Recipe,
     ):
         super().__init__(model, recipe)
-        self._examples, self._dev, self._references = examples, dev, references
+        self._examples, self._dev = examples, dev
+        self._references = [each.text for each in references]
+        self._transcripts = [each.transcript for each in references]
         self._network = model.network
         features, loss, vocabulary = recipe.features, recipe.loss, model.tokenizers.target.size
         frames = np.array([features.frames(each.samples) for each in examples])
@@ -188,14 +196,18 @@ class SpeechTask(BaseTask[SpeechModel]):
 
     def _joined(self, parts: Sequence[tuple[int, Floats]]) -> tuple[SpeechExample, Floats]:
         """One example of them all; or the first alone, if their labels might not fit."""
-        (index, features), tokenizer, config = parts[0], self._stored.tokenizers.target, self._stored.config
-        if parts[1:]:
-            texts = (tokenizer.decode(list(self._examples[each].labels)) for each, _ in parts)
-            (labels,) = tokenizer.encode([config.space.join(filter(None, texts))])
-            joined = np.concatenate([each for _, each in parts])
-            if frames_needed(labels) < len(joined) // config.subsampling and len(labels) <= self._most_labels:
-                return self._examples[index]._replace(labels=labels), joined
-        return self._examples[index], features
+        examples, config = [self._examples[index] for index, _ in parts], self._stored.config
+        heard = [each.transcript for each in examples if each.transcript is not None]
+        # CTC cannot learn from half a transcript.
+        if not parts[1:] or not all(map(len, heard)):
+            return examples[0], parts[0][1]
+        tokenizers, features = self._stored.tokenizers, np.concatenate([each for _, each in parts])
+        labels = _joined_tokens([each.labels for each in examples], tokenizers.target, config.space)
+        transcript = _joined_tokens(heard, tokenizers.source, config.transcript_space) if heard else None
+        frames = len(features) // config.subsampling
+        if frames_needed(transcript or labels) >= frames or len(labels) > self._most_labels:
+            return examples[0], parts[0][1]
+        return examples[0]._replace(labels=labels, transcript=transcript), features
 
     def loss(self, batch: Batch) -> Loss:
         return self.model(batch, self._recipe.loss.label_smoothing, self._recipe.loss.ctc_weight)
@@ -217,7 +229,7 @@ class SpeechTask(BaseTask[SpeechModel]):
         model, config = self._stored, self._recipe.validation
         with_beam = config.beam and number % config.beam_every == 0
         search = speech_backend(model).with_settings(beam=config.beam or 1)
-        quickest = search.with_settings(beam=1, ctc_weight=1.0)
+        quickest = search.with_settings(beam=1, ctc_weight=0.0 if model.config.ctc_of else 1.0)
 
         def score(own: Ids) -> tuple[list[Loss], list[list[str]]]:
             losses, texts = [], {index: list[str]() for index in own.tolist()}
@@ -230,14 +242,21 @@ class SpeechTask(BaseTask[SpeechModel]):
                 for each in [quickest, search] if with_beam else [quickest]:
                     for index, found in zip(ids, each.search([encoded], samples), strict=True):
                         texts[index].append(model.text_of(found[0].tokens) if found else "")
+                for index, heard in zip(ids, transcripts_of(model, encoded), strict=True):
+                    texts[index].append(heard or "")
             return losses, list(texts.values())
 
         tokens = sum(len(each.labels) + 1 for each in self._dev)
         losses, texts = validate_shared(len(self._dev), tokens, score)
-        greedy, searched = ([each[column] for each in texts] for column in (0, -1))
-        metrics = self._error_rates(greedy)
+        greedy, searched, heard = ([each[column] for each in texts] for column in (0, -2, -1))
+        metrics = self._scores(greedy)
         if with_beam:
-            metrics["beam_wer"] = self._error_rates(searched)["wer"]
+            name = "chrf" if "chrf" in metrics else "wer"
+            metrics[f"beam_{name}"] = self._scores(searched)[name]
+        if model.config.ctc_of and (
+            pairs := [each for each in zip(heard, self._transcripts, strict=True) if each[1]]
+        ):
+            metrics["transcript_cer"] = character_errors(*zip(*pairs, strict=True)).rate
         metrics |= {name: value for name, value in losses.items() if model.decoder or name != "accuracy"}
         return Validation(
             metrics, samples_of([each.clip.path for each in self._dev], greedy, self._references)
@@ -257,17 +276,25 @@ class SpeechTask(BaseTask[SpeechModel]):
             for each in transcripts(speech_backend(model).with_options({}), clips, None, True, "mix")
         ]
         log.info(
-            f"Validation used {'CTC ' * model.config.has_ctc}greedy search, which is quick. "
+            f"Validation used {'CTC ' * (model.config.has_ctc and not model.config.ctc_of)}greedy search, which is quick. "
             "`transcribe` and `evaluate` use the default search."
         )
-        return {f"search_{name}": rate for name, rate in self._error_rates(texts).items()}
+        return {f"search_{name}": rate for name, rate in self._scores(texts).items()}
 
     def close(self) -> None:
         self._loader.close()
 
-    def _error_rates(self, texts: Sequence[str]) -> dict[str, float]:
-        references = self._references
-        return {"wer": word_errors(texts, references).rate, "cer": character_errors(texts, references).rate}
+    def _scores(self, texts: Sequence[str]) -> dict[str, float]:
+        references, config, scores = self._references, self._stored.config, {}
+        if config.translates:
+            found = Scores.of(texts, references, config.target_lang)
+            scores = {"bleu": found.bleu, "chrf": found.chrf}
+        if not config.translates or self._recipe.validation.metric in ("wer", "cer"):
+            scores |= {
+                "wer": word_errors(texts, references).rate,
+                "cer": character_errors(texts, references).rate,
+            }
+        return scores
 
     def _batch(
         self, ids: Ids, examples: Sequence[SpeechExample], features: Sequence[Floats], position: int = 0
@@ -275,4 +302,11 @@ class SpeechTask(BaseTask[SpeechModel]):
         tokenizer = self._stored.tokenizers.target
         labels = [each.labels for each in examples]
         batch = Batch(ids, *pad_frames(features), *pad(labels, tokenizer.bos_id, tokenizer.eos_id))
+        if heard := [each.transcript for each in examples if each.transcript is not None]:
+            batch = replace(batch, transcripts=pad(heard, 0, 0))
         return self._with_latencies(batch, position, self._recipe.streaming.chunk_ms)
+
+
+def _joined_tokens(parts: Sequence[Tokens], tokenizer: Tokenizer, space: str) -> list[int]:
+    texts = (tokenizer.decode(list(each)) for each in parts)
+    return tokenizer.encode([space.join(filter(None, texts))])[0]

@@ -148,6 +148,11 @@ def same_language(one: str, other: str) -> bool:
     return broader(one) == broader(other) and len({_stated_script(one), _stated_script(other)} - {None}) < 2
 
 
+def differ(source: str | None, target: str | None) -> bool:
+    """Whether both are known, and going from one to the other is translation."""
+    return bool(source and target and broader(source) != broader(target))
+
+
 def same_variety(one: str, other: str) -> bool:
     """Like `same_language`, but two varieties with codes of their own differ, as `quy` and `quz` do."""
     return same_language(one, other) and len({primary(one), primary(other)} - {broader(one)}) < 2

@@ -35,7 +35,8 @@ _NAMES = {
         *("audio", *_TOOLKIT_AUDIO, "path", "audiopath", "audiofile"),
         *("filepath", "filename", "file", "wavpath", "wavfilename"),
     ),
-    "text": ("text", "sentence", "transcription", "transcript", "wrd", "words"),
+    "text": ("text", "sentence", "transcription", "transcript", "wrd", "words", "srctext"),
+    "translation": ("translation", "tgttext"),
     "id": ("id", "utteranceid", "uttid"),
     "speaker": ("speaker", "speakerid", "spkid", "clientid"),
     **_TIME_NAMES,
@@ -72,7 +73,8 @@ def is_header(names: list[str], given: Mapping[str, str]) -> bool:
 class Columns:
     """How to read the rows of one manifest. `given` is what `--column` says."""
 
-    def __init__(self, table: Table, given: Mapping[str, str], need_text: bool, problems: Problems):
+    def __init__(self, table: Table, given: Mapping[str, str], needed: Collection[str], problems: Problems):
+        """One of the `needed` roles, if there are any, must have a column."""
         self._table = table
         self._problems = problems
         # Whoever names a column has seen them all, and gets a warning where others get a refusal.
@@ -89,7 +91,7 @@ class Columns:
         self._seen = set(table.columns)
         is_speechbrain = "wav.file" in self._seen or {"wav", "start", "stop"} <= self._seen
         self._counts_samples = is_speechbrain or _unit(self._roles.get("start", "")) == "samples"
-        self._check_roles(need_text)
+        self._check_roles(needed)
         self._doubt = self._check_overlooked(table.sample, self._roles)
         self._check_times()
         bounds = [
@@ -138,12 +140,12 @@ class Columns:
                 roles[role] = found[0]
         return roles
 
-    def _check_roles(self, need_text: bool) -> None:
+    def _check_roles(self, needed: Collection[str]) -> None:
         table = self._table
         missing = [] if "audio" in self._roles or self.embedded else ["audio"]
         if missing and ("recording_id" in self._seen or {"sampling_rate", "num_samples"} <= self._seen):
             raise table.unclear("has no audio column (of Lhotse's manifests, give the cuts)", "audio")
-        if need_text and "text" not in self._roles:
+        if needed and self._roles.keys().isdisjoint(needed):
             missing.append("text")
         if missing and not table.has_header:
             raise table.unclear("is not audio, and a manifest needs a header such as audio, text", *missing)
@@ -201,8 +203,8 @@ class Columns:
         fields = (row.fields or {}).items()
         odd = {column_name(key): value for key, value in fields if not isinstance(value, str | dict)}
         for role, name in self._roles_of(tuple(odd)).items():
-            if role == "text" and odd[name] is None and not cells.get("text"):
-                cells.pop("text", None)
+            if role in ("text", "translation") and odd[name] is None and not cells.get(role):
+                cells.pop(role, None)
             elif role in _TIME_NAMES and odd[name] is not None:
                 cells[role] = "not a number"
         return cells, roles
@@ -234,6 +236,7 @@ class Columns:
             file,
             row.line,
             clean(cells.get("speaker", "")) or None,
+            clean(one_line(cells["translation"])) if "translation" in cells else None,
         )
 
     def _is_second_header(self, row: Row, audio: str) -> bool:
@@ -250,7 +253,10 @@ def _embedded(table: Table, given: str | None) -> str | None:
 
 
 def _count_texts(utterances: list[Utterance]) -> Counter[str]:
-    texts = {(item.clip.path, item.line if item.text is None else item.text) for item in utterances}
+    texts = {
+        (item.clip.path, item.translation or item.line if item.text is None else item.text)
+        for item in utterances
+    }
     return Counter(path for path, _ in texts)
 
 

@@ -23,6 +23,7 @@ from dragoman.corpora.speech.utterance import Utterance
 from dragoman.errors import InputError, place
 from dragoman.iteration import cores, spread
 from dragoman.storage import checksum, json_bytes, read_json, write_file
+from dragoman.text.languages import differ
 
 _MOST_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.05
@@ -44,8 +45,9 @@ class Sound(NamedTuple):
 
 class Recording(NamedTuple):
     utterance: Utterance
-    text: str
+    text: str  # what the model is to write
     sound: Sound
+    transcript: str = ""  # if that is a translation
 
     @property
     def place(self) -> str:
@@ -64,6 +66,7 @@ class SpeechCorpus:
         self._rank = rank
         self.problems, self._recipe, self._folder = problems, recipe, folder
         self.rate = recipe.features.sample_rate
+        self.translated = differ(recipe.data.source_lang, recipe.data.target_lang)
         self.training = self._read(recipe.data.audio, "training")
         self.identity = {"training data": _identity(self.training)}
         self.held_out = not recipe.data.dev_audio
@@ -95,11 +98,14 @@ class SpeechCorpus:
         utterances = read_utterances(
             inputs,
             need_text=True,
+            translated=self.translated,
             encoding=data.encoding,
             problems=self.problems,
             columns=data.columns,
             unpack_to=self._folder and self._folder / "unpacked-audio",
         )
+        if role == "training" and not self.translated and any(each.translation for each in utterances):
+            log.info("The translations are not used; to learn them, give --source-lang and --target-lang.")
         if len(utterances) > _SLOW_SURVEY:
             log.info("Checking the audio of %s %s utterances.", f"{len(utterances):,}", role)
         notes = self._folder and self._folder / f"{role}-audio.json"
@@ -117,7 +123,14 @@ class SpeechCorpus:
             for kind, detail in sound.notices:
                 self.problems.add(kind, f"{place_of(utterance)}: {detail}", None, dropped=False)
             # Line breaks and runs of spaces cannot be heard.
-            recording = Recording(utterance, " ".join((utterance.text or "").split()), sound)
+            text, translation = (
+                " ".join((each or "").split()) for each in (utterance.text, utterance.translation)
+            )
+            recording = (
+                Recording(utterance, translation, sound, text)
+                if self.translated
+                else Recording(utterance, text, sound)
+            )
             if sound.samples > data.max_seconds * self.rate:
                 self.note(
                     f"longer than {data.max_seconds:g} seconds (data.max_seconds)", recording, dropped=True
@@ -161,7 +174,8 @@ class SpeechCorpus:
 
 
 def _identity(recordings: list[Recording]) -> str:
-    content = hashlib.sha256("".join(f"{each.sound.content} {each.text}\n" for each in recordings).encode())
+    lines = (f"{each.sound.content} {each.text}{each.transcript}\n" for each in recordings)
+    content = hashlib.sha256("".join(lines).encode())
     return f"{len(recordings):,} utterances with checksum {content.hexdigest()[:16]}"
 
 

@@ -1,10 +1,7 @@
-"""Data whose layout is fixed: audio with transcripts beside it, LibriSpeech, Kaldi, and Lhotse's cuts."""
+"""Data whose layout is fixed: LibriSpeech, Kaldi, and Lhotse's cuts."""
 
-import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +9,6 @@ from dragoman.audio.decoding import Clip
 from dragoman.corpora.problems import Unusable
 from dragoman.corpora.speech.utterance import (
     BAD_TIMES,
-    DerivedId,
     Entries,
     Utterance,
     absolute,
@@ -22,18 +18,10 @@ from dragoman.corpora.speech.utterance import (
 )
 from dragoman.corpora.tables import Row
 from dragoman.errors import InputError
-from dragoman.text.lines import clean, one_line, read_lines, uncompressed_name
+from dragoman.text.lines import clean, one_line, read_lines
 
 NO_AUDIO = "a transcript whose id has no audio"
 AUGMENTED = "an augmented copy of a recording, such as one at another speed"
-_AUDIO_SUFFIXES = (
-    *(".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".mp2", ".mpga", ".ogg", ".oga", ".opus", ".sph"),
-    *(".nist", ".aif", ".aiff", ".aifc", ".au", ".caf", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma"),
-    *(".wv", ".ape", ".mka", ".weba", ".webm", ".mp4", ".m4v", ".mkv", ".mov", ".avi", ".3gp", ".flv"),
-    *(".mpg", ".mpeg", ".wmv", ".ts", ".mts", ".m2ts", ".vob", ".ogv"),
-)
-_TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
-_MOST_NAMED = 10
 
 
 class _Keyed(NamedTuple):
@@ -41,98 +29,13 @@ class _Keyed(NamedTuple):
     line: int
 
 
-def has_audio_suffix(name: str) -> bool:
-    return name.lower().endswith(_AUDIO_SUFFIXES)
-
-
-def is_text(path: Path) -> bool:
-    try:
-        next(read_lines(path), None)
-    except InputError:
-        return False
-    return True
-
-
-def transcript_suffix(columns: Mapping[str, str]) -> str:
-    suffix = columns.get("text", ".txt").lstrip("*")
-    return f".{suffix}" if suffix[:1].isalnum() else suffix
-
-
-def transcripts_beside(audio: Path, suffix: str) -> list[Path]:
-    endings = (suffix, suffix.upper())
-    return [audio.parent / f"{name}{ending}" for name in (audio.stem, audio.name) for ending in endings]
-
-
-def file_entry(path: Path, name: str, suffix: str | None, encoding: str | None) -> Utterance | Unusable:
-    """One audio file, with `name` as its id. `suffix` is that of its transcript, if one is needed."""
-    text = None
-    if suffix is not None:
-        transcript = next(filter(os.path.isfile, transcripts_beside(path, suffix)), None)
-        if transcript is None:
-            return Unusable(f"audio with no {suffix} file beside it, and no manifest", str(path), None)
-        text = clean(one_line("\n".join(read_lines(transcript, encoding))))
-    return Utterance(DerivedId(clean(name)), Clip(absolute(path)), text, str(path), None)
-
-
-def folder_entries(root: Path, audio_suffix: str | None, suffix: str | None, encoding: str | None) -> Entries:
-    for folder, names in _walk(root):
-        if audio_suffix:
-            audio = [
-                folder / name for name in names if name.lower().endswith(audio_suffix.lstrip("*").lower())
-            ]
-        else:
-            audio = [folder / name for name in names if has_audio_suffix(name)]
-            # TypeScript has the suffixes of MPEG-TS.
-            audio = [path for path in audio if not (path.suffix in (".ts", ".mts") and is_text(path))]
-        by_stem = {path.stem: path for path in reversed(audio)}
-        listed = set()
-        for chapter in (
-            folder / name for name in names if name.endswith(".trans.txt") and suffix in (None, ".txt")
-        ):
-            for key, (text, line) in _read_keyed(chapter, encoding).items():
-                listed.add(key)
-                clip = Clip(absolute(by_stem.get(key, folder / f"{key}.flac")))
-                yield Utterance(key, clip, clean(text), str(chapter), line, key.partition("-")[0])
-        for path in audio:
-            if path.stem not in listed:
-                yield file_entry(path, path.relative_to(root).with_suffix("").as_posix(), suffix, encoding)
-
-
-def advice(root: Path) -> str:
-    """For a folder that cannot be read as it is: the tables in it, and the files beside its audio."""
-    tables, suffixes = [], Counter[str]()
-    for folder, names in _walk(root):
-        stems = {name.partition(".")[0] for name in names if has_audio_suffix(name)}
-        for name in filterfalse(has_audio_suffix, names):
-            stem, dot, rest = name.partition(".")
-            if stem in stems:
-                suffixes[dot + rest] += 1
-            elif uncompressed_name(name).suffix.lower() in _TABLE_SUFFIXES or name == "wav.scp":
-                tables.append(str(folder / name))
-    sentences = ""
-    if tables:
-        more = f" and {len(tables) - _MOST_NAMED:,} more" if len(tables) > _MOST_NAMED else ""
-        sentences += (
-            f". Name one of its tables, or several by a glob: {', '.join(tables[:_MOST_NAMED])}{more}"
-        )
-    if beside := ", ".join(suffix for suffix, _ in suffixes.most_common(_MOST_NAMED)):
-        sentences += f". Beside the audio are {beside} files; choose with --column text=SUFFIX"
-    return sentences
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder once, in order, with its files. Links are followed, and hidden names left out."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot be read: {error.strerror}", error.filename)
-
-    seen = set()
-    for folder, inner, names in os.walk(root, onerror=refuse, followlinks=True):
-        is_new = (real := os.path.realpath(folder)) not in seen
-        seen.add(real)
-        inner[:] = sorted(name for name in inner if is_new and not name.startswith("."))
-        if is_new:
-            yield Path(folder), sorted(name for name in names if not name.startswith("."))
+def chapter_entries(
+    chapter: Path, recordings: Mapping[str, Path], encoding: str | None
+) -> Iterator[Utterance]:
+    """Of one of LibriSpeech's `.trans.txt` files. `recordings` are those of its folder, by name."""
+    for key, (text, line) in _read_keyed(chapter, encoding).items():
+        clip = Clip(absolute(recordings.get(key, chapter.parent / f"{key}.flac")))
+        yield Utterance(key, clip, clean(text), str(chapter), line, key.partition("-")[0])
 
 
 def _read_keyed(path: Path, encoding: str | None) -> dict[str, _Keyed]:

@@ -21,7 +21,8 @@ from dragoman import limits
 from dragoman.audio.decoding import native_rate
 from dragoman.corpora.binary_tables import binary_table, open_parquet, reading
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.speech import layouts
+from dragoman.corpora.speech import folders, layouts
+from dragoman.corpora.speech.annotations import UNLABELLED, is_annotated
 from dragoman.corpora.speech.columns import Columns, is_header
 from dragoman.corpora.speech.utterance import Utterance, absolute, located, toolkit_bases, with_unique_ids
 from dragoman.corpora.tables import Row, Table, json_row, text_table
@@ -29,7 +30,8 @@ from dragoman.errors import InputError
 from dragoman.storage import user_path
 from dragoman.text.lines import BOM, check_size, expand, peek, read_lines, read_text, split_lines
 
-_ROLES = ("audio", "text", "start", "end", "speaker", "id")
+_ROLES = ("audio", "text", "translation", "start", "end", "speaker", "id")
+_UNTRANSLATED = "no translation"
 _SAMPLE_CHARACTERS = 2**16
 _BATCH_ROWS = 8
 # FFmpeg would find the MP3 frames inside these.
@@ -43,6 +45,7 @@ def read_utterances(
     inputs: Sequence[str],
     *,
     need_text: bool,
+    translated: bool = False,
     encoding: str | None = None,
     problems: Problems | None = None,
     columns: Mapping[str, str] = MappingProxyType({}),
@@ -52,13 +55,19 @@ def read_utterances(
     """Read paths and globs in order. Rows that cannot be used go to `problems`, and the ids are unique.
 
     `columns` maps roles to names. Audio inside Parquet is written to `unpack_to`, or to a temporary folder.
+    If `translated`, each has a translation: in an input with no column for that, its text.
     """
     for role in columns:
         if role not in _ROLES:
             raise InputError(f"speech data has no --column {role}; its roles are {', '.join(_ROLES)}")
-    reader = _Reader(need_text, encoding, Problems() if problems is None else problems, columns, unpack_to)
+    if need_text and "translation" in columns and not translated:
+        raise InputError(
+            "--column translation is for speech translation: give --source-lang and another --target-lang"
+        )
+    roles = ("text", "translation")[: need_text + translated]
+    reader = _Reader(roles, encoding, Problems() if problems is None else problems, columns, unpack_to)
     utterances: list[Utterance] = []
-    for are_audio, paths in groupby(_paths(inputs, need_text, layouts.transcript_suffix(columns)), _is_audio):
+    for are_audio, paths in groupby(_paths(inputs, need_text, reader.sidecars), _is_audio):
         if are_audio:
             utterances += reader.audio_files(paths)
         else:
@@ -68,31 +77,28 @@ def read_utterances(
     return with_unique_ids(utterances)
 
 
-def _paths(inputs: Sequence[str], need_text: bool, suffix: str) -> list[Path]:
+def _paths(inputs: Sequence[str], need_text: bool, sidecars: folders.Sidecars) -> list[Path]:
     paths: list[Path] = []
     for name in inputs:
         try:
             paths += expand([name], folders=True)
         except InputError:
             # A missing recording is named when it is decoded, so that the others go on.
-            if need_text or not layouts.has_audio_suffix(name) or "*" in name or "?" in name:
+            if need_text or not folders.has_audio_suffix(name) or "*" in name or "?" in name:
                 raise
             paths.append(user_path(name))
     # `clips/*` also matches the transcripts.
-    beside = {
-        text
-        for path in paths
-        if layouts.has_audio_suffix(path.name)
-        for text in layouts.transcripts_beside(path, suffix)
-    }
+    audio = (path for path in paths if folders.has_audio_suffix(path.name))
+    beside = {text for path in audio for text in sidecars.possible(path)}
     return [path for path in paths if path not in beside]
 
 
 def _is_audio(path: Path) -> bool:
     """Go by the suffix, so that a broken file is named when it is decoded, or else ask the decoders."""
-    if layouts.has_audio_suffix(path.name):
+    if folders.has_audio_suffix(path.name):
         return not os.path.isdir(path)
-    if os.path.isfile(path) and path.suffix.lower() not in _ARCHIVE_SUFFIXES and not layouts.is_text(path):
+    is_known = path.suffix.lower() in _ARCHIVE_SUFFIXES or is_annotated(path.name)
+    if os.path.isfile(path) and not is_known and not folders.is_text(path):
         with suppress(InputError):
             return bool(native_rate(str(path)))
     return False
@@ -100,33 +106,42 @@ def _is_audio(path: Path) -> bool:
 
 @dataclass
 class _Reader:
-    need_text: bool
+    roles: Sequence[str]  # those with text, of which an utterance needs one
     encoding: str | None
     problems: Problems
     columns: Mapping[str, str]
     unpack_to: Path | None
 
+    @property
+    def sidecars(self) -> folders.Sidecars:
+        return folders.Sidecars(self.columns, self.roles, self.encoding)
+
     def audio_files(self, paths: Iterable[Path]) -> list[Utterance]:
-        self._note_unused("audio files", "text")
-        return self._usable(
-            layouts.file_entry(path, path.stem, self._suffix(), self.encoding) for path in paths
-        )
+        self._note_unused("audio files", "text", "translation")
+        return self._usable(self.sidecars.of_files(paths))
 
     def manifest_or_folder(self, path: Path) -> list[Utterance]:
         if os.path.isfile(path / "wav.scp"):
             return self._kaldi(path)
         if path.name == "wav.scp":
             return self._kaldi(path.parent)
+        if is_annotated(path.name) and not os.path.isdir(path):
+            self._note_unused("tiers or subtitles", "text", "translation")
+            return self._usable(self.sidecars.of_annotated(path), InputError("has no annotations", path))
         if not os.path.isdir(path):
             return self._manifest(str(path))
         if metadata := self._metadata(path):
             return self._manifest(str(metadata))
-        self._note_unused("a folder", "audio", "text")
-        entries = layouts.folder_entries(path, self.columns.get("audio"), self._suffix(), self.encoding)
+        self._note_unused("a folder", "audio", "text", "translation")
+        entries = self.sidecars.of_folder(path)
         try:
             return self._usable(entries, InputError("has no audio files, and no wav.scp", path))
         except InputError as error:
-            raise InputError(error.cause + layouts.advice(path), error.file, error.line) from None
+            raise InputError(
+                error.cause + ("" if is_annotated(str(error.file)) else folders.advice(path)),
+                error.file,
+                error.line,
+            ) from None
 
     def _metadata(self, folder: Path) -> Path | None:
         """Hugging Face's table. Other corpora use its name for files with no header."""
@@ -139,9 +154,6 @@ class _Reader:
                 return path
         return None
 
-    def _suffix(self) -> str | None:
-        return layouts.transcript_suffix(self.columns) if self.need_text else None
-
     def _note_unused(self, source: str, *roles: str) -> None:
         """Not a refusal, since the same flags serve all inputs, and another may be a table."""
         if unused := [role for role in self.columns if role not in roles]:
@@ -151,9 +163,9 @@ class _Reader:
 
     def _kaldi(self, folder: Path) -> list[Utterance]:
         self._note_unused("a Kaldi folder")
-        entries = layouts.kaldi_entries(folder, self.need_text, self.encoding)
+        entries = layouts.kaldi_entries(folder, bool(self.roles), self.encoding)
         empty = InputError("lists no utterances", folder)
-        utterances = self._usable(entries, empty, gaps=() if self.need_text else (layouts.NO_AUDIO,))
+        utterances = self._usable(entries, empty, gaps=() if self.roles else (layouts.NO_AUDIO,))
         return located(utterances, toolkit_bases(Path(absolute(folder))))
 
     def _manifest(self, file: str) -> list[Utterance]:
@@ -170,7 +182,7 @@ class _Reader:
             # With no row to find the columns by, the faults of the rows say what is wrong.
             faults = (Unusable(row.fault or "no fields", file, row.line) for row in table.sample)
             return self._usable(faults, empty)
-        columns = Columns(table, self.columns, self.need_text, self.problems)
+        columns = Columns(table, self.columns, self.roles, self.problems)
         embedded = table.binary.get(columns.embedded or "")
         files = _unpacked(file, embedded, self.unpack_to) if embedded else repeat(None)
         return columns.resolved(self._usable(columns.entries(files), empty), folder)
@@ -190,13 +202,29 @@ class _Reader:
         if_empty: InputError | None = None,
         gaps: Collection[str] = (),
     ) -> list[Utterance]:
-        checked = (
-            Unusable("no transcript", entry.file, entry.line)
-            if self.need_text and isinstance(entry, Utterance) and entry.text is None
-            else entry
-            for entry in entries
-        )
-        return list(self.problems.screen(checked, if_empty or InputError("no audio is given"), gaps))
+        if "translation" in self.roles:
+            entries = _translated(list(entries))
+        elif self.roles:
+            entries = (
+                Unusable("no transcript", each.file, each.line)
+                if isinstance(each, Utterance) and each.text is None
+                else each
+                for each in entries
+            )
+        usual = (*gaps, UNLABELLED, _UNTRANSLATED)
+        return list(self.problems.screen(entries, if_empty or InputError("no audio is given"), usual))
+
+
+def _translated(entries: list[Utterance | Unusable]) -> Iterator[Utterance | Unusable]:
+    """Of one input. Where only some have a translation, the text of the others must not pass for one."""
+    has_own = any(isinstance(each, Utterance) and each.translation is not None for each in entries)
+    for each in entries:
+        if isinstance(each, Unusable):
+            yield each
+        elif not has_own and each.text is not None:
+            yield each._replace(text=None, translation=each.text)
+        else:
+            yield each if each.translation else Unusable(_UNTRANSLATED, each.file, each.line)
 
 
 def _json_rows(pieces: Iterable[str], file: str) -> Iterator[Row]:

@@ -36,6 +36,7 @@ class Utterance(NamedTuple):
     file: str
     line: int | None
     speaker: str | None = None
+    translation: str | None = None
 
 
 Entries = Iterator[Utterance | Unusable]

@@ -59,6 +59,7 @@ class Recognised(NamedTuple):
     spans: list[Span] | None  # of the best one's tokens; None if they do not fit in the frames
     repeats: bool = False  # the best one is a loop
     peaks: Sequence[int] = ()  # the frame that each of its tokens attended to most, if there is no CTC
+    transcript: str | None = None  # where the hypotheses are translations
 
 
 @dataclass
@@ -67,6 +68,7 @@ class RecordingState:
 
     # The first speech decides, since a short piece is easily mistaken.
     language: str | None = None
+    has_transcript: bool = False  # in a speech translator's stream, so that more of it needs a space
 
 
 @dataclass(frozen=True)

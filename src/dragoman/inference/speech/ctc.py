@@ -163,7 +163,8 @@ class CtcUtterance(LiveUtterance[CtcBackend]):
             or not self._may_hold_speech()
         ):
             return []
-        tokens, frames = path_starts(self._streams[0].posteriors[self._settled :], self._model.banned_ids)
+        banned = self._model.tokenizers.source.banned_ids
+        tokens, frames = path_starts(self._streams[0].posteriors[self._settled :], banned)
         return list(map(Emitted, tokens.tolist(), (frames + self._settled).tolist()))
 
     def _hypotheses(self, stop: int, *, greedy: bool) -> list[Hypothesis]:

@@ -1,5 +1,6 @@
 """Recognises pieces of audio. One in which speech got no words, or that loops, is tried again in parts."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from dragoman.audio.voice import FRAMES_A_SECOND, gain_into, runs
 from dragoman.decoding.hypotheses import Hypothesis
 from dragoman.inference.results import OutputWarning, Word
 from dragoman.inference.speech.backend import AnyBackend, Recognised, RecordingState
-from dragoman.inference.speech.timing import on_speech, timed_words
+from dragoman.inference.speech.timing import on_speech, spread_over_speech, timed_words
 from dragoman.text.lines import excerpt
 
 _TRIES = 3
@@ -32,6 +33,7 @@ class Passage(NamedTuple):
     skipped: list[tuple[int, int]]  # frames
     repeats: bool
     overflows: bool  # the model ran out of tokens
+    transcript: str | None  # where the words are a translation
 
     @property
     def lost_frames(self) -> int:
@@ -86,13 +88,16 @@ def recognise(
 
 def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part: bool = False) -> Passage:
     model, rate, words = backend.model, backend.sample_rate, []
-    if found.hypotheses:
+    if found.hypotheses and model.config.ctc_of:
+        best = found.hypotheses[0]
+        words = spread_over_speech(model.text_of(best.tokens), piece.speech(rate), 0, math.exp(best.score))
+    elif found.hypotheses:
         seconds, frame = len(piece.samples) / rate, model.network.frame_seconds
         words = timed_words(
             found.hypotheses[0].tokens, found.spans, model.text_of, frame, 0, seconds, piece.margin / rate
         )
     if piece.voiced is None:
-        return Passage(piece, found.hypotheses, words, [], found.repeats, False)
+        return Passage(piece, found.hypotheses, words, [], found.repeats, False, found.transcript)
     truncated = any(each.truncated for each in found.hypotheses[:1])
     is_speech, has_words = piece.speech(rate), np.zeros(len(piece.voiced), bool)
     for word in words:
@@ -105,7 +110,8 @@ def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part:
         if len(spoken) >= (at_end if stop == len(has_words) else _SKIPPED):
             skipped.append((int(spoken[0]), int(spoken[-1]) + 1))
     overflows = truncated and not backend.config.max_length
-    return Passage(piece, found.hypotheses, on_speech(words, is_speech, 0), skipped, found.repeats, overflows)
+    words = on_speech(words, is_speech, 0)
+    return Passage(piece, found.hypotheses, words, skipped, found.repeats, overflows, found.transcript)
 
 
 def _parts(passage: Passage, rate: int) -> list[Piece]:

@@ -83,6 +83,7 @@ def conversation(channels: Sequence[Transcript], first_speaker: int = 1) -> Tran
         score=fmean([each.score for each in channels if each.words] or [0.0]),
         truncated=any(each.truncated for each in channels),
         delays=(),
+        transcript=channels[0].transcript and "\n".join(each.transcript or "" for each in channels),
         warnings=[
             replace(warning, text=f"channel {number}, {warning.text}")
             for number, each in enumerate(channels, first_speaker)
@@ -138,18 +139,22 @@ def translated(transcript: Transcript, translate: Callable[[list[str]], list[Tra
     sources = list(phrases(transcript, *limits))
     found = translate([each.text.strip() for each in sources])
     targets = [
-        _timed(each.text, source.words) for source, each in zip(sources, found, strict=True) if each.text
+        Phrase(each.text, spread_over(each.text, source.words))
+        for source, each in zip(sources, found, strict=True)
+        if each.text
     ]
     return replace(
         transcript,
         text=_joined(targets),
+        transcript=transcript.transcript or transcript.text,
         words=tuple(word for each in targets for word in each.words),
         truncated=transcript.truncated or any(each.truncated for each in found),
         warnings=transcript.warnings + [warning for each in found for warning in each.warnings],
     )
 
 
-def _timed(text: str, spoken: list[Word]) -> Phrase:
+def spread_over(text: str, spoken: Sequence[Word]) -> list[Word]:
+    """The words of a translation, in the time that its source takes."""
     # A clock that runs only while a word is spoken, so that no word is shown in a pause.
     edges = [*accumulate((max(0.01, each.end - each.start) for each in spoken), initial=0.0)]
     words: list[Word] = []
@@ -163,7 +168,7 @@ def _timed(text: str, spoken: list[Word]) -> Phrase:
                 spoken[index], word=text[start:stop], start=begins, end=max(begins, min(ends, spoken[-1].end))
             )
         )
-    return Phrase(text, words)
+    return words
 
 
 def _joined(parts: Sequence[Phrase]) -> str:

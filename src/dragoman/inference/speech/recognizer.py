@@ -123,7 +123,12 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
 
 
 def listed_utterances(
-    inputs: Sequence[str], data: DataConfig, *, need_text: bool, track: int | None = None
+    inputs: Sequence[str],
+    data: DataConfig,
+    *,
+    need_text: bool,
+    translated: bool = False,
+    track: int | None = None,
 ) -> tuple[list[Utterance], int]:
     """The utterances, and the number of rows that were named as unusable."""
     check_count("--track", track)
@@ -131,6 +136,7 @@ def listed_utterances(
     utterances = read_utterances(
         inputs,
         need_text=need_text,
+        translated=translated,
         encoding=data.encoding,
         problems=problems,
         columns=data.columns,
@@ -213,11 +219,12 @@ def _streamed(
     stream: SpeechStream, name: str, audio: Sound, rate: int, keep_going: bool, notice_speakers: bool
 ) -> Transcript:
     offset = audio.start if isinstance(audio, Clip) else 0.0
-    texts, words, delays = [], list[Word](), list[float]()
+    texts, heard, words, delays = [], [], list[Word](), list[float]()
     try:
         for block in chain(_blocks(audio, rate, notice_speakers), [None]):
             for update in stream.updates(block):
                 texts.append(update.committed)
+                heard += [update.heard.committed] if update.heard else []
                 words += [word.later(offset) for word in update.words]
                 delays += [1000 * stream.seconds] * len(split_units(update.committed))
     except InputError as error:
@@ -231,6 +238,7 @@ def _streamed(
         delays=tuple(delays),
         warnings=stream.warnings,
         language=stream.language,
+        transcript="".join(heard) if heard else None,
     )
 
 
@@ -242,6 +250,7 @@ class _Draft:
     start: float
     pieces: list[list[Hypothesis]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
+    heard: list[str] = field(default_factory=list)  # by a speech translator
     warnings: list[OutputWarning] = field(default_factory=list)
     state: RecordingState = field(default_factory=RecordingState)
     error: InputError | None = None
@@ -251,11 +260,13 @@ class _Draft:
         start = self.start + passage.piece.offset / rate
         self.pieces.append(passage.hypotheses)
         self.words += [word.later(start) for word in passage.words]
+        self.heard += filter(None, [passage.transcript])
         self.warnings += passage.warnings(start)
 
     def finished(self, backend: AnyBackend) -> Transcript:
         if self.error:
             return Transcript(self.id, "", error=str(self.error))
+        config = backend.model.config
         pieces = [spelled(each, backend.model.text_of) for each in self.pieces]
         joins = best_joins(pieces, backend.space(self.state), backend.n_best)
         ranked = tuple(Transcript(self.id, each.text, (), each.score, each.truncated) for each in joins)
@@ -265,7 +276,8 @@ class _Draft:
             alternatives=ranked if backend.alternatives else (),
             seconds=self.seconds,
             warnings=self.warnings,
-            language=self.state.language or backend.model.config.source_lang,
+            language=self.state.language or config.source_lang,
+            transcript=config.transcript_space.join(self.heard) if config.ctc_of == "transcript" else None,
         )
 
 

@@ -154,8 +154,8 @@ class SpeechStream:
         utterance = self._utterance
         is_pause = utterance.quiet_frames >= self._pause
         is_rest = self._rest <= utterance.quiet_frames < utterance.frames and utterance.frames >= self._phrase
-        # A model that cannot stream searches all of the utterance at every chunk anyway.
-        is_rest &= self._model.config.streaming.enabled
+        # A recogniser that cannot stream searches all of the utterance at every chunk anyway.
+        is_rest &= self._model.config.streaming.enabled or bool(self._model.config.ctc_of)
         if last:
             cut = utterance.frames
         elif is_pause:
@@ -211,7 +211,9 @@ class SpeechStream:
         committed = self._spaced(added)
         self._written += added
         self._tentative = self._spaced(added_text(self._written, text_of(utterance.guess)))
-        return Update(committed, self._tentative, ended, tuple(utterance.take_words()))
+        if heard := utterance.take_heard():
+            heard = replace(heard, ended=ended)
+        return Update(committed, self._tentative, ended, tuple(utterance.take_words()), heard)
 
     def _spaced(self, text: str) -> str:
         return self._space + text if text and not self._written else text
@@ -264,9 +266,11 @@ def _given(samples: ArrayLike | None) -> ArrayLike:
 def _merged(updates: Iterable[Update], tentative: str) -> Update:
     """Several updates as one. With none, the guess is still `tentative`."""
     held = list(updates)
+    heard = [each.heard for each in held if each.heard]
     return Update(
         "".join(each.committed for each in held),
         held[-1].tentative if held else tentative,
         any(each.ended for each in held),
         tuple(word for each in held for word in each.words),
+        _merged(heard, "") if heard else None,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from dragoman.audio.voice import FRAMES_A_SECOND, Mask, runs
 from dragoman.decoding.hypotheses import Span
 from dragoman.inference.results import Word
+from dragoman.inference.speech.phrases import spread_over
 from dragoman.text.scripts import word_spans
 
 # In frames. A shorter silence is the closure of a consonant, not a pause.
@@ -55,6 +56,12 @@ def timed_words(
             )
         )
     return words
+
+
+def spread_over_speech(text: str, is_speech: Mask, start: float, confidence: float) -> list[Word]:
+    """The mask begins at `start` seconds."""
+    stretches = start + np.array(runs(is_speech, _LONGEST_CLOSURE) or [(0, len(is_speech))]) / FRAMES_A_SECOND
+    return spread_over(text, [Word("", *each, round(confidence, 4)) for each in stretches.round(3).tolist()])
 
 
 def on_speech(words: Sequence[Word], is_speech: Mask, start: float) -> list[Word]:

@@ -10,7 +10,7 @@ from dragoman.audio.pauses import Piece
 from dragoman.audio.voice import FRAMES_A_SECOND, Mask, voiced_frames
 from dragoman.decoding.hypotheses import Hypothesis, Span, is_loop
 from dragoman.decoding.policies import agreed_units
-from dragoman.inference.results import OutputWarning, Word
+from dragoman.inference.results import OutputWarning, Update, Word
 from dragoman.inference.speech.backend import AnyBackend, Recognised
 from dragoman.inference.speech.passages import passage_of
 from dragoman.inference.speech.timing import on_speech, timed_words
@@ -37,7 +37,7 @@ class LiveUtterance(ABC, Generic[Kind]):
         self.score: float | None = None
         self.truncated = False
         self._settled = 0  # the frames that hold the committed tokens
-        self._path: list[Emitted] = []  # the quick guess, after those frames
+        self._path: list[Emitted] = []  # the quick guess at what is said after those frames
         self._words: list[Word] = []
         self._timed_until = 0.0  # the end of the last word
 
@@ -48,13 +48,17 @@ class LiveUtterance(ABC, Generic[Kind]):
     @property
     def quiet_frames(self) -> int:
         """Since the last sound of speech."""
-        spoken = (each.frame + 1 for each in self._path if not self._model.target_units.is_space(each.token))
+        spoken = (each.frame + 1 for each in self._path if not self._model.source_units.is_space(each.token))
         return self.frames - max(spoken, default=self._settled)
 
     def take_words(self) -> list[Word]:
         """Those committed since the last call."""
         words, self._words = self._words, []
         return words
+
+    def take_heard(self) -> Update | None:
+        """Where the words are a translation: what has become of the transcript since the last call."""
+        return None
 
     def take_warnings(self, stop: int) -> list[OutputWarning]:
         """About the frames before `stop`, which are final. There is no time to try them again."""
@@ -115,11 +119,11 @@ class LiveUtterance(ABC, Generic[Kind]):
         return self.voiced is None or bool(self.voiced.any())
 
     def _has_speech(self) -> bool:
-        return not all(self._model.target_units.is_space(each.token) for each in self._path)
+        return not all(self._model.source_units.is_space(each.token) for each in self._path)
 
     def _word_starts(self) -> list[int]:
         """Where in the path each word but the first begins."""
-        tokens, table = [each.token for each in self._path], self._model.target_units
+        tokens, table = [each.token for each in self._path], self._model.source_units
         return [index for index in range(1, len(tokens)) if table.starts(tokens[index - 1], tokens[index])]
 
     def _searched(self, stop: int, *, greedy: bool) -> list[int]:
@@ -137,7 +141,11 @@ class LiveUtterance(ABC, Generic[Kind]):
             return
         spans = self._spans(stop)
         self.committed = self.guess[:count]
-        start = self.first_sample / self._rate
+        self._words += self._timed(first, spans, stop)
+
+    def _timed(self, first: int, spans: list[Span] | None, stop: int) -> list[Word]:
+        """The committed words from the token `first` on."""
+        start, count = self.first_sample / self._rate, len(self.committed)
         end = start + min(len(self.samples), stop * self.frame_samples) / self._rate
         frame = self.frame_samples / self._rate
         words = timed_words(
@@ -150,4 +158,4 @@ class LiveUtterance(ABC, Generic[Kind]):
             is_speech = Piece(0, self.samples, voiced=self.voiced).speech(self._rate)
             words = on_speech(words, is_speech & (times >= self._timed_until) & (times < following), start)
             self._timed_until = words[-1].end
-        self._words += words
+        return words

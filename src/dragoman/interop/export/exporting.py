@@ -48,6 +48,10 @@ def export_model(source: str | Path, format_name: str, int8: bool, out: Path) ->
     match model, format_name:
         case TranslationModel() as translator, "ctranslate2":
             write, compare = partial(ctranslate2_export.write, translator), partial(_translators, translator)
+        case ConformerModel() as translator_of_speech, "onnx" if translator_of_speech.config.ctc_of:
+            raise InputError(
+                "the ONNX export holds no decoder, and a speech translator needs its own", source
+            )
         case ConformerModel() as recogniser, "onnx":
             write, compare = partial(onnx_graphs.write, recogniser), partial(_recognisers, recogniser)
         case WhisperModel(), "onnx":
