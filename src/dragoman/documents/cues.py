@@ -1,4 +1,4 @@
-"""SRT and WebVTT files to be translated, or as transcripts. Only lines of text change; a sentence may span several."""
+"""SRT and WebVTT files, as transcripts or to be translated. A sentence may span several lines of text."""
 
 import re
 from collections.abc import Iterator

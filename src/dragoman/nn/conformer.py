@@ -35,7 +35,8 @@ class Halving(nn.Module):
     def __init__(self, inputs: int, outputs: int):
         super().__init__()
         self.weight = nn.Parameter(nn.init.kaiming_normal_(torch.empty(outputs, inputs, 3, 3)))
-        self.bias = nn.Parameter(torch.zeros(outputs))
+        # With none, a masked stretch would stay all zeros, whose gradient each LayerNorm multiplies by 300.
+        self.bias = nn.Parameter(torch.full((outputs,), 0.1))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x.permute(0, 3, 1, 2), self.weight, self.bias, 2, 1).relu_().permute(0, 2, 3, 1)

@@ -1,4 +1,4 @@
-"""Setting up a recogniser or a speech translator: its tokenizer, its model, and the examples that it can learn from."""
+"""Setting up a recogniser or a speech translator: its tokenizer, its model, and the examples it can use."""
 
 import logging
 from collections import Counter

@@ -275,8 +275,9 @@ class SpeechTask(BaseTask[SpeechModel]):
             each.text
             for each in transcripts(speech_backend(model).with_options({}), clips, None, True, "mix")
         ]
+        by_ctc = model.config.has_ctc and not model.config.ctc_of
         log.info(
-            f"Validation used {'CTC ' * (model.config.has_ctc and not model.config.ctc_of)}greedy search, which is quick. "
+            f"Validation used {'CTC ' * by_ctc}greedy search, which is quick. "
             "`transcribe` and `evaluate` use the default search."
         )
         return {f"search_{name}": rate for name, rate in self._scores(texts).items()}
