@@ -166,7 +166,31 @@ def _parakeet(work, **settings):
     return hf.ParakeetForCTC(config), hf.ParakeetProcessor(hf.ParakeetFeatureExtractor(24), tokenizer)
 
 
+LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCD'"]
+XLS_R = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+
+
+def _wav2vec2(work, pieces=LETTERS, headless=False, tokenizer=None, **settings):
+    hf = transformers()
+    tokenizer = hf.Wav2Vec2CTCTokenizer(_table(work / "v.json", pieces), **(tokenizer or {}))
+    config = hf.Wav2Vec2Config(
+        vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id, conv_dim=[24] * 7, hidden_size=16,
+        num_attention_heads=2, num_hidden_layers=2, intermediate_size=24, hidden_dropout=0.0,
+        num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=4, **settings,
+    )  # fmt: skip
+    if headless:
+        return hf.Wav2Vec2ForPreTraining(config), hf.Wav2Vec2FeatureExtractor()
+    return hf.Wav2Vec2ForCTC(config), hf.Wav2Vec2Processor(hf.Wav2Vec2FeatureExtractor(), tokenizer)
+
+
 RECOGNISERS = {
+    "wav2vec2": _wav2vec2,
+    # As the usual fine-tuning script leaves it: the blank comes late, and two tokens are added after it.
+    "xls-r": lambda work: _wav2vec2(
+        work, [*"|abcdé", "[UNK]", "[PAD]"], tokenizer={"unk_token": "[UNK]", "pad_token": "[PAD]"}, **XLS_R
+    ),
+    "xls-r without a head": lambda work: _wav2vec2(work, headless=True, **XLS_R),
+    "mms": lambda work: _wav2vec2(work, adapter_attn_dim=4, **XLS_R),
     "whisper": _whisper,
     "parakeet": _parakeet,
     "parakeet without biases": lambda work: _parakeet(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dragoman.api import Run, load, train
     from dragoman.evaluation import evaluate
     from dragoman.inference.language_model import LanguageModel
-    from dragoman.inference.results import Transcript, Translation, Update, Word
+    from dragoman.inference.results import Segment, Transcript, Translation, Update, Word
     from dragoman.inference.speech.recognizer import Recognizer
     from dragoman.inference.speech.stream import SpeechStream, TranslatedSpeechStream
     from dragoman.inference.translation.stream import TextStream
@@ -23,6 +23,7 @@ __all__ = [
     "LanguageModel",
     "Recognizer",
     "Run",
+    "Segment",
     "SpeechStream",
     "TextStream",
     "TrainingError",
@@ -41,7 +42,7 @@ _HOMES = {
     "api": ("Run", "load", "train"),
     "evaluation": ("evaluate",),
     "inference.language_model": ("LanguageModel",),
-    "inference.results": ("Transcript", "Translation", "Update", "Word"),
+    "inference.results": ("Segment", "Transcript", "Translation", "Update", "Word"),
     "inference.speech.recognizer": ("Recognizer",),
     "inference.speech.stream": ("SpeechStream", "TranslatedSpeechStream"),
     "inference.translation.stream": ("TextStream",),

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import dragoman
+from dragoman.cli.align import align
 from dragoman.cli.demo import demo
 from dragoman.cli.evaluate import evaluate
 from dragoman.cli.options import EXIT_BAD_INPUT, EXIT_TRAINING_FAILED
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (demo, train, check, translate, transcribe, evaluate, report, export, serve):
+for command in (demo, train, check, translate, transcribe, align, evaluate, report, export, serve):
     app.command()(command)
 app.command("import")(import_)
 

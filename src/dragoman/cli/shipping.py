@@ -40,7 +40,7 @@ def import_(
     source_lang: Annotated[str | None, o.option("Fix a multilingual model to this language.", "CODE")] = None,
     target_lang: Annotated[str | None, o.option("And to this one.", "CODE")] = None,
 ) -> None:
-    """Convert a Marian, M2M100, NLLB, T5, BART, Whisper or Parakeet model, or a SpeechBrain LM."""
+    """Convert a Marian, M2M100, NLLB, T5, BART, Whisper, Parakeet or wav2vec2 model, or a SpeechBrain LM."""
     from dragoman.interop.hub.importing import import_model
     from dragoman.storage import user_path
 

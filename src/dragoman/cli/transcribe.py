@@ -20,6 +20,7 @@ from dragoman.output import refuse_overwriting, writing
 
 if TYPE_CHECKING:
     from dragoman import Recognizer, Transcript, Translation, Translator
+    from dragoman.corpora.speech.utterance import Utterance
     from dragoman.inference.speech.recognizer import Sound
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def transcribe(
     threads: o.Threads = None,
     **options: Any,
 ) -> None:
-    """Transcribe recordings of any length: one line for each, or subtitles."""
+    """Transcribe recordings of any length: one line for each, subtitles, or tiers for ELAN or Praat."""
     n_best, track, channels, piped = options["n_best"], options["track"], options["channels"], audio == ["-"]
     refuse_overwriting(output, [*audio, *(options["glossary"] or ())])
     writer = Writer.of(output, output_format, line_width, n_best)
@@ -66,6 +67,8 @@ def transcribe(
         "standard input is always mixed; --channels split is for files": piped
         and channels not in (None, "mix"),
         "standard input has no name, so --output must be a file": piped and is_folder(output),
+        "an ELAN file or TextGrid needs a recording on disk, not standard input": piped
+        and writer.writes_tiers,
         "--wait-k needs a translation model; give one with --translator": wait_k is not None
         and not translator,
         "--translator writes one translation, so it cannot go with --n-best": translator and n_best,
@@ -79,6 +82,12 @@ def transcribe(
         ([], 0) if piped else listed_utterances(audio, data_config(options), need_text=False, track=track)
     )
     refuse_overwriting(output, (name for each in listed for name in (each.clip.path, each.file)))
+    if writer.writes_tiers:
+        from dragoman.cli.tiers import own_file
+
+        # Before the work, so that a damaged file is refused at once.
+        for recording, listed_in in {(each.clip.path, each.file) for each in listed}:
+            own_file(writer.format, recording, listed_in, output, options["encoding"])
     unread = list[str]()
     if outputs := outputs_in(output, audio, listed, writer):
         job = _Job(
@@ -137,7 +146,7 @@ class _Job:
         if terms := self._steering["glossary"]:
             search["glossary"] = glossary_of(terms, self._config.source_lang, search["target_lang"], encoding)
         # Subtitles and speakers need whole sentences, with their times.
-        is_live = not (self.writer.writes_subtitles or options["channels"] == "split")
+        is_live = not (self.writer.is_timed or options["channels"] == "split")
         self._translating = (
             partial(self.translator.stream, self.wait_k, **self._steering)
             if self.translator and is_live
@@ -165,7 +174,7 @@ class _Job:
             files: Iterable[Iterable[str]] = (islice(lines, len(each)) for each in outputs.values())
         else:
             results = self._transcripts(clips, keep_going=True)
-            files = (self.writer.texts(islice(results, len(each))) for each in outputs.values())
+            files = (self._texts(islice(results, len(own)), own, path) for path, own in outputs.items())
         failures = 0
         for path, texts in zip(outputs, files, strict=True):
             if path == asked:
@@ -176,6 +185,23 @@ class _Job:
                 make_room(path)
                 _write(whole, path)
             failures = len(self.unread)
+
+    def _texts(
+        self, results: "Iterable[Transcript]", listed: "list[Utterance]", path: str | None
+    ) -> Iterator[str]:
+        if not self.writer.writes_tiers:
+            yield from self.writer.texts(results)
+            return
+        from dragoman.cli.tiers import transcript_tiers, with_tiers
+
+        found = list(results)
+        if len(listed) == 1 and found[0].error:
+            return
+        name = "translation" if self.translator or self._config.translates else "transcript"
+        tiers, (first, *_) = transcript_tiers(name, listed, found), listed
+        yield with_tiers(
+            tiers, self.writer.format, first.clip.path, first.file, path, self.options["encoding"]
+        )
 
     def _starter(self, *, keep_up: bool) -> "Callable[[], live.Stream]":
         return live.starter(self.recognizer, self._search, self.chunk_ms, self._translating, keep_up=keep_up)

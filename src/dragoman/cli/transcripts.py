@@ -33,6 +33,8 @@ class Format(enum.StrEnum):
     JSONL = "jsonl"
     SRT = "srt"
     VTT = "vtt"
+    EAF = "eaf"
+    TEXTGRID = "textgrid"
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,17 @@ class Writer:
         return self.format in (Format.SRT, Format.VTT)
 
     @property
+    def writes_tiers(self) -> bool:
+        return self.format in (Format.EAF, Format.TEXTGRID)
+
+    @property
+    def is_timed(self) -> bool:
+        """Such a file is for one recording."""
+        return self.writes_subtitles or self.writes_tiers
+
+    @property
     def suffix(self) -> str:
-        return ".txt" if self.format is Format.TEXT else f".{self.format}"
+        return {Format.TEXT: ".txt", Format.TEXTGRID: ".TextGrid"}.get(self.format, f".{self.format}")
 
     def texts(self, results: Iterable[Transcript]) -> Iterator[str]:
         if not self.writes_subtitles:
@@ -104,11 +115,12 @@ def outputs_in(
         by_recording.setdefault(Path(each.clip.path), []).append(each)
     folders = [Path(os.path.abspath(user_path(each))) for each in inputs if user_path(each).is_dir()]  # noqa: PTH100
     is_new_name = output not in (None, "-") and not (Path(output).suffix or user_path(output).exists())
-    wants_folder = writer.writes_subtitles and (folders or len(by_recording) > 1)
+    wants_folder = writer.is_timed and (folders or len(by_recording) > 1)
     if output is None or not (is_folder(output) or (is_new_name and wants_folder)):
-        if writer.writes_subtitles and len(by_recording) > 1:
+        if writer.is_timed and len(by_recording) > 1:
+            kind = "subtitles" if writer.writes_subtitles else "tiers"
             raise InputError(
-                f"subtitles are for one recording, but there are {len(by_recording):,}; give -o FOLDER/"
+                f"{kind} are for one recording, but there are {len(by_recording):,}; give -o FOLDER/"
             )
         return {output: utterances}
     names = [f"{user_path(output) / name}{writer.suffix}" for name in _names([*by_recording], folders)]

@@ -118,8 +118,11 @@ class SearchOptions(LanguageOptions, total=False):
     batch_size: Annotated[int | None, Flag("Most inputs at a time. Default: by length.", "N", only="offline")]
 
 
-class TranscribeOptions(SearchOptions, ReadOptions, total=False):
+class RecordingOptions(ReadOptions, total=False):
     track: Annotated[int | None, Flag("Of a file with several audio tracks, counted from 1.", "N")]
+
+
+class TranscribeOptions(SearchOptions, RecordingOptions, total=False):
     channels: Annotated[str | None, Flag("mix, or split: each channel is a speaker. Default: mix.", "HOW")]
 
 

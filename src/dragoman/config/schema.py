@@ -111,7 +111,7 @@ File = Annotated[str, PlainValidator(_as_path)]
 Files = Annotated[tuple[File, ...], BeforeValidator(_as_list), PATH]
 Item = TypeVar("Item")
 Choices = Annotated[tuple[Item, ...], BeforeValidator(_as_numbers), Field(min_length=1)]
-PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r", "xl"]
+PositionScheme = Literal["rotary", "sinusoidal", "learned", "t5", "tupe", "tupe-r", "xl", "none"]
 Preset = Literal["tiny", "small", "base", "big"]
 
 

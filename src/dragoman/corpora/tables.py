@@ -109,6 +109,13 @@ def column_name(text: str) -> str:
     return " ".join(clean(text).lower().lstrip("#").split())
 
 
+def tsv_line(cells: Iterable[str]) -> str:
+    """A space keeps a spreadsheet from taking a cell for a formula, and our readers trim it."""
+    safe = (f" {cell}" if cell.startswith(("=", "+", "-", "@")) else cell for cell in cells)
+    quoted = ('"' + cell.replace('"', '""') + '"' if re.search('["\t\r\n]', cell) else cell for cell in safe)
+    return "\t".join(quoted) + "\n"
+
+
 def text_table(lines: Iterable[str], file: str, is_header: IsHeader) -> Table:
     """`is_header` is asked about the first few rows of a TSV or CSV, as column names."""
     rest = enumerate(lines, 1)

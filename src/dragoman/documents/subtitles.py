@@ -52,6 +52,7 @@ class Piece(NamedTuple):
     start: int
     end: int
     speaker: str | None
+    opens_cue: bool = False
 
 
 def pieces_of(text: str, words: Iterable[TimedWord]) -> Iterator[Piece]:
@@ -137,7 +138,7 @@ class _Layout:
         for piece in pieces:
             text = piece.text.lstrip()
             closes = _CLAUSE_END.match(text) or unicodedata.category(text[0]) == "Pe"
-            if held and closes and cell_len(held.text + piece.text) <= self.width:
+            if held and closes and not piece.opens_cue and cell_len(held.text + piece.text) <= self.width:
                 held = held._replace(text=held.text + piece.text, end=piece.end)
                 continue
             if held:
@@ -198,7 +199,7 @@ class _Layout:
 
 
 def _ends_phrase(held: list[Piece], following: Piece) -> bool:
-    if following.start - held[-1].end >= _PAUSE_MS:
+    if following.opens_cue or following.start - held[-1].end >= _PAUSE_MS:
         return True
     is_readable = following.start - held[0].start >= _SHORTEST_MS
     return is_readable and ends_sentence("".join(piece.text for piece in held[-2:]), following.text)

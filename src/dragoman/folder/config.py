@@ -11,6 +11,7 @@ from dragoman import limits
 from dragoman.config.schema import (
     TASK_TITLES,
     Amount,
+    Channels,
     Count,
     FeaturesConfig,
     ModelConfig,
@@ -37,6 +38,8 @@ from dragoman.tokenizers.prompts import Prompts, Side
 
 # The tokens that come first in the source, and in the target.
 PromptTokens = tuple[tuple[int, ...], tuple[int, ...]]
+
+Kernel = Annotated[Count, Field(le=1024)]
 
 # Tokens that a translation may have beyond its ratio to the source's length.
 LENGTH_SLACK = 10
@@ -323,6 +326,39 @@ class ParakeetConfig(SpeechConfig):
     @property
     def subsampling(self) -> int:
         return self.parakeet.subsampling
+
+
+class Wav2Vec2Settings(Section):
+    # Channels, kernel and stride.
+    convolutions: Annotated[tuple[tuple[Channels, Kernel, Kernel], ...], Field(min_length=1, max_length=16)]
+    norms_layers: bool  # or else only the first, over time
+    norms_samples: bool
+    position_groups: Count
+    position_kernel: Kernel
+    adapter_dim: Channels | None
+
+
+class Wav2Vec2Config(SpeechConfig):
+    wav2vec2: Wav2Vec2Settings
+    # It was published without a CTC layer, and has not been tuned.
+    headless: Literal[True] | None = None
+
+    @model_validator(mode="after")
+    def _groups_fit(self) -> Self:
+        if self.model.dim % self.wav2vec2.position_groups:
+            raise ValueError("model.dim must be a multiple of position_groups")
+        return self
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    @property
+    def subsampling(self) -> int:
+        return 1
+
+    def for_tuning(self, tokens: Collection[int]) -> Self:
+        return self.model_copy(update={"headless": None})
 
 
 class WhisperSettings(Section):

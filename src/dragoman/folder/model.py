@@ -18,6 +18,7 @@ from dragoman.folder.config import (
     ParakeetConfig,
     SpeechConfig,
     TranslationConfig,
+    Wav2Vec2Config,
     WhisperConfig,
     task_of_model,
 )
@@ -27,13 +28,18 @@ from dragoman.models.decoder import DecoderNetwork, LanguageNetwork
 from dragoman.models.encoder_decoder import EncoderDecoder
 from dragoman.models.parakeet import ParakeetNetwork
 from dragoman.models.speech import ConformerNetwork, JointNetwork
+from dragoman.models.wav2vec2 import Wav2Vec2Network
 from dragoman.models.whisper import WhisperNetwork
 from dragoman.nn.devices import usual_torch
 from dragoman.nn.transformer import Source
 from dragoman.tokenizers import TokenizerPair
 
 # By the section that each adds to its description.
-_IMPORTED_RECOGNISERS: dict[str, type[SpeechConfig]] = {"whisper": WhisperConfig, "parakeet": ParakeetConfig}
+_IMPORTED_RECOGNISERS: dict[str, type[SpeechConfig]] = {
+    "whisper": WhisperConfig,
+    "parakeet": ParakeetConfig,
+    "wav2vec2": Wav2Vec2Config,
+}
 
 
 class Runnable(Protocol):
@@ -112,10 +118,7 @@ class ConformerModel(Model[SpeechConfig, ConformerNetwork]):
 class WhisperModel(Model[WhisperConfig, WhisperNetwork]):
     @classmethod
     def create(cls, config: WhisperConfig, tokenizers: TokenizerPair) -> Self:
-        if config.streaming.enabled:
-            raise InputError(
-                "Whisper cannot be trained with --streaming; it streams by local agreement as it is"
-            )
+        _refuse_streaming(config, "Whisper")
         vocabulary, window = tokenizers.target.size, config.whisper.window_frames
         return cls(config, tokenizers, WhisperNetwork(config.model, config.features, vocabulary, window))
 
@@ -123,17 +126,29 @@ class WhisperModel(Model[WhisperConfig, WhisperNetwork]):
 class ParakeetModel(Model[ParakeetConfig, ParakeetNetwork]):
     @classmethod
     def create(cls, config: ParakeetConfig, tokenizers: TokenizerPair) -> Self:
-        if config.streaming.enabled:
-            raise InputError(
-                "Parakeet cannot be trained with --streaming; it streams by local agreement as it is"
-            )
+        _refuse_streaming(config, "Parakeet")
         network = ParakeetNetwork(
             config.model, config.features, tokenizers.target.size, **dict(config.parakeet)
         )
         return cls(config, tokenizers, network)
 
 
-SpeechModel = ConformerModel | WhisperModel | ParakeetModel
+class Wav2Vec2Model(Model[Wav2Vec2Config, Wav2Vec2Network]):
+    @classmethod
+    def create(cls, config: Wav2Vec2Config, tokenizers: TokenizerPair) -> Self:
+        _refuse_streaming(config, "wav2vec2")
+        network = Wav2Vec2Network(
+            config.model, config.features, tokenizers.target.size, **dict(config.wav2vec2)
+        )
+        return cls(config, tokenizers, network)
+
+
+def _refuse_streaming(config: SpeechConfig, family: str) -> None:
+    if config.streaming.enabled:
+        raise InputError(f"{family} cannot be trained with --streaming; it can transcribe live as it is")
+
+
+SpeechModel = ConformerModel | WhisperModel | ParakeetModel | Wav2Vec2Model
 StoredModel = StoredLanguageModel | TranslationModel | SpeechModel
 
 
@@ -146,6 +161,8 @@ def create_model(config: Description, tokenizers: TokenizerPair) -> StoredModel:
             return WhisperModel.create(config, tokenizers)
         case ParakeetConfig():
             return ParakeetModel.create(config, tokenizers)
+        case Wav2Vec2Config():
+            return Wav2Vec2Model.create(config, tokenizers)
         case SpeechConfig():
             return ConformerModel.create(config, tokenizers)
     assert isinstance(config, LanguageConfig)

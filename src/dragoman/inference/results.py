@@ -88,6 +88,21 @@ class Transcript:
 
 
 @dataclass(frozen=True)
+class Segment:
+    """A line of a transcript, placed in its recording. One that was not found has no times and no words.
+
+    Its `confidence`, and each word's, is about the share of its letters that the model hears there.
+    """
+
+    id: str
+    text: str
+    start: float | None = None
+    end: float | None = None
+    confidence: float = 0.0
+    words: tuple[Word, ...] = ()
+
+
+@dataclass(frozen=True)
 class Update:
     """What a push changed. Joined, a stream's `committed` texts are its whole output, spaces included."""
 

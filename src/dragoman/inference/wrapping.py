@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from dragoman.errors import InputError
 from dragoman.folder.model import (
     SpeechModel,
     StoredLanguageModel,
     StoredModel,
     TranslationModel,
+    Wav2Vec2Model,
     WhisperModel,
 )
 from dragoman.inference.language_model import LanguageModel
@@ -25,6 +27,11 @@ def wrap(model: StoredModel) -> Translator | Recognizer | LanguageModel:
         return LanguageModel(model)
     if isinstance(model, TranslationModel):
         return Translator(TransformerBackend.of(model))
+    if isinstance(model, Wav2Vec2Model) and model.config.headless:
+        raise InputError(
+            "this model was published without a CTC layer, so it cannot write yet; "
+            "tune it on transcripts with `dragoman train --init`"
+        )
     # Imported here, so that work on text loads no audio library.
     from dragoman.inference.speech.recognizer import Recognizer
 

@@ -54,6 +54,13 @@ def _columns(packing: Packing) -> Tensor:
     return torch.arange(packing.start, packing.start + packing.width, device=packing.positions.device)
 
 
+class NoPositions(nn.Module):
+    """For an encoder whose convolutions show the order."""
+
+    def forward(self, packing: Packing, cached: int = 0) -> PositionTerms:
+        return PositionTerms()
+
+
 class Sinusoidal(nn.Module):
     def __init__(self, dim: int):
         super().__init__()
@@ -201,6 +208,8 @@ def build_positions(scheme: PositionScheme, config: ModelConfig, causal: bool) -
             return Tupe(config, BucketBias(config.heads, causal))
         case "xl":
             return Distances(config.dim)
+        case "none":
+            return NoPositions()
 
 
 def content_scale(scheme: PositionScheme | None, config: ModelConfig) -> float:

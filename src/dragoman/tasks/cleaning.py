@@ -1,7 +1,6 @@
 """Parts a corpus into the pairs to keep and those to reject, a block at a time."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from dragoman.config.schema import DataConfig
 from dragoman.corpora.problems import Problems, Unusable
-from dragoman.corpora.tables import TOTAL_ROW, Table
+from dragoman.corpora.tables import TOTAL_ROW, Table, tsv_line
 from dragoman.corpora.text.columns import Columns
 from dragoman.corpora.text.corpus import Corpus, Spool
 from dragoman.corpora.text.directions import Direction
@@ -131,16 +130,9 @@ class Cleaning(ExitStack):
             raise InputError(f"cannot be made a folder: {error.strerror}", self._out) from None
         refuse_overwriting(self._out / name, [*self._inputs, *self._dev])
         write = self.enter_context(writing(self._out / name))
-        write(_line(header))
+        write(tsv_line(header))
         self._written.append(str(self._out / name))
-        return lambda rows: write("".join(map(_line, rows)))
-
-
-def _line(cells: Iterable[str]) -> str:
-    """A space keeps a spreadsheet from taking a cell for a formula, and our readers trim it."""
-    safe = (f" {cell}" if cell.startswith(("=", "+", "-", "@")) else cell for cell in cells)
-    quoted = ('"' + cell.replace('"', '""') + '"' if re.search('["\t\r\n]', cell) else cell for cell in safe)
-    return "\t".join(quoted) + "\n"
+        return lambda rows: write("".join(map(tsv_line, rows)))
 
 
 def _is_copy(pair: Pair) -> bool:

@@ -12,7 +12,7 @@ from dragoman import limits
 from dragoman.batches.plan import RUN_TOKENS
 from dragoman.config.schema import Preset, Recipe, TaskName
 from dragoman.config.settings import Settings, combine, flatten, settings_of, task_of, to_recipe
-from dragoman.folder.config import Description, ParakeetConfig, Pretrained, SpeechConfig
+from dragoman.folder.config import Description, Pretrained, SpeechConfig, Wav2Vec2Config
 from dragoman.nn.conformer import SUBSAMPLING, subsampled
 
 Lookup = Mapping[str, Any]
@@ -396,7 +396,9 @@ def _speed(run: _Run, settings: Lookup, vocabulary: int) -> float:
     first, second = settings["model.front_channels"]
     has_ctc = not isinstance(run.initial, SpeechConfig) or run.initial.has_ctc
     front_end = subsampled(settings["features.mels"]) * second * (9 * first + dim)
-    subsampling = run.initial.subsampling if isinstance(run.initial, ParakeetConfig) else SUBSAMPLING
+    subsampling = (
+        run.initial.subsampling if isinstance(run.initial, SpeechConfig) and has_ctc else SUBSAMPLING
+    )
     for_frames = (encoder + front_end + has_ctc * vocabulary * dim) / (subsampling * run.data.frame_seconds)
     for_tokens = (decoder + vocabulary * dim) * (run.data.tokens / run.data.seconds)
     # The small operations around the matrix products take most of a step's time.
@@ -408,7 +410,8 @@ def _parameters(run: _Run, settings: Lookup) -> tuple[int, int]:
     square, feed_forward = settings["model.dim"] ** 2, 2 * settings["model.dim"] * settings["model.ffn_dim"]
     if run.task == "language":
         return 0, settings["model.decoder_layers"] * (4 * square + feed_forward)
-    layer = 7 * square + 2 * feed_forward if run.is_speech else 4 * square + feed_forward
+    is_conformer = run.is_speech and not isinstance(run.initial, Wav2Vec2Config)
+    layer = 7 * square + 2 * feed_forward if is_conformer else 4 * square + feed_forward
     return settings["model.encoder_layers"] * layer, settings["model.decoder_layers"] * (
         8 * square + feed_forward
     )

@@ -42,16 +42,11 @@ def with_characters(
 
 
 def in_case_of(tokenizers: TokenizerPair, texts: Iterable[str]) -> TokenizerPair:
-    """An imported recogniser that writes no capitals keeps its tokens for transcripts in capitals."""
+    """An imported recogniser that writes in one case keeps its tokens for transcripts in the other."""
     tokenizer = tokenizers.target
-    if (
-        isinstance(tokenizer, ImportedTokenizer)
-        and "".join(tokenizer.spellings()).islower()
-        and "".join(texts).isupper()
-    ):
-        tokenizer = tokenizer.in_capitals()
-        return replace(tokenizers, source=tokenizer, target=tokenizer)
-    return tokenizers
+    if isinstance(tokenizer, ImportedTokenizer):
+        tokenizer = tokenizer.in_case(capitals="".join(texts).isupper())
+    return replace(tokenizers, source=tokenizer, target=tokenizer)
 
 
 def _lacking(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
@@ -86,7 +81,10 @@ def inherit(model: StoredModel, initial: StoredModel, lr: float, language: str |
             each.tokenizers.source if name.startswith(("source_", "ctc.")) else each.tokenizers.target
             for each in (initial, model)
         )
-        if name.startswith(_TABLES) and new.pieces[: old.size] != old.pieces:
+        is_kept = all(
+            one.lower() == other.lower() for one, other in zip(old.pieces, new.pieces, strict=False)
+        )
+        if name.startswith(_TABLES) and not (is_kept and new.size >= old.size):
             # Another vocabulary altogether, which starts from nothing.
             table.data = model.network.get_parameter(name).detach().clone()
         if table.shape == model.network.get_parameter(name).shape:

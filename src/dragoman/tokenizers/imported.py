@@ -130,19 +130,21 @@ class ImportedTokenizer:
         added = [*table.added, *(each for each in pieces if loses(self, each))]
         return type(self)(table.model_copy(update={"pieces": listed, "marks": marks, "added": added}))
 
-    def in_capitals(self) -> Self:
-        def capital(letter: str) -> str:
-            return (
-                letter.upper()
-                if letter.upper().lower() == letter and letter not in self._table.added
-                else letter
-            )
+    def in_case(self, *, capitals: bool) -> Self:
+        """As it is, if it has letters of both cases."""
+        letters = "".join(self.spellings())
+        if not (letters.islower() if capitals else letters.isupper() and self._table.capitals):
+            return self
+
+        def swapped(letter: str) -> str:
+            is_paired = letter.swapcase().swapcase() == letter and letter not in self._table.added
+            return letter.swapcase() if is_paired else letter
 
         pieces = [
-            each if index in self._silent else "".join(map(capital, each))
+            each if index in self._silent else "".join(map(swapped, each))
             for index, each in enumerate(self.pieces)
         ]
-        return type(self)(self._table.model_copy(update={"pieces": pieces, "capitals": True}))
+        return type(self)(self._table.model_copy(update={"pieces": pieces, "capitals": capitals}))
 
     def to_bytes(self) -> bytes:
         return self._bytes

@@ -1,6 +1,7 @@
 """Utterances from the tiers of ELAN files and TextGrids, and from subtitles."""
 
 import os
+import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from dragoman.documents.segments import Segments
 from dragoman.documents.textgrid import TextGridFile
 from dragoman.documents.tiers import Annotation, Tier
 from dragoman.errors import InputError
-from dragoman.text.lines import clean, one_line
+from dragoman.text.lines import clean, one_line, read_lines
 
 TIER_SUFFIXES, SUBTITLE_SUFFIXES = (".eaf", ".textgrid"), (".srt", ".vtt")
 UNLABELLED = "an annotation with no text"
@@ -26,6 +27,7 @@ _USUAL_NAMES = {"text": ("text", "transcript", "transcription", "sentence"), "tr
 # A translation is that of the annotation with which it shares this much of their time.
 _SAME_TIME = 0.8
 _BLOCK_BYTES = 2**20
+_CUE_TIMES = re.compile(r"[\d:.,]{7,} *--> *[\d:.,]{7,}")
 
 
 def is_annotated(name: str) -> bool:
@@ -57,6 +59,10 @@ class AnnotatedFile:
                     )
                 ]
         return [each for each in tiers if each.annotations]
+
+    def check(self) -> None:
+        """Raise what reading it would."""
+        _ = self.tiers, self._medium
 
     def with_tiers(self, tiers: Iterable[Tier], path: Path) -> str:
         """The text of a copy that will be stored at `path`."""
@@ -149,6 +155,29 @@ def annotated_entries(
             clip, name = Clip(str(recording), timed.start, timed.end), DerivedId(clean(file.path.stem))
             target = (target or "") if translated else None
             yield Utterance(name, clip, text, str(file.path), timed.line, speaker and clean(speaker), target)
+
+
+def untimed_lines(path: Path, encoding: str | None, columns: Mapping[str, str]) -> list[str]:
+    """The lines of a transcript that have any text. Of subtitles or tiers, those of the annotations."""
+    if unused := columns.keys() - ({"text"} if path.suffix.lower() in TIER_SUFFIXES else set()):
+        raise InputError(f"--column {min(unused)} does not apply to this transcript", path)
+    if is_annotated(path.name):
+        file = AnnotatedFile(path, encoding)
+        if not (tiers := file.chosen("text", columns.get("text"))):
+            raise InputError(file.lacks("text", columns.get("text")).kind, path)
+        annotations = [each for tier in tiers for each in tier.annotations]
+        lines = [
+            each.text for each in (sorted(annotations) if file.format in ("eaf", "textgrid") else annotations)
+        ]
+    else:
+        lines = [*read_lines(path, encoding)]
+        if number := next((number for number, line in enumerate(lines, 1) if _CUE_TIMES.match(line)), None):
+            raise InputError(
+                "this is a subtitle's time, so the file's name must end in .srt or .vtt", path, number
+            )
+    if not (texts := [clean(" ".join(line.split())) for line in lines if line.strip()]):
+        raise InputError("the transcript is empty", path)
+    return texts
 
 
 def _paired(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dragoman.audio.decoding import Samples
 from dragoman.audio.pauses import Piece
 from dragoman.audio.voice import FRAMES_A_SECOND, gain_into, runs
 from dragoman.decoding.hypotheses import Hypothesis
@@ -66,11 +67,7 @@ def recognise(
     backend: AnyBackend, pieces: Sequence[Piece], states: Sequence[RecordingState], tries: int = _TRIES
 ) -> list[list[Passage]]:
     """For each piece, the passages that make it up. Each comes with the state of its recording."""
-    rate, levels = backend.sample_rate, backend.speech_levels
-    inputs = [each.with_margins(rate) for each in pieces]
-    for samples, piece in zip(inputs, pieces, strict=True):
-        if levels and piece.voiced is not None:
-            samples *= gain_into(levels, piece.samples, piece.voiced, rate)
+    rate, inputs = backend.sample_rate, [model_input(backend, each) for each in pieces]
     found = zip(pieces, backend.recognise(inputs, states), strict=True)
     passages = [passage_of(backend, *each, is_part=tries < _TRIES) for each in found]
     parts = [_parts(each, rate) if tries > 1 else [] for each in passages]
@@ -84,6 +81,18 @@ def recognise(
         gain = passage.lost_frames - sum(each.lost_frames for each in retried)
         results.append(retried if retried and 2 * gain >= _LEAST_SPEECH else [passage])
     return results
+
+
+def model_input(backend: AnyBackend, piece: Piece) -> Samples:
+    """With its margins, and at a level that the model knows."""
+    rate, levels, samples = (
+        backend.sample_rate,
+        backend.speech_levels,
+        piece.with_margins(backend.sample_rate),
+    )
+    if levels and piece.voiced is not None:
+        samples *= gain_into(levels, piece.samples, piece.voiced, rate)
+    return samples
 
 
 def passage_of(backend: AnyBackend, piece: Piece, found: Recognised, *, is_part: bool = False) -> Passage:

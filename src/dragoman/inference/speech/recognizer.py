@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -23,21 +24,25 @@ from dragoman.audio.decoding import (
     from_array,
 )
 from dragoman.audio.pauses import Piece, cut_at_pauses, merged
-from dragoman.config.options import SearchOptions, TranscribeOptions, keywords
+from dragoman.config.options import RecordingOptions, SearchOptions, TranscribeOptions, keywords
 from dragoman.config.schema import DataConfig
 from dragoman.config.settings import data_config
 from dragoman.corpora.problems import Problems
+from dragoman.corpora.speech.annotations import untimed_lines
 from dragoman.corpora.speech.manifests import read_utterances
 from dragoman.corpora.speech.utterance import Utterance
 from dragoman.decoding.hypotheses import Hypothesis, best_joins, spelled
 from dragoman.errors import InputError
 from dragoman.folder.config import Described, SpeechConfig
-from dragoman.inference.backend import LoadedModel, check_count
-from dragoman.inference.results import OutputWarning, Transcript, Word
+from dragoman.inference.backend import LoadedModel, check_count, checked_texts
+from dragoman.inference.results import OutputWarning, Segment, Transcript, Word
+from dragoman.inference.speech.alignment import align
 from dragoman.inference.speech.backend import AnyBackend, RecordingState
 from dragoman.inference.speech.passages import Passage, recognise
 from dragoman.inference.speech.phrases import conversation
 from dragoman.inference.speech.stream import USUAL_CHUNK_MS, USUAL_PAUSE_MS, SpeechStream
+from dragoman.storage import user_path
+from dragoman.text.lines import clean
 from dragoman.text.units import split_units
 
 Audio = str | os.PathLike[str] | NDArray[np.number] | torch.Tensor
@@ -104,6 +109,35 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         If chunks take longer to transcribe than to speak, they grow, unless `keep_up` is false.
         """
         return SpeechStream(self._backend.with_options(options), chunk_ms, sample_rate, pause_ms, keep_up)
+
+    @keywords(RecordingOptions)
+    def align(
+        self,
+        audio: Audio,
+        transcript: str | os.PathLike[str] | Iterable[str],
+        *,
+        sample_rate: int = SAMPLE_RATE,
+        **options: Unpack[RecordingOptions],
+    ) -> list[Segment]:
+        """A segment for each line of an untimed transcript, in order.
+
+        `transcript` is a list of lines, or a file: plain text, subtitles, an ELAN file or a TextGrid.
+        """
+        if isinstance(transcript, str | os.PathLike):
+            data = data_config(options)
+            texts = untimed_lines(user_path(transcript), data.encoding, data.columns)
+        else:
+            texts = [" ".join(each.split()) for each in checked_texts(transcript)]
+        check_count("--track", track := options.get("track"))
+        if isinstance(audio, str | os.PathLike):
+            name, blocks = (
+                f"{clean(Path(audio).stem)}-",
+                audio_blocks(Clip(str(user_path(audio)), track=track), self.sample_rate),
+            )
+        else:
+            name, blocks = "", iter([from_array(audio, sample_rate, self.sample_rate)])
+        lines = [(f"{name}{number:04}", text) for number, text in enumerate(texts, 1)]
+        return align(self._backend.with_options({}), blocks, lines)
 
     def _inputs(
         self, audio: Audio | Iterable[Audio], rate: int, options: TranscribeOptions

@@ -13,7 +13,14 @@ from dragoman.audio.decoding import Clip, read_audio
 from dragoman.batches.batch import pad
 from dragoman.errors import InputError
 from dragoman.folder.files import CONFIG, find_model
-from dragoman.folder.model import ConformerModel, ParakeetModel, TranslationModel, WhisperModel, load_model
+from dragoman.folder.model import (
+    ConformerModel,
+    ParakeetModel,
+    TranslationModel,
+    Wav2Vec2Model,
+    WhisperModel,
+    load_model,
+)
 from dragoman.inference.speech.ctc import StreamingEncoder
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.inference.translation.translator import Translator
@@ -58,8 +65,8 @@ def export_model(source: str | Path, format_name: str, int8: bool, out: Path) ->
             raise InputError(
                 "the ONNX export holds an encoder and its CTC layer, and Whisper has no CTC layer"
             )
-        case ParakeetModel(), "onnx":
-            raise InputError("Parakeet has no ONNX export; it runs in PyTorch as it is", source)
+        case ParakeetModel() | Wav2Vec2Model(), "onnx":
+            raise InputError("Parakeet and wav2vec2 have no ONNX export; they run in PyTorch", source)
         case _:
             raise InputError(
                 "translation models export to ctranslate2, and recognisers to onnx; nothing else does", source

@@ -20,6 +20,7 @@ from dragoman.interop.hub.family import Family
 from dragoman.interop.hub.published import SPEECHBRAIN_FILES, Published
 from dragoman.interop.hub.speech import Parakeet, SpeechBrainLanguageModel, Whisper
 from dragoman.interop.hub.translators import M2M100, T5, Bart, Marian
+from dragoman.interop.hub.wav2vec2 import Wav2Vec2
 from dragoman.storage import new_folder, write_file
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.prompts import Prompts, Side
@@ -35,12 +36,13 @@ FAMILIES = {
     "bart": Bart,
     "whisper": Whisper,
     "parakeet_ctc": Parakeet,
+    "wav2vec2": Wav2Vec2,
 }
 
 
 def convert(published: Published, out: Path, source_lang: str | None, target_lang: str | None) -> int:
     """Returns the number of parameters."""
-    family, source = family_of(published), published.name
+    family, source = family_of(published, source_lang), published.name
     try:
         tokenizers = family.tokenizers()
         config = _description(family, tokenizers, source_lang, target_lang)
@@ -61,13 +63,13 @@ def convert(published: Published, out: Path, source_lang: str | None, target_lan
     return sum(weight.numel() for weight in network.parameters())
 
 
-def family_of(published: Published) -> Family:
+def family_of(published: Published, source_lang: str | None = None) -> Family:
     if any(map(published.has, SPEECHBRAIN_FILES)):
         return SpeechBrainLanguageModel(published)
     kind, named = str(published.config.get("model_type")), published.config.get("architectures") or ""
     # Early conversions of opus-mt call it a BART.
     if family := Marian if named == ["MarianMTModel"] else FAMILIES.get(kind):
-        return family(published)
+        return family(published, source_lang)
     found, supported = f"{kind} {named}".strip(), ", ".join(each.title for each in FAMILIES.values())
     raise InputError(f"the architecture {found} is not supported; these are: {supported}", published.name)
 

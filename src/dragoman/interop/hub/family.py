@@ -58,8 +58,9 @@ class Family:
     position_offset = 0
     computed_positions = False
 
-    def __init__(self, published: Published):
-        self.published, self.config = published, published.config
+    def __init__(self, published: Published, source_lang: str | None = None):
+        """The language matters where each has weights of its own."""
+        self.published, self.config, self.source_lang = published, published.config, source_lang
         self.tokenizer_config = published.settings("tokenizer_config.json")
 
     @cached_property

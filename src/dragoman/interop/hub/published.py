@@ -98,6 +98,12 @@ class Published:
             "preprocessor_config.json"
         )
 
+    def added_tokens(self) -> dict[str, int]:
+        listed = self.settings("tokenizer_config.json").get("added_tokens_decoder", {})
+        return {each["content"]: int(index) for index, each in listed.items()} | self.settings(
+            "added_tokens.json"
+        )
+
     def weights(self, names: Sequence[str]) -> dict[str, Saved]:
         """From the first of these files that the model has, whole or in shards."""
         return {name: read for file in self._weight_files(names) for name, read in _readers(file).items()}
@@ -204,8 +210,7 @@ class TokenizerReader:
     def _added_tokens(self, ids: dict[str, int]) -> dict[str, int]:
         settings = self.published.settings
         named = settings("tokenizer_config.json")
-        added = {each["content"]: int(index) for index, each in named.get("added_tokens_decoder", {}).items()}
-        added |= settings("added_tokens.json")
+        added = self.published.added_tokens()
         # Older files give the order of the tags that follow the vocabulary.
         listed = (settings("special_tokens_map.json") | named).get("additional_special_tokens") or []
         tags = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -105,7 +106,32 @@ class Whisper(Family):
         return (spoken, "en" if translates else None) if spoken or translates else None
 
 
-class Parakeet(Family):
+class CtcFamily(Family):
+    """An encoder with a CTC layer, and no decoder."""
+
+    usual_settings: ClassVar[Json] = {
+        # A search is as long as its output, and gains little on the best path.
+        "search": {"beam": 1, "ctc_weight": 1, "max_length_ratio": 1, "lm_weight": 0.15},
+        "whole_seconds": 30,
+        "piece_seconds": 20,
+        "speech_levels": PRETRAINED_LEVELS,
+    }
+    _NEVER = -30.0  # a logit, against the blank's
+
+    def _with_blank_last(self, weights: dict[str, Saved], module: str, blank: int) -> dict[str, Tensor]:
+        """Our tokenizer takes the blank's id for its end token, which CTC never writes."""
+        matrix, bias = (self._take(weights, f"{module}.{kind}") for kind in ("weight", "bias"))
+        matrix, bias = (torch.cat([each, each[blank][None]]) for each in (matrix, bias))
+        bias[blank] += self._NEVER
+        return {f"{module}.weight": matrix, f"{module}.bias": bias}
+
+    def _take(self, weights: dict[str, Saved], name: str) -> Tensor:
+        if name not in weights:
+            raise InputError(f"the weight {name} is missing", self.published.name)
+        return weights.pop(name)().float()
+
+
+class Parakeet(CtcFamily):
     title = "Parakeet"
     kind = ParakeetConfig
     in_layers: Mapping[str, str] = {
@@ -138,19 +164,14 @@ class Parakeet(Family):
     # Some have no biases in their attention, feed-forward layers and convolutions.
     zero = ("_proj.bias", "linear1.bias", "linear2.bias", "conv1.bias", "conv2.bias")
     _BATCH_NORM_EPS = 1e-5
-    _NEVER = -30.0  # a logit, against the blank's
 
     @cached_property
     def weights(self) -> dict[str, Saved]:
         weights, encoder = super().weights, self.config["encoder_config"]
         scale = encoder["hidden_size"] ** 0.5 if encoder.get("scale_input", True) else 1
-        changed = {}
-        for kind, shift in (("weight", 0), ("bias", self._NEVER)):
-            name = f"encoder.subsampling.linear.{kind}"
+        changed = self._with_blank_last(weights, "ctc_head", self.config["vocab_size"] - 1)
+        for name in ("encoder.subsampling.linear.weight", "encoder.subsampling.linear.bias"):
             changed[name] = self._take(weights, name) * scale
-            # Our tokenizer takes the blank's id for its end token, which CTC never writes. The blank follows.
-            rows = self._take(weights, name := f"ctc_head.{kind}")
-            changed[name] = torch.cat([rows[:-1], rows[-1:] + shift, rows[-1:]])
         for index in range(encoder["num_hidden_layers"]):
             changed |= self._folded(weights, f"encoder.layers.{index}.conv.")
         return weights | {name: tensor.detach for name, tensor in changed.items()}
@@ -186,11 +207,7 @@ class Parakeet(Family):
         features = {"sample_rate": rate, "window_ms": 1000 * window / rate, "hop_ms": 1000 * hop / rate}
         return {
             "features": features | {"mels": encoder["num_mel_bins"]},
-            # With no decoder, a search is as long as its output, and gains little on the best path.
-            "search": {"beam": 1, "ctc_weight": 1, "max_length_ratio": 1, "lm_weight": 0.15},
-            "whole_seconds": 30,
-            "piece_seconds": 20,
-            "speech_levels": PRETRAINED_LEVELS,
+            **self.usual_settings,
             "spaces_between_words": sum(each.startswith(" ") for each in tokenizer.spellings()) > 1,
             "parakeet": {
                 "subsampling": encoder["subsampling_factor"],
@@ -209,11 +226,6 @@ class Parakeet(Family):
         kernels, scale = self._take(weights, weight), gain * (variance + self._BATCH_NORM_EPS).rsqrt()
         offset = self._take(weights, bias) - mean if bias in weights else -mean
         return {weight: kernels * scale[:, None, None], bias: offset * scale + shift}
-
-    def _take(self, weights: dict[str, Saved], name: str) -> Tensor:
-        if name not in weights:
-            raise InputError(f"the weight {name} is missing", self.published.name)
-        return weights.pop(name)().float()
 
 
 class SpeechBrainLanguageModel(Family):
