@@ -55,6 +55,7 @@ class Batch:
     prompts: Sequence[Prompt] = ()  # each example's, in place of the network's own
     # What a speech translator's CTC layer learns: tokens as in `target`. A row may have none.
     transcripts: tuple[Tensor, Tensor] | None = None
+    prior_weight: float = 0.0  # early in training: how far CTC's alignment discounts its usual labels
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -79,6 +80,7 @@ class Batch:
             None if self.latencies is None else self.latencies[start:stop],
             self.prompts[start:stop],
             self.transcripts and (self.transcripts[0][start:stop], self.transcripts[1][start:stop]),
+            self.prior_weight,
         )
 
     def pinned(self) -> Batch:

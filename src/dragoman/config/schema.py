@@ -253,6 +253,7 @@ class StreamingConfig(Section):
 class LossConfig(Section):
     label_smoothing: Decay = 0.1
     ctc_weight: Annotated[Number, Field(gt=0, lt=1), SPEECH] = 0.3
+    prior_steps: Annotated[Amount, SPEECH] = 0
 
 
 class OptimizerConfig(Section):

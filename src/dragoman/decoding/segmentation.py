@@ -23,6 +23,8 @@ STEPS_A_NAT = 30
 MOST_COST = 8 * STEPS_A_NAT
 # A token's bonus, against what a token that is picked by chance would cost; and a break, against the bonus.
 _BONUS, _BREAK = 0.45, 2.5
+# For each blank in a line, so that it takes no word from far away.
+_WAITING = 3
 # In frames. What a window finds in its last part is found again by the next one.
 _WINDOW, _LOOKAHEAD = 1000, 500
 _SPARE_TOKENS = 200
@@ -117,8 +119,7 @@ def _best_path(
     leaving = np.where(script.ends_line[band], 0, round(_BREAK * bonus)).astype(np.int32)
     joining = np.where(np.roll(script.ends_line, 1)[band], 0, round(_BREAK * bonus)).astype(np.int32)
     token_costs = costs[:, labels]
-    # Waiting costs a little, so that a line takes no word from far away.
-    blank_costs = np.where(script.before_unknown[band], 0, costs[:, :1]) + np.uint8(1)
+    blank_costs = np.where(script.before_unknown[band], 0, costs[:, :1]) + np.uint8(_WAITING)
     differs = np.r_[False, labels[1:] != labels[:-1]]
     # The best scores after each frame: in a token, in the blank after it, and outside, before a token.
     within, after, outside = (np.full((len(costs) + 1, count + 1), _NEVER, np.int32) for _ in range(3))

@@ -24,10 +24,13 @@ from dragoman.nn.conformer import (
     Convolution,
     FrontEnd,
     subsampled,
+    without_padding,
 )
 from dragoman.nn.filterbank import Features, Filterbank
 from dragoman.nn.packing import Packing, sent
 from dragoman.nn.transformer import Source, Stack
+
+_LEAST_PRIOR = 1e-3  # frames
 
 
 def frames_needed(labels: Tokens) -> int:
@@ -85,6 +88,31 @@ class CtcLayer(nn.Module):
             return F.linear(frames.float(), self.weight, self.bias).log_softmax(-1)
 
 
+def _ctc_losses(posteriors: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    """An impossible alignment is left infinite, for the guard to name, rather than zeroed."""
+    return F.ctc_loss(posteriors.transpose(0, 1), labels, frames, lengths, posteriors.shape[2] - 1, "none")
+
+
+def _losses_under_prior(
+    posteriors: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, weight: float
+) -> Tensor:
+    """CTC's own values, with the gradient of an alignment that divides each label by its mean probability.
+
+    A new model can settle on blanks and a few frequent letters, in the wrong places, and stay there for
+    thousands of updates. The prior keeps its alignment broad until it can hear (Zeyer et al. 2021).
+    """
+    with torch.no_grad():
+        prior = without_padding(posteriors.exp(), frames).sum(1, keepdim=True).clamp(min=_LEAST_PRIOR)
+        discounted = (posteriors - weight * prior.log()).log_softmax(-1)
+        values = _ctc_losses(posteriors, labels, frames, lengths)
+    with torch.enable_grad():
+        total = _ctc_losses(discounted.requires_grad_(), labels, frames, lengths).sum()
+        # torch gives the gradient for the logits: the probabilities, less the alignment.
+        alignment = discounted.detach().exp() - torch.autograd.grad(total, discounted)[0]
+    cross_entropy = -(without_padding(alignment, frames) * posteriors).sum((1, 2))
+    return values + cross_entropy - cross_entropy.detach()
+
+
 class SpeechNetwork(Network, ABC):
     frame_seconds: float  # of the encoder's output
     filterbank: Features
@@ -120,16 +148,11 @@ class CtcNetwork(SpeechNetwork):
     def loss(self, batch: Batch, encoded: EncoderOutput, smoothing: float, ctc_weight: float) -> Loss:
         """CTC's. It predicts no next token, so none counts as correct."""
         labels, lengths = batch.transcripts or (batch.target, batch.target_lengths)
-        posteriors = self.posteriors(encoded)
-        # An impossible alignment is left infinite, for the guard to name, rather than zeroed.
-        losses = F.ctc_loss(
-            posteriors.transpose(0, 1),
-            sent(labels[:, 1:], self.device),
-            encoded.lengths,
-            lengths - 1,
-            blank=posteriors.shape[2] - 1,
-            reduction="none",
-        )
+        labels, posteriors = sent(labels[:, 1:], self.device), self.posteriors(encoded)
+        if batch.prior_weight:
+            losses = _losses_under_prior(posteriors, labels, encoded.lengths, lengths - 1, batch.prior_weight)
+        else:
+            losses = _ctc_losses(posteriors, labels, encoded.lengths, lengths - 1)
         # Speech that has only been translated is not silence.
         total = (losses * sent(lengths > 1, self.device) if batch.transcripts else losses).sum()
         return Loss(total, total.detach(), total.new_zeros(()))

@@ -324,6 +324,7 @@ def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
         "augment.concatenation": 0.0 if run.pretrained else 0.4,
         # Augmentation does part of dropout's work.
         "model.dropout": round(min(0.1, _dropout(run, trained / data.seconds, 25 * data.seconds) / 2), 2),
+        "loss.prior_steps": 0 if run.initial else round(min(100, steps / 4)),
         "model.cross_positions": True,
         # A CPU is no quicker on more at once, and would need far more memory.
         "batch.micro_seconds": 600 if on_gpu else 40 if run.pretrained else 80,

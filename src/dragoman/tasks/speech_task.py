@@ -47,6 +47,7 @@ _VALIDATION_COST, _BEAM_COST = 0.5, 2.0
 
 # An utterance is followed by one of about its own length, so that a batch needs little padding.
 _NEIGHBOURS = 50
+_PRIOR_WEIGHT = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +193,10 @@ class SpeechTask(BaseTask[SpeechModel]):
             return self._batch(ids, examples, list(map(self._features.plain, examples)))
         loaded = self._loader.get(position)
         examples, features = map(list, zip(*(self._joined(loaded[index]) for index in ids), strict=True))
-        return self._batch(ids, examples, features, position)
+        # It holds for the first half of its steps, and fades over the second.
+        steps = self._recipe.loss.prior_steps
+        weight = _PRIOR_WEIGHT * min(1, 2 - 2 * position / steps) if position < steps else 0.0
+        return replace(self._batch(ids, examples, features, position), prior_weight=weight)
 
     def _joined(self, parts: Sequence[tuple[int, Floats]]) -> tuple[SpeechExample, Floats]:
         """One example of them all; or the first alone, if their labels might not fit."""
