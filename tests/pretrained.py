@@ -187,7 +187,10 @@ RECOGNISERS = {
     "wav2vec2": _wav2vec2,
     # As the usual fine-tuning script leaves it: the blank comes late, and two tokens are added after it.
     "xls-r": lambda work: _wav2vec2(
-        work, [*"|abcdé", "[UNK]", "[PAD]"], tokenizer={"unk_token": "[UNK]", "pad_token": "[PAD]"}, **XLS_R
+        work,
+        [*"|abcdé", "cd", "[UNK]", "[PAD]"],
+        tokenizer={"unk_token": "[UNK]", "pad_token": "[PAD]"},
+        **XLS_R,
     ),
     "xls-r without a head": lambda work: _wav2vec2(work, headless=True, **XLS_R),
     "mms": lambda work: _wav2vec2(work, adapter_attn_dim=4, **XLS_R),

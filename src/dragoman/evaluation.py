@@ -328,7 +328,9 @@ def _transcribed(
         found = list(
             transcribe_inputs(recognizer, ((each.id, each.clip) for each in utterances), search, chunk_ms)
         )
-        outputs = _Outputs(ids, [each.text for each in found], references, metrics, config.target_lang)
+        outputs = _Outputs(
+            ids, [each.text for each in found], references, metrics, data.target_lang or config.target_lang
+        )
         if chunk_ms:
             outputs.facts["chunk_ms"] = chunk_ms
             outputs.delays = [(each.delays, 1000 * each.seconds) for each in found]

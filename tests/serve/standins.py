@@ -39,7 +39,7 @@ class WithoutStream:
     """A real model, as an export of it might be."""
 
     def __init__(self, model, **changes):
-        names = ["task", "directions", "translate", "source_lang", "sample_rate", "transcribe"]
+        names = ["task", "directions", "translate", "source_lang", "target_lang", "sample_rate", "transcribe"]
         vars(self).update({name: getattr(model, name) for name in names if hasattr(model, name)} | changes)
 
     def stream(self, *arguments, **options):

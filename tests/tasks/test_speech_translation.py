@@ -4,6 +4,8 @@ import pytest
 from audio_helpers import SMALL_SPEECH_RUN, sentences, spoken, write_audio, write_speech
 
 import dragoman
+from dragoman.serve.live import Start, _audio_stream
+from dragoman.serve.service import Catalog
 
 FRENCH = {"ab": "un", "cad": "deux", "b": "trois", "dc": "quatre", "aab": "cinq"}
 LANGUAGES = {"source_lang": "mdw", "target_lang": "fr"}
@@ -82,3 +84,10 @@ def test_a_recogniser_is_a_start_and_keeps_what_it_hears(recogniser, tmp_path, c
     assert dragoman.load(run).transcribe(spoken("cad dc")[0])[0].transcript == "cad dc"
     assert "translations are not used" in cli("check", "--audio", manifest).err
     assert "--target-lang" in cli("check", "--audio", manifest, "--column", "translation=translation").err
+
+
+def test_served_it_answers_to_its_name_and_its_output_is_not_translated_again(translator, recogniser):
+    catalog = Catalog([("direct", dragoman.load(translator)), ("plain", dragoman.load(recogniser))])
+    assert catalog.recognizer("whisper-1", "mdw").name == "plain"
+    stream = _audio_stream(catalog, Start(input="audio", model="direct", target="fr"), [])
+    assert stream.push(spoken("cad dc")[0]).committed + stream.finish().committed == "quatre deux"

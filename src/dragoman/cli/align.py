@@ -12,6 +12,7 @@ import dragoman
 from dragoman.cli import options as o
 from dragoman.config.options import RecordingOptions
 from dragoman.documents.subtitles import pieces_of, srt, vtt
+from dragoman.errors import InputError
 from dragoman.output import format_of, refuse_overwriting, writing
 from dragoman.storage import user_path
 from dragoman.text.lines import excerpt
@@ -59,6 +60,8 @@ def align(
     advice = f"choose another name, or give --format; it takes {', '.join(Format)}"
     named = output_format or format_of(output, list(Format), advice)
     kind = Format.TSV if named == "text" else Format(named)
+    if kind is Format.TSV and options["track"] is not None:
+        raise InputError("a manifest cannot name a track; save that track as a file, and align with it")
     audio, transcript = str(user_path(audio)), str(user_path(transcript))
     refuse_overwriting(output, [audio, transcript])
     to_copy = kind, audio, transcript, output, options["encoding"]

@@ -63,8 +63,8 @@ def own_file(
     if not paths:
         return None
     refuse_overwriting(output, paths)
-    file = AnnotatedFile(paths[0], encoding, [audio])
-    file.check()
+    file = AnnotatedFile(paths[0], encoding, [audio], audio if audio.exists() else None)
+    file.check_for(audio)
     return file
 
 

@@ -218,7 +218,9 @@ class _Job:
         ):
             try:
                 if self.translator and each.words:
-                    each = translated(each, partial(self._translate, each.language))
+                    each = translated(
+                        each, partial(self._translate, self._config.target_lang or each.language)
+                    )
             except InputError as error:
                 if not keep_going:
                     raise

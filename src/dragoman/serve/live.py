@@ -24,6 +24,7 @@ from dragoman.serve import limits
 from dragoman.serve.reading import Language, Terms, checked, json_object
 from dragoman.serve.refusals import Refusal, as_refusal
 from dragoman.serve.service import AUTO, Catalog, Route, Service, service_of
+from dragoman.text.languages import same_language
 from dragoman.text.scripts import written_without_spaces
 from dragoman.text.sentences import split_sentences, split_to_fit
 
@@ -160,9 +161,10 @@ def _audio_stream(catalog: Catalog, start: Start, warnings: list[OutputWarning])
     terms = start.glossary or None
     speech = served.model.stream(start.chunk_ms, start.sample_rate, source_lang=language, glossary=terms)
     speech.warnings = warnings
-    if not start.target:
+    written = served.model.target_lang
+    if not start.target or (written and same_language(written, start.target)):
         return speech
-    text = _text_stream(catalog, start, warnings, served.model.source_lang)
+    text = _text_stream(catalog, start, warnings, written or served.model.source_lang)
     return RetranslatedSpeech(speech, text) if isinstance(text, Retranslation) else speech.into(text)
 
 

@@ -94,6 +94,7 @@ def _model_fields(served: Served, since: int) -> dict[str, object]:
     fields |= {"task": served.model.task, "streams": served.streams}
     if isinstance(served, ServedRecognizer):
         fields |= {"language": served.model.source_lang, "sample_rate": served.model.sample_rate}
+        fields |= {"target_language": served.model.target_lang} if served.model.target_lang else {}
     return fields
 
 
@@ -111,7 +112,8 @@ async def _transcribed(asked: TranscriptionRequest, service: Service) -> Respons
     if asked.stream:
         return _event_response(transcript)
     if asked.response_format == "verbose_json":
-        spoken = served.model.source_lang or language or transcript.language or UNNAMED
+        model = served.model
+        spoken = model.target_lang or model.source_lang or language or transcript.language or UNNAMED
         return await asyncio.to_thread(verbose_response, transcript, spoken, asked.timestamp_granularities)
     return await asyncio.to_thread(_plain_response, transcript, asked.response_format)
 

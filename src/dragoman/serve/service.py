@@ -122,6 +122,8 @@ class Catalog:
         if name and len(found) > 1 and not name.startswith(_OPENAI_MODELS):
             names = ", ".join(each.name for each in found)
             raise Refusal(404, f"there is no such speech model; this server has {names}", "model")
+        # A speech translator answers only to its name, or if there is nothing else.
+        found = [each for each in found if not each.model.target_lang] or found
         if not language:
             return found[0]
         # If none fits, the first says what it knows.

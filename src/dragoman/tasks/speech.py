@@ -16,7 +16,7 @@ from dragoman.config.schema import Recipe, TokenizerConfig
 from dragoman.corpora.problems import Problems
 from dragoman.corpora.speech.corpus import Recording, SpeechCorpus
 from dragoman.errors import InputError
-from dragoman.folder.config import WINDOW_MARGIN_SECONDS, SpeechConfig
+from dragoman.folder.config import WINDOW_MARGIN_SECONDS, SpeechConfig, Wav2Vec2Config
 from dragoman.folder.model import ConformerModel, SpeechModel, create_model
 from dragoman.inference.wrapping import speech_backend
 from dragoman.iteration import spread
@@ -27,7 +27,7 @@ from dragoman.tasks.defaults import Statistics
 from dragoman.tasks.extending import in_case_of, with_characters
 from dragoman.tasks.setup import Findings, Resolve, Setup, describe_lengths, with_languages
 from dragoman.tasks.speech_task import SpeechExample, SpeechTask
-from dragoman.text.languages import primary
+from dragoman.text.languages import differ, primary
 from dragoman.text.scripts import mostly_unspaced, written_without_spaces
 from dragoman.tokenizers import Tokenizer, TokenizerPair, target_tokenizer
 from dragoman.tokenizers.prompts import Prompts
@@ -196,6 +196,14 @@ class SpeechSetup(Setup[SpeechModel]):
     def _spoken_language(self, initial: SpeechModel | None) -> str | None:
         """A model with language tags must be told one, so one that the user has not named is detected."""
         data = self._recipe.data
+        is_mms = (
+            initial and isinstance(initial.config, Wav2Vec2Config) and initial.config.wav2vec2.adapter_dim
+        )
+        if initial and is_mms and differ(initial.config.source_lang, data.source_lang):
+            log.warning(
+                f"This starts from the adapters and alphabet for {initial.config.source_lang}. If MMS has "
+                f"{data.source_lang}, get those with `dragoman import --source-lang`, and start from that."
+            )
         if not (initial and (prompts := initial.config.prompts) and initial.config.language_tags):
             return data.source_lang
         named = data.source_lang or (data.target_lang if primary(data.target_lang or "en") != "en" else None)

@@ -175,3 +175,60 @@ def test_a_recording_with_no_annotations_gets_a_new_file_that_is_training_data(
     assert cli("transcribe", recogniser.path, folder / "talk.wav", "-o", folder / name).status == 0
     moved = shutil.move(folder, tmp_path / "moved")
     assert [each.text for each in read(moved)] == ["cad ab dc b aab dc"]
+
+
+def tiers(path, **texts):
+    """Each tier has one annotation, or none."""
+    file = Elan.Eaf()
+    file.add_linked_file("file:///old/talk.wav", "./talk.wav", "audio/x-wav")
+    for name, text in texts.items():
+        file.add_tier(name)
+        if text:
+            file.add_annotation(name, 100, 900, text)
+    file.to_file(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"transcript": None, "translation": "moi"},
+        {"tx": None, "notes": "a dog barks"},
+        {"transcription": "ngá", "transcript": "nga"},
+        {"translation": "moi"},
+    ],
+)
+def test_no_other_tier_passes_for_the_transcript(folder, texts):
+    with pytest.raises(dragoman.InputError, match=r"talk\.eaf"):
+        read(tiers(folder / "talk.eaf", **texts))
+
+
+def test_no_transcript_passes_for_a_translation(folder):
+    tiers(folder / "1.eaf", tx="ngá", translation="moi")
+    tiers(folder / "2.eaf", tx="wa", translation=None)
+    tiers(folder / "3.eaf", tx="mó")
+    assert [each.translation for each in read(folder / "*.eaf", translated=True)] == ["moi"]
+    with pytest.raises(dragoman.InputError, match=r"no \.fr\.srt file"):
+        read(folder / "3.eaf", translated=True, translation=".fr.srt")
+
+
+def test_plain_text_comes_first_and_a_named_tier_marks_what_to_transcribe(folder):
+    tiers(folder / "old.eaf", tx="ngá", **{"tx@Ben": "wa"})
+    marked = read_utterances([str(folder)], need_text=False, columns={"text": "tx"})
+    assert [each.clip.end for each in marked] == [0.9, 0.9]
+    (folder / "talk.txt").write_text("ngá wa")
+    assert timed(read(folder)) == [(0, None, "ngá wa")]
+
+
+def test_new_tiers_have_the_offset_of_the_recording_that_was_heard(folder, recogniser, cli):
+    file = Elan.Eaf(tiers(folder / "talk.eaf", tx="cad ab dc b aab dc"))
+    file.add_linked_file("file:///old/camera.wav", "./camera.wav", "audio/x-wav", 1000)
+    file.to_file(folder / "both.eaf")
+    write_audio(folder / "camera.wav", np.pad(spoken("cad ab dc b aab dc")[0], (RATE, 0)))
+    starts = []
+    for name in ("talk", "camera"):
+        cli("align", recogniser.path, folder / f"{name}.wav", folder / "both.eaf", "-o", folder / "out.eaf")
+        starts.append(Elan.Eaf(folder / "out.eaf").get_annotation_data_for_tier("transcript")[0][0])
+    assert starts[0] == pytest.approx(starts[1], abs=200)
+    refused = cli("align", recogniser.path, folder / "camera.wav", folder / "talk.eaf", "--format", "eaf")
+    assert "talk.eaf: annotates" in refused.err

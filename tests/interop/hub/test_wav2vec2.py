@@ -36,7 +36,9 @@ def assert_same(ours, theirs, processor, recordings):
 @pytest.mark.parametrize("kind", ["wav2vec2", "xls-r", "mms"])
 def test_a_small_random_model(kind, tmp_path):
     theirs, processor = save_random(kind, tmp_path)
-    assert_same(dragoman.load(tmp_path), theirs, processor, RECORDINGS)
+    assert_same(ours := dragoman.load(tmp_path), theirs, processor, RECORDINGS)
+    text = "acd dc" if kind == "xls-r" else "ACD DC"
+    assert ours._model.tokenizers.target.encode([text]) == [processor.tokenizer(text).input_ids]
 
 
 def test_the_real_model_transcribes_and_aligns():

@@ -23,7 +23,7 @@ from dragoman.text.lines import clean, one_line, read_lines
 
 TIER_SUFFIXES, SUBTITLE_SUFFIXES = (".eaf", ".textgrid"), (".srt", ".vtt")
 UNLABELLED = "an annotation with no text"
-_USUAL_NAMES = {"text": ("text", "transcript", "transcription", "sentence"), "translation": ("translation",)}
+_NOT_TRANSCRIPTS = ("translation", "words")
 # A translation is that of the annotation with which it shares this much of their time.
 _SAME_TIME = 0.8
 _BLOCK_BYTES = 2**20
@@ -35,9 +35,11 @@ def is_annotated(name: str) -> bool:
 
 
 class AnnotatedFile:
-    def __init__(self, path: Path, encoding: str | None, nearby: Sequence[Path] = ()):
-        """`nearby` are the recordings that have its name."""
-        self.path, self._encoding, self._nearby = path, encoding, nearby
+    def __init__(
+        self, path: Path, encoding: str | None, nearby: Sequence[Path] = (), heard: Path | None = None
+    ):
+        """`nearby` are the recordings that have its name. Of those that it links to, `heard` comes first."""
+        self.path, self._encoding, self._nearby, self._heard = path, encoding, nearby, heard
         self.format = path.suffix.lower()[1:]
 
     @property
@@ -46,23 +48,23 @@ class AnnotatedFile:
 
     @cached_property
     def tiers(self) -> list[Tier]:
-        """Those with any annotations."""
         match self._document:
             case ElanFile() as elan:
-                tiers = elan.tiers(self._medium[1])
-            case TextGridFile() as grid:
-                tiers = grid.tiers()
-            case text:
-                tiers = [
-                    Tier(
-                        "subtitles", spoken_cues(text, Segments(str(self.path)), is_vtt=self.format == "vtt")
-                    )
+                # ELAN gives every new file an empty tier of this name.
+                return [
+                    each for each in elan.tiers(self._medium[1]) if each.annotations or each.name != "default"
                 ]
-        return [each for each in tiers if each.annotations]
+            case TextGridFile() as grid:
+                return grid.tiers()
+            case text:
+                cues = spoken_cues(text, Segments(str(self.path)), is_vtt=self.format == "vtt")
+                return [Tier("subtitles", cues)]
 
-    def check(self) -> None:
-        """Raise what reading it would."""
-        _ = self.tiers, self._medium
+    def check_for(self, recording: Path) -> None:
+        """That it can be read, and that it can take tiers with this recording's times."""
+        _ = self.tiers
+        if self.recording and _plain(self.recording.stem) != _plain(recording.stem):
+            raise InputError(f"annotates {self.recording}, not {recording}", self.path)
 
     def with_tiers(self, tiers: Iterable[Tier], path: Path) -> str:
         """The text of a copy that will be stored at `path`."""
@@ -73,11 +75,17 @@ class AnnotatedFile:
 
     def chosen(self, role: str, name: str | None) -> list[Tier]:
         """`tx` stands for `tx@Ana` and `tx@Ben` too, and a name may be a glob."""
+        if role == "translation" and name is None:
+            return [each for each in self.tiers if _stem(each) == role]
         if name is None or self.format in ("srt", "vtt"):
-            labelled = [tier for tier in self.tiers if any(each.text.strip() for each in tier.annotations)]
-            is_plain = role == "text" and len({_stem(each) for each in labelled}) == 1
-            return [each for each in labelled if is_plain or _stem(each) in _USUAL_NAMES[role]]
-        exact = [each for each in self.tiers if clean(each.name) == clean(name)]
+            # An empty tier counts too: the only one that is filled in may hold notes.
+            possible = [each for each in self.tiers if _stem(each) not in _NOT_TRANSCRIPTS]
+            return possible if len(set(map(_stem, possible))) == 1 else []
+        exact = [
+            each
+            for each in self.tiers
+            if clean(name) in (clean(each.name), clean(each.name).partition("@")[0])
+        ]
         return exact or [
             each
             for each in self.tiers
@@ -86,9 +94,9 @@ class AnnotatedFile:
 
     def lacks(self, role: str, name: str | None) -> Unusable:
         names = ", ".join(each.name for each in self.tiers)
-        if not names:
-            return Unusable("a file with no annotations", str(self.path), None)
-        fault = f"no tier {name!r} with annotations" if name else "several tiers"
+        if not any(each.annotations for each in self.chosen(role, name) or self.tiers):
+            return Unusable("a file with no annotations" + f" in {name}" * bool(name), str(self.path), None)
+        fault = f"no tier {name!r}" if name else "it is not clear which tier to read"
         return Unusable(f"{fault}; choose among {names} with --column {role}=TIER", str(self.path), None)
 
     @cached_property
@@ -109,10 +117,14 @@ class AnnotatedFile:
     def _medium(self) -> tuple[Path | None, float]:
         """The recording, and the second of it that is the file's time 0."""
         media = self._document.media() if isinstance(self._document, ElanFile) else []
+        linked = []
         for paths, origin in media:
             spellings = (unicodedata.normalize(form, str(each)) for each in paths for form in ("NFC", "NFD"))
             if found := next(filter(os.path.isfile, [*paths, *spellings]), None):
-                return Path(found), origin
+                linked.append((Path(found), origin))
+        if linked:
+            # Each has an offset of its own.
+            return min(linked, key=lambda link: not (self._heard and link[0].samefile(self._heard)))
         return (Path(absolute(self._nearby[0])) if self._nearby else None), (
             media[0].origin if media else 0.0
         )
@@ -140,7 +152,7 @@ def annotated_entries(
             yield other.lacks("translation", names.get("translation"))
             return
         texts = [each for each in texts if translations or each not in translated]
-    if not texts and ("text" in names or not translated):
+    if not any(each.annotations for each in texts + translated) or (not texts and "text" in names):
         yield file.lacks("text", names.get("text"))
         return
     for speaker, spoken, translation in _paired(texts, translated):

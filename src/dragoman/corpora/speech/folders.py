@@ -127,7 +127,7 @@ class Sidecars:
         """Those that may hold what is wanted. None is opened where plain text would come before it."""
         name = self.columns.get("text")
         if (
-            not self.roles
+            not (self.roles or name)
             or (nearby and self._found(nearby[0], "text"))
             or (name or "").startswith((".", "*."))
         ):
@@ -142,7 +142,7 @@ class Sidecars:
         text, translation = files.get("text"), files.get("translation")
         if text and is_annotated(text.name):
             yield from self._tiers(AnnotatedFile(text, self.encoding, [audio]))
-        elif annotated:
+        elif annotated and not text:
             yield from self._tiers(_only(annotated))
         elif translation and is_annotated(translation.name):
             entries = annotated_entries(AnnotatedFile(translation, self.encoding, [audio]), {}, ["text"])
@@ -166,6 +166,14 @@ class Sidecars:
     def _tiers(self, file: AnnotatedFile) -> Entries:
         names = {role: name for role, name in self.columns.items() if not is_annotated(name)}
         other = file.recording and "translation" in self.roles and self._found(file.recording, "translation")
+        if (
+            file.recording
+            and not other
+            and is_annotated(self.columns.get("translation", ""))
+            and self.roles[1:]
+        ):
+            cause = f"audio with no {self._suffix('translation')} file beside it"
+            return iter([Unusable(cause, str(file.recording), None)])
         if other and not is_annotated(other.name):
             raise InputError(f"has no times, so it cannot translate the segments of {file.path.name}", other)
         return annotated_entries(

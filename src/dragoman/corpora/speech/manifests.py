@@ -55,7 +55,7 @@ def read_utterances(
     """Read paths and globs in order. Rows that cannot be used go to `problems`, and the ids are unique.
 
     `columns` maps roles to names. Audio inside Parquet is written to `unpack_to`, or to a temporary folder.
-    If `translated`, each has a translation: in an input with no column for that, its text.
+    If `translated`, each has a translation: if no input has a column for that, its text.
     """
     for role in columns:
         if role not in _ROLES:
@@ -74,6 +74,9 @@ def read_utterances(
             utterances += chain.from_iterable(map(reader.manifest_or_folder, paths))
     if track is not None:
         utterances = [item._replace(clip=item.clip._replace(track=track)) for item in utterances]
+    if need_text and translated:
+        entries = _translated(utterances, "translation" in columns)
+        utterances = [*reader.problems.screen(entries, InputError("no audio is given"), [_UNTRANSLATED])]
     return with_unique_ids(utterances)
 
 
@@ -202,26 +205,24 @@ class _Reader:
         if_empty: InputError | None = None,
         gaps: Collection[str] = (),
     ) -> list[Utterance]:
-        if "translation" in self.roles:
-            entries = _translated(list(entries))
-        elif self.roles:
+        if self.roles:
             entries = (
                 Unusable("no transcript", each.file, each.line)
-                if isinstance(each, Utterance) and each.text is None
+                if isinstance(each, Utterance)
+                and each.text is None
+                and not (self.roles[1:] and each.translation is not None)
                 else each
                 for each in entries
             )
-        usual = (*gaps, UNLABELLED, _UNTRANSLATED)
+        usual = (*gaps, UNLABELLED)
         return list(self.problems.screen(entries, if_empty or InputError("no audio is given"), usual))
 
 
-def _translated(entries: list[Utterance | Unusable]) -> Iterator[Utterance | Unusable]:
-    """Of one input. Where only some have a translation, the text of the others must not pass for one."""
-    has_own = any(isinstance(each, Utterance) and each.translation is not None for each in entries)
-    for each in entries:
-        if isinstance(each, Unusable):
-            yield each
-        elif not has_own and each.text is not None:
+def _translated(utterances: list[Utterance], is_named: bool) -> Iterator[Utterance | Unusable]:
+    """Where any has a translation, the text of the others must not pass for one."""
+    has_own = is_named or any(each.translation is not None for each in utterances)
+    for each in utterances:
+        if not has_own:
             yield each._replace(text=None, translation=each.text)
         else:
             yield each if each.translation else Unusable(_UNTRANSLATED, each.file, each.line)

@@ -83,7 +83,9 @@ def conversation(channels: Sequence[Transcript], first_speaker: int = 1) -> Tran
         score=fmean([each.score for each in channels if each.words] or [0.0]),
         truncated=any(each.truncated for each in channels),
         delays=(),
-        transcript=channels[0].transcript and "\n".join(each.transcript or "" for each in channels),
+        transcript=None
+        if channels[0].transcript is None
+        else "\n".join(each.transcript or "" for each in channels),
         warnings=[
             replace(warning, text=f"channel {number}, {warning.text}")
             for number, each in enumerate(channels, first_speaker)

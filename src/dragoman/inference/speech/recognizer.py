@@ -71,6 +71,11 @@ class Recognizer(LoadedModel[Described[SpeechConfig]]):
         return self._model.config.source_lang
 
     @property
+    def target_lang(self) -> str | None:
+        """That of its output, if it is a speech translator."""
+        return self._model.config.target_lang if self._model.config.translates else None
+
+    @property
     def sample_rate(self) -> int:
         """Audio at another rate is converted to this one."""
         return self._model.config.features.sample_rate

@@ -115,6 +115,13 @@ class Wav2Vec2(CtcFamily):
         unknown = self._special("unk") if self._special("unk") in small else None
         vocabulary = {piece: index for index, piece in enumerate(small) if piece}
         model = {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": unknown}
+        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+        digraphs = [
+            {"id": index, "content": piece, **flags}
+            for piece, index in vocabulary.items()
+            if len(piece) > 1 and piece not in special
+        ]
+        backend = {"model": model, "added_tokens": digraphs, "pre_tokenizer": spaces, "decoder": spaces}
         blank = ids[self._special("pad")]
         table = PieceTable(
             pieces=pieces if shows_capitals else small,
@@ -123,7 +130,7 @@ class Wav2Vec2(CtcFamily):
             eos_id=blank,
             unk_id=ids[unknown] if unknown else blank,
             capitals=shows_capitals,
-            tokenizers={"version": "1.0", "model": model, "pre_tokenizer": spaces, "decoder": spaces},
+            tokenizers={"version": "1.0", **backend},
         )
         tokenizer = ImportedTokenizer(table, self.published.folder)
         return TokenizerPair(tokenizer, tokenizer)

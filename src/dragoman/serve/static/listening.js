@@ -12,7 +12,7 @@ let running = null; // stops the source that is being heard
 export function setUpListening(recognizers, languages) {
   function chooseModel() {
     model = recognizers.find((each) => each.id === byId("recognizer").value);
-    const targets = languages.targetsOfSpeech(model.language);
+    const targets = languages.targetsOfSpeech(model.target_language ?? model.language);
     offer(byId("into"), [...targets, ["", "No translation"]]);
     byId("into").hidden = byId("into-arrow").hidden = !targets.length;
     byId("listening-note").textContent = model.streams ? "" : NOT_LIVE;
