@@ -200,6 +200,7 @@ class AugmentConfig(Section):
     frequency_mask_bins: Count = 15
     time_masks: Annotated[Amount, Field(le=100)] = 2
     time_mask_frames: Count = 12
+    warmup_steps: Amount = 0
 
 
 class ModelConfig(Section):

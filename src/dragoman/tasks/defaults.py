@@ -320,6 +320,8 @@ def _for_speech(run: _Run, trained: float, steps: float) -> Settings:
         # Silence can be nine tenths of the work, but a model needs some updates to do without it.
         "features.fill_window": had_window and (on_gpu or steps < 100),
         "augment.time_masks": max(2, round(data.median_seconds / 1.5)),
+        # Masks slow a new model down, and guard against nothing until it has seen its data a few times.
+        "augment.warmup_steps": 0 if run.initial else round(8 * data.seconds / run.settings["batch.seconds"]),
         # A pretrained model has heard long recordings already.
         "augment.concatenation": 0.0 if run.pretrained else 0.4,
         # Augmentation does part of dropout's work.

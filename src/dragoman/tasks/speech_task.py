@@ -85,9 +85,10 @@ class FeatureLoader:
         epoch = position if self._plan.mix else position // self._plan.updates_per_epoch
         ids = self._plan.share(position, *self._process)
         joins = np.random.default_rng([self._seed, position]).random() < self._augment.concatenation
+        masked_share = 1 - _fading(position, self._augment.warmup_steps)
         return {
             index: [
-                (each, self._augmented(each, epoch))
+                (each, self._augmented(each, epoch, masked_share))
                 for each in (self._pair(index, epoch) if joins else [index])
             ]
             for index in ids.tolist()
@@ -112,11 +113,12 @@ class FeatureLoader:
         longest = self._examples[self._by_length[-1]].samples
         return pair if sum(self._examples[each].samples for each in pair) <= longest else [index]
 
-    def _augmented(self, index: int, epoch: int) -> Floats:
+    def _augmented(self, index: int, epoch: int, masked_share: float) -> Floats:
         example, random = self._examples[index], np.random.default_rng([self._seed, epoch, index])
         log_mels = self._log_mels(example, float(random.choice(example.speeds)))
         features = self._normalised(augment.change_gain(log_mels, self._augment, random))
-        return augment.spec_augment(features, self._augment, random)
+        is_masked = masked_share == 1 or random.random() < masked_share
+        return augment.spec_augment(features, self._augment, random) if is_masked else features
 
     def _log_mels(self, example: SpeechExample, speed: float) -> Floats:
         if (log_mels := self._kept.get((example.clip, speed))) is not None:
@@ -193,9 +195,7 @@ class SpeechTask(BaseTask[SpeechModel]):
             return self._batch(ids, examples, list(map(self._features.plain, examples)))
         loaded = self._loader.get(position)
         examples, features = map(list, zip(*(self._joined(loaded[index]) for index in ids), strict=True))
-        # It holds for the first half of its steps, and fades over the second.
-        steps = self._recipe.loss.prior_steps
-        weight = _PRIOR_WEIGHT * min(1, 2 - 2 * position / steps) if position < steps else 0.0
+        weight = _PRIOR_WEIGHT * _fading(position, self._recipe.loss.prior_steps)
         return replace(self._batch(ids, examples, features, position), prior_weight=weight)
 
     def _joined(self, parts: Sequence[tuple[int, Floats]]) -> tuple[SpeechExample, Floats]:
@@ -310,6 +310,11 @@ class SpeechTask(BaseTask[SpeechModel]):
         if heard := [each.transcript for each in examples if each.transcript is not None]:
             batch = replace(batch, transcripts=pad(heard, 0, 0))
         return self._with_latencies(batch, position, self._recipe.streaming.chunk_ms)
+
+
+def _fading(position: int, steps: int) -> float:
+    """1 for the first half of so many updates, and then down to 0."""
+    return min(1.0, 2 - 2 * position / steps) if position < steps else 0.0
 
 
 def _joined_tokens(parts: Sequence[Tokens], tokenizer: Tokenizer, space: str) -> list[int]:
