@@ -48,7 +48,7 @@ PITCHES = {"a": 350, "b": 800, "c": 1500, "d": 2700}
 WORDS = ["ab", "cad", "b", "dc", "aab"]
 # A speech run of a few seconds, with dropout and augmentation on.
 SMALL_SPEECH_RUN = {
-    "augment.concatenation": 0,
+    **{"augment.concatenation": 0, "augment.warmup_steps": 0},
     **{"model.dim": 32, "model.heads": 2, "model.ffn_dim": 48, "model.encoder_layers": 1},
     **{
         "model.decoder_layers": 1,

@@ -1,6 +1,7 @@
 """Features, the Conformer and the loss, each against another way to compute it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -142,3 +143,33 @@ def test_low_precision_gives_an_fp32_loss_and_any_module_can_leave_it(dtype):
             loss = model(batch, 0, 0.3).total
         assert loss.dtype == torch.float32
         assert loss.item() == pytest.approx(exact, rel=0.02), path
+
+
+def test_a_masked_stretch_gives_a_new_model_no_huge_gradient():
+    torch.manual_seed(0)
+    shape = SHAPE | {"encoder_layers": 4, "front_channels": (4, 4), "dropout": 0.0}
+    built, batch = (
+        JointNetwork(ModelConfig(**shape), FeaturesConfig(mels=MELS), 9),
+        speech_batch([60], [[3, 4]]),
+    )
+    built.start_as_identity()
+    batch.source[:, 20:32] = 0
+    built(batch, 0.1, 0.3).total.backward()
+    assert max(each.grad.norm() for each in built.parameters() if each.grad is not None) < 1000
+
+
+def test_the_label_prior_changes_the_gradient_alone_and_not_by_the_batch():
+    built, whole = network(), speech_batch([60, 33], [[3, 4, 4], [5]])
+
+    def result(weight, *batches):
+        built.zero_grad()
+        total = sum(built(replace(each, prior_weight=weight), 0.0, 0.5).total for each in batches)
+        total.backward()
+        return total.detach(), built.ctc.bias.grad.clone()
+
+    plain, faint, strong = (result(weight, whole) for weight in (0, 1e-6, 0.5))
+    torch.testing.assert_close(faint, plain, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(result(0.5, *whole.halves()), strong, atol=1e-4, rtol=1e-4)
+    assert strong[0] == pytest.approx(plain[0], rel=1e-5) and not torch.allclose(
+        strong[1], plain[1], atol=0.01
+    )

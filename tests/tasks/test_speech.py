@@ -239,3 +239,18 @@ def test_the_librispeech_recipe_schedules_validates_and_averages_as_published(ma
 
 def test_the_an4_recipe_trains(manifest, tmp_path):
     assert dragoman.train("an4", audio=manifest, out=tmp_path, steps=1).step == 1
+
+
+def test_the_prior_fades_and_masks_come_in(train_speech, monkeypatch):
+    seen, loss = [], SpeechTask.loss
+
+    def recording(task, batch):
+        rows = zip(batch.source, batch.source_lengths, strict=True)
+        seen.append((batch.prior_weight, any((row[:length] == 0).any() for row, length in rows)))
+        return loss(task, batch)
+
+    monkeypatch.setattr(SpeechTask, "loss", recording)
+    settings = {"loss.prior_steps": 4, "augment.warmup_steps": 6, "guard.enabled": False}
+    train_speech(settings=settings, steps=8)
+    assert [weight for weight, _ in seen[:6]] == [0.5, 0.5, 0.5, 0.25, 0, 0]
+    assert [is_masked for _, is_masked in seen[:4] + seen[6:8]] == [False] * 4 + [True] * 2

@@ -89,5 +89,5 @@ def test_a_recogniser_is_a_start_and_keeps_what_it_hears(recogniser, tmp_path, c
 def test_served_it_answers_to_its_name_and_its_output_is_not_translated_again(translator, recogniser):
     catalog = Catalog([("direct", dragoman.load(translator)), ("plain", dragoman.load(recogniser))])
     assert catalog.recognizer("whisper-1", "mdw").name == "plain"
-    stream = _audio_stream(catalog, Start(input="audio", model="direct", target="fr"), [])
+    stream = _audio_stream(catalog, Start(type="start", input="audio", model="direct", target="fr"), [])
     assert stream.push(spoken("cad dc")[0]).committed + stream.finish().committed == "quatre deux"

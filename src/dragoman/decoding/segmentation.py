@@ -50,6 +50,12 @@ class Placing(NamedTuple):
     agreement: NDArray[np.float64]  # its probability there, over that of the frame's best label
 
 
+class _Anchor(NamedTuple):
+    frame: int
+    token: int
+    earlier: "_Anchor | None"
+
+
 def place(script: Script, heard: Integers, read: Callable[[int, int], Costs], chance_cost: float) -> Placing:
     """`heard` has each frame's best label, and `read` gives the costs of a range of frames."""
     count, bonus = len(script.labels), round(_BONUS * chance_cost)
@@ -84,14 +90,14 @@ def onsets(heard: Integers) -> Integers:
 def _anchors(labels: Integers, heard: Integers) -> tuple[list[int], list[int]]:
     """The frames and tokens of the longest chain of runs that are heard in the transcript's order."""
     shares = np.unique(labels, return_counts=True)[1] / max(1, len(labels))
-    length = math.ceil(_ANCHOR_BITS / max(1.0, -shares @ np.log2(shares)))
+    length = math.ceil(_ANCHOR_BITS / max(1.0, float(-shares @ np.log2(shares))))
     frames, places = onsets(heard), defaultdict(list)
     written, spoken = labels.astype(np.int32), heard[frames].astype(np.int32)
     for token in range(len(written) - length + 1):
         places[written[token : token + length].tobytes()].append(token)
     # Hunt and Szymanski's: for each length of chain, the one that ends earliest in the transcript.
     ends: list[int] = []
-    chains: list[tuple[int, int, object]] = []
+    chains: list[_Anchor] = []
     for index in range(len(spoken) - length + 1):
         found = places.get(spoken[index : index + length].tobytes(), ())
         # Of a run that comes very often, only the places near the likeliest one are tried.
@@ -99,12 +105,12 @@ def _anchors(labels: Integers, heard: Integers) -> tuple[list[int], list[int]]:
         for token in reversed(found[near : near + _ANCHOR_PLACES]):
             size = bisect_left(ends, token)
             if ends[size : size + 1] != [token]:
-                link = (int(frames[index]), token, chains[size - 1] if size else None)
+                link = _Anchor(int(frames[index]), token, chains[size - 1] if size else None)
                 ends[size : size + 1], chains[size : size + 1] = [token], [link]
     anchors, chain = [], chains[-1] if chains else None
-    while isinstance(chain, tuple):
-        anchors.append(chain[:2])
-        chain = chain[2]
+    while chain:
+        anchors.append((chain.frame, chain.token))
+        chain = chain.earlier
     return [frame for frame, _ in anchors[::-1]], [token for _, token in anchors[::-1]]
 
 

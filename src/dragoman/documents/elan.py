@@ -137,7 +137,7 @@ class ElanFile:
     def _tiers(self, document: Elan.Eaf, origin: float) -> Iterator[Tier]:
         lines = {each.get("ANNOTATION_ID"): each.line for each in self._root.walk()}
         spans: dict[str, _Slots] = {}
-        references = {}
+        references: dict[str, tuple[str, ...]] = {}
         for aligned, referring, *_ in document.tiers.values():
             spans |= _timed_slots({key: each[:2] for key, each in aligned.items()}, document.timeslots)
             references |= referring

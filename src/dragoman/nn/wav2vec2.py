@@ -38,7 +38,7 @@ class WaveformEncoder(nn.Module):
         )
         widths = [channels for channels, *_ in layers]
         self.norms = nn.ModuleList(
-            map(nn.LayerNorm, widths) if norms_layers else [nn.GroupNorm(*widths[:1] * 2)]
+            map(nn.LayerNorm, widths) if norms_layers else [nn.GroupNorm(widths[0], widths[0])]
         )
         self.requires_grad_(False)
 

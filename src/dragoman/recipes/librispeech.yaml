@@ -18,6 +18,7 @@ augment:
   frequency_mask_bins: 30
   time_masks: 2
   time_mask_frames: 40
+  warmup_steps: 0
 model:
   front_channels: [64, 32]
   conv_kernel: 31
@@ -35,6 +36,7 @@ model:
 loss:
   ctc_weight: 0.3
   label_smoothing: 0
+  prior_steps: 0
 optimizer:
   name: adamw
   lr: 5e-4

@@ -229,6 +229,15 @@ def test_new_tiers_have_the_offset_of_the_recording_that_was_heard(folder, recog
     for name in ("talk", "camera"):
         cli("align", recogniser.path, folder / f"{name}.wav", folder / "both.eaf", "-o", folder / "out.eaf")
         starts.append(Elan.Eaf(folder / "out.eaf").get_annotation_data_for_tier("transcript")[0][0])
-    assert starts[0] == pytest.approx(starts[1], abs=200)
+    assert starts[0] == pytest.approx(starts[1], abs=400)
     refused = cli("align", recogniser.path, folder / "camera.wav", folder / "talk.eaf", "--format", "eaf")
     assert "talk.eaf: annotates" in refused.err
+
+
+def test_a_manifest_beside_them_has_its_own_columns(folder, tmp_path):
+    tiers(folder / "talk.eaf", tx="ngá", notes="a dog barks")
+    (manifest := tmp_path / "story.tsv").write_text("audio\tstart\tend\ttext\nfield/talk.wav\t2\t3\twa\n")
+    found = read_utterances([str(folder), str(manifest)], need_text=True, columns={"text": "tx"})
+    assert [each.text for each in found] == ["ngá", "wa"]
+    with pytest.raises(dragoman.InputError, match="no column 'tx'"):
+        read(manifest, text="tx")

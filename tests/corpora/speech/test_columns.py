@@ -157,7 +157,7 @@ def test_column_takes_numbers_and_nested_keys():
     assert brief("a.jsonl", columns={"audio": "clip", "text": "label.en"})[:1] == expected
 
 
-@pytest.mark.parametrize("role", ["translation", "source", "target"])
+@pytest.mark.parametrize("role", ["source", "target"])
 def test_roles_that_speech_lacks(role):
     assert f"no --column {role}" in refusal(segments("start,end"), columns={role: "text"})
 

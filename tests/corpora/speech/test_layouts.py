@@ -93,7 +93,7 @@ def test_librispeech_at_any_depth(folder):
         ("84-121-0000", "dev/84/121/84-121-0000.wav", "GO DO"),
         ("84-121-0001", "dev/84/121/84-121-0001.flac", "YOU HEAR"),
     ]
-    assert read(folder)[1][4:] == (2, "84")
+    assert read(folder)[1][4:6] == (2, "84")
 
 
 def test_a_folder_with_transcripts_beside_the_audio():

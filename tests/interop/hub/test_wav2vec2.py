@@ -37,7 +37,7 @@ def assert_same(ours, theirs, processor, recordings):
 def test_a_small_random_model(kind, tmp_path):
     theirs, processor = save_random(kind, tmp_path)
     assert_same(ours := dragoman.load(tmp_path), theirs, processor, RECORDINGS)
-    text = "acd dc" if kind == "xls-r" else "ACD DC"
+    text = "acda dc" if kind == "xls-r" else "ACDA DC"
     assert ours._model.tokenizers.target.encode([text]) == [processor.tokenizer(text).input_ids]
 
 

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 from dragoman.audio.decoding import Clip
@@ -117,11 +118,11 @@ class AnnotatedFile:
     def _medium(self) -> tuple[Path | None, float]:
         """The recording, and the second of it that is the file's time 0."""
         media = self._document.media() if isinstance(self._document, ElanFile) else []
-        linked = []
+        linked: list[tuple[Path, float]] = []
         for paths, origin in media:
             spellings = (unicodedata.normalize(form, str(each)) for each in paths for form in ("NFC", "NFD"))
-            if found := next(filter(os.path.isfile, [*paths, *spellings]), None):
-                linked.append((Path(found), origin))
+            found = filter(os.path.isfile, [*map(str, paths), *spellings])
+            linked += [(Path(each), origin) for each in islice(found, 1)]
         if linked:
             # Each has an offset of its own.
             return min(linked, key=lambda link: not (self._heard and link[0].samefile(self._heard)))

@@ -99,12 +99,9 @@ class Sidecars:
         covered = {path.with_suffix("") for path in annotated if path}
         for folder, names, recordings in folders:
             listed, stems = set(), {path.stem: path for path in reversed(recordings)}
-            for name in names if not self.roles or self._suffix("text") == ".txt" else ():
-                for entry in (
-                    chapter_entries(folder / name, stems, self.encoding)
-                    if name.endswith(".trans.txt")
-                    else ()
-                ):
+            reads_chapters = not self.roles or self._suffix("text") == ".txt"
+            for chapter in (name for name in names if reads_chapters and name.endswith(".trans.txt")):
+                for entry in chapter_entries(folder / chapter, stems, self.encoding):
                     listed.add(entry.id)
                     yield entry
             for path in recordings:
@@ -153,7 +150,7 @@ class Sidecars:
                 f"audio with no {self._suffix(missing)} file beside it, and no manifest", str(audio), None
             )
         else:
-            spoken, target = (each and self._read(each) for each in (text, translation))
+            spoken, target = (self._read(each) if each else None for each in (text, translation))
             yield Utterance(
                 DerivedId(clean(name)), Clip(absolute(audio)), spoken, str(audio), None, None, target
             )

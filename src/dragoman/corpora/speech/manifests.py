@@ -67,7 +67,11 @@ def read_utterances(
     roles = ("text", "translation")[: need_text + translated]
     reader = _Reader(roles, encoding, Problems() if problems is None else problems, columns, unpack_to)
     utterances: list[Utterance] = []
-    for are_audio, paths in groupby(_paths(inputs, need_text, reader.sidecars), _is_audio):
+    listed = _paths(inputs, need_text, reader.sidecars)
+    reader.names_tiers = bool(listed[1:]) and any(
+        is_annotated(each.name) or os.path.isdir(each) for each in listed
+    )
+    for are_audio, paths in groupby(listed, _is_audio):
         if are_audio:
             utterances += reader.audio_files(paths)
         else:
@@ -114,6 +118,7 @@ class _Reader:
     problems: Problems
     columns: Mapping[str, str]
     unpack_to: Path | None
+    names_tiers: bool = False  # `columns` may be meant for another input than a table
 
     @property
     def sidecars(self) -> folders.Sidecars:
@@ -185,7 +190,11 @@ class _Reader:
             # With no row to find the columns by, the faults of the rows say what is wrong.
             faults = (Unusable(row.fault or "no fields", file, row.line) for row in table.sample)
             return self._usable(faults, empty)
-        columns = Columns(table, self.columns, self.roles, self.problems)
+        given = {
+            role: name for role, name in self.columns.items() if table.find(name) or not self.names_tiers
+        }
+        self._note_unused(file, *given)
+        columns = Columns(table, given, self.roles, self.problems)
         embedded = table.binary.get(columns.embedded or "")
         files = _unpacked(file, embedded, self.unpack_to) if embedded else repeat(None)
         return columns.resolved(self._usable(columns.entries(files), empty), folder)

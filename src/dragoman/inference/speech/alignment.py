@@ -51,7 +51,8 @@ class _Heard:
             labels.append(costs.argmin(1).astype(np.int32))
             self._token_costs += costs[labels[-1] != 0].sum(0)
             file.write(costs.tobytes())
-        self.times, self.labels, self.is_speech = map(np.concatenate, (times, labels, speech))
+        self.times, self.labels = np.concatenate(times), np.concatenate(labels)
+        self.is_speech = np.concatenate(speech)
         self.onsets = onsets(self.labels)
 
     def place(self, script: Script) -> Placing:

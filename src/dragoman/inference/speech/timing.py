@@ -61,7 +61,8 @@ def timed_words(
 def spread_over_speech(text: str, is_speech: Mask, start: float, confidence: float) -> list[Word]:
     """The mask begins at `start` seconds."""
     stretches = start + np.array(runs(is_speech, _LONGEST_CLOSURE) or [(0, len(is_speech))]) / FRAMES_A_SECOND
-    return spread_over(text, [Word("", *each, round(confidence, 4)) for each in stretches.round(3).tolist()])
+    spoken = [Word("", first, last, round(confidence, 4)) for first, last in stretches.round(3).tolist()]
+    return spread_over(text, spoken)
 
 
 def on_speech(words: Sequence[Word], is_speech: Mask, start: float) -> list[Word]:

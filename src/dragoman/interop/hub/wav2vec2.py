@@ -114,7 +114,7 @@ class Wav2Vec2(CtcFamily):
         spaces = {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": "never", "split": False}
         unknown = self._special("unk") if self._special("unk") in small else None
         vocabulary = {piece: index for index, piece in enumerate(small) if piece}
-        model = {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": unknown}
+        model: Json = {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": unknown}
         flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
         digraphs = [
             {"id": index, "content": piece, **flags}
