@@ -4,6 +4,7 @@ import pytest
 from audio_helpers import SMALL_SPEECH_RUN, sentences, spoken, write_audio, write_speech
 
 import dragoman
+from dragoman.config.settings import read_recipe
 from dragoman.serve.live import Start, _audio_stream
 from dragoman.serve.service import Catalog
 
@@ -82,6 +83,7 @@ def test_a_recogniser_is_a_start_and_keeps_what_it_hears(recogniser, tmp_path, c
         audio=manifest, init=recogniser.path, out=tmp_path / "run", steps=2, lr=1e-5, **LANGUAGES
     )
     assert dragoman.load(run).transcribe(spoken("cad dc")[0])[0].transcript == "cad dc"
+    assert read_recipe(run.path / "recipe.yaml")["tokenizer.size"] == 400
     assert "translations are not used" in cli("check", "--audio", manifest).err
     assert "--target-lang" in cli("check", "--audio", manifest, "--column", "translation=translation").err
 

@@ -101,7 +101,9 @@ def defaults(
     # 2. The tokenizer.
     run.choose(_short_run_defaults(run))
     run.choose({"data.max_length": data.length_limit} if data.length_limit else {})
-    if not initial:
+    # A recogniser that learns to translate needs pieces for the other language.
+    was_recogniser = isinstance(initial, SpeechConfig) and initial.has_ctc and not initial.translates
+    if not initial or (data.translated and was_recogniser):
         run.choose(_speech_tokenizer(run) if run.is_speech else _text_tokenizer(run))
     if not data.tokens:
         return run.chosen
