@@ -130,7 +130,7 @@ def test_a_name_of_the_greatest_length_has_a_draft_too(tmp_path):
     assert path.read_bytes() == b"whole"
 
 
-@pytest.mark.parametrize("suffix", ["eaf", "TextGrid", "docx", "json", "csv", "gz", "wav"])
+@pytest.mark.parametrize("suffix", ["ctm", "ASS", "docx", "json", "csv", "gz", "wav"])
 def test_a_format_that_we_do_not_write_is_refused(cli, recogniser, tmp_path, suffix):
     audio, output = write_audio(tmp_path / "in.flac"), tmp_path / f"one.{suffix}"
     for command in (["transcribe", recogniser.path, audio], ["translate", MODEL]):

@@ -170,6 +170,6 @@ def test_the_label_prior_changes_the_gradient_alone_and_not_by_the_batch():
     plain, faint, strong = (result(weight, whole) for weight in (0, 1e-6, 0.5))
     torch.testing.assert_close(faint, plain, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(result(0.5, *whole.halves()), strong, atol=1e-4, rtol=1e-4)
-    assert strong[0] == pytest.approx(plain[0], rel=1e-5) and not torch.allclose(
+    assert float(strong[0]) == pytest.approx(float(plain[0]), rel=1e-5) and not torch.allclose(
         strong[1], plain[1], atol=0.01
     )
