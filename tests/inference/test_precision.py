@@ -92,7 +92,7 @@ def test_int8_does_not_depend_on_the_batch_or_the_processor():
 
 
 def test_a_scaled_layer_does_not_overflow_fp16():
-    (layer := HalfLinear(None, torch.float16, widens=True, is_scaled=True)).fill(torch.full((2, 8), 50.0))
+    (layer := HalfLinear(None, torch.float16, torch.float32, is_scaled=True)).fill(torch.full((2, 8), 50.0))
     assert layer(torch.full((1, 8), 1e5)).tolist() == [[4e7, 4e7]]
 
 

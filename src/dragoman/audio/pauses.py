@@ -112,7 +112,7 @@ def merged(pieces: Iterable[Piece], longest: int) -> Iterator[Piece]:
     held = None
     for piece in pieces:
         fits = held and len(held.samples) + len(piece.samples) <= longest
-        if held and fits and _is_voiced(held) and _is_voiced(piece):
+        if held and fits and not (_is_long_silence(held) or _is_long_silence(piece)):
             masks = [each.voiced for each in (held, piece) if each.voiced is not None]
             voiced = np.concatenate(masks) if masks else None
             piece = held._replace(samples=np.append(held.samples, piece.samples), voiced=voiced)
@@ -123,8 +123,9 @@ def merged(pieces: Iterable[Piece], longest: int) -> Iterator[Piece]:
         yield held
 
 
-def _is_voiced(piece: Piece) -> bool:
-    return piece.voiced is None or bool(piece.voiced.any())
+def _is_long_silence(piece: Piece) -> bool:
+    voiced = piece.voiced
+    return voiced is not None and not voiced.any() and len(voiced) >= _LONG_SILENCE - 2 * _KEPT_SILENCE
 
 
 def loud_frames(samples: Samples, frame: int) -> NDArray[np.bool_]:

@@ -1,6 +1,9 @@
 """When each token was spoken, from where a decoder looked as it wrote it."""
 
+from functools import reduce
+
 import numpy as np
+import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
@@ -31,9 +34,10 @@ def attended_spans(
     weights = logits.float().softmax(-1)
     attention = weights.mean(0).cpu().numpy()
     # What counts is which row looks at a frame most, not how much it is looked at.
-    weights = (weights - weights.mean(1, True)) / (weights.std(1, correction=0, keepdim=True) + 1e-12)
+    weights -= weights.mean(1, True)
+    weights /= weights.square().mean(1, True).sqrt() + 1e-12
     padded = F.pad(weights, (_SMOOTHING_FRAMES // 2,) * 2, "replicate")
-    scores = padded.unfold(-1, _SMOOTHING_FRAMES, 1).median(-1).values.mean(0).double().cpu().numpy()
+    scores = torch.stack(list(map(_running_median, padded))).mean(0).double().cpu().numpy()
 
     sums = np.pad(scores.cumsum(1), ((0, 0), (1, 0)))
     # `best[row, stop]` is the score of the rows before this one, if they take the frames before `stop`.
@@ -58,3 +62,13 @@ def attended_spans(
         first, last = (int(loud[0]), int(loud[-1]) + 1) if len(loud) else (silent, silent)
         spans.append(Span(first, last, probability))
     return spans
+
+
+def _running_median(x: Tensor) -> Tensor:
+    """By dropping the largest of each window until the median is on top, which is far quicker than a sort."""
+    shifted = list(x.unfold(-1, _SMOOTHING_FRAMES, 1).unbind(-1))
+    for _ in range(_SMOOTHING_FRAMES // 2):
+        top = shifted.pop()
+        for index, each in enumerate(shifted):
+            shifted[index], top = torch.minimum(top, each), torch.maximum(top, each)
+    return reduce(torch.maximum, shifted)

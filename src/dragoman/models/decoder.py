@@ -53,8 +53,7 @@ class DecoderState:
 
     def copy(self) -> DecoderState:
         """Cheap, as tensors are shared: nothing changes one in place."""
-        source = self.source and Source(list(map(copy, self.source.layers)), self.source.bias)
-        return DecoderState(source, list(map(copy, self.past)), self.length, self.prompt)
+        return DecoderState(copy(self.source), list(map(copy, self.past)), self.length, self.prompt)
 
 
 class Network(nn.Module):

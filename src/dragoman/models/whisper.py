@@ -12,7 +12,7 @@ from dragoman.models.output import Loss
 from dragoman.models.speech import EncoderOutput, SpeechNetwork
 from dragoman.nn.attention import Observed
 from dragoman.nn.conformer import subsampled
-from dragoman.nn.packing import Packing, sent
+from dragoman.nn.packing import sent
 from dragoman.nn.transformer import Source, Stack
 from dragoman.nn.whisper import SUBSAMPLING, WhisperFilterbank, WhisperFrontEnd
 
@@ -39,13 +39,14 @@ class WhisperNetwork(SpeechNetwork, DecoderNetwork):
             self.encoder(shortened.float(), packing), packing, subsampled(lengths, SUBSAMPLING)
         )
 
-    def encode_recordings(self, recordings: Sequence[Tensor]) -> EncoderOutput:
+    def read_recordings(self, recordings: Sequence[Tensor]) -> tuple[Source, list[int]]:
+        """As the decoder sees them, and the frames of each."""
         if self.device.type != "cpu" or not self.filterbank.config.fill_window:
-            return super().encode_recordings(recordings)
+            encoded = self.encode_recordings(recordings)
+            return encoded.source_for(self), encoded.lengths.tolist()
         # One window fills a CPU's cache, and more at once would only wait for memory.
-        rows = torch.cat([SpeechNetwork.encode_recordings(self, [each]).rows() for each in recordings])
-        packing = Packing.dense(len(rows), rows.shape[1], 0, self.device)
-        return EncoderOutput(packing.pack(rows), packing, torch.full((packing.rows,), packing.width))
+        source = Source.stacked([self.encode_recordings([each]).source_for(self) for each in recordings])
+        return source, [source.layers[0].length] * len(recordings)
 
     def attention(
         self, source: Source, prompt: Tensor, tokens: Tensor, heads: Sequence[tuple[int, int]]
@@ -58,5 +59,4 @@ class WhisperNetwork(SpeechNetwork, DecoderNetwork):
         state = self.start(Source(list(layers), source.bias))
         state.prompt = prompt
         logits = self.advance(tokens[None], state)[0]
-        seen = [each.logits for each in layers if each.logits is not None]
-        return logits, torch.stack([seen[layer][0, head, -len(tokens) :] for layer, head in heads])
+        return logits, torch.stack([layers[layer].logits(head)[-len(tokens) :] for layer, head in heads])

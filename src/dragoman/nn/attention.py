@@ -1,5 +1,6 @@
 """Attention over packed tokens, and the keys and values that decoding keeps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Self
@@ -15,7 +16,8 @@ from dragoman.nn.packing import Packing, has_fused_kernels
 from dragoman.nn.positions import DistanceScores, PositionTerms, content_scale, rotate
 
 _QK_GAIN, _QK_EPS = 1.25, 1e-6
-_SHORT_KEYS, _LONG_QUERIES = 64, 128
+_SHORT_KEYS, LONG_QUERIES = 64, 256
+_BLOCK_BYTES = 512  # of logits, for each key
 _SPARE_POSITIONS = 3
 _WATCHED_LOGITS = 2**24  # at a time
 
@@ -29,6 +31,11 @@ class KeyValues:
     # Longer tensors that begin with these, so that a step of a search need not copy them to add its own.
     _room: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)
 
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        keys, values = zip(*((each.keys, each.values) for each in parts), strict=True)
+        return cls(torch.cat(keys), torch.cat(values))
+
     def __copy__(self) -> Self:
         """Only one of the two may write in the room."""
         return replace(self, _room=None)
@@ -36,6 +43,10 @@ class KeyValues:
     @property
     def length(self) -> int:
         return 0 if self.keys is None else self.keys.shape[2]
+
+    def row(self, index: int, length: int) -> Self:
+        assert self.keys is not None and self.values is not None
+        return type(self)(self.keys[index, None, :, :length], self.values[index, None, :, :length])
 
     def keep(self, start: int, stop: int | None = None) -> None:
         """Drop the positions outside this range."""
@@ -69,9 +80,14 @@ def _joined(old: Tensor, new: Tensor, spare: int) -> Tensor:
 
 @dataclass
 class Observed(KeyValues):
-    """A source that notes how it was last attended to, as `[inputs, heads, queries, keys]`."""
+    """A source that notes the scaled queries that last attended to it."""
 
-    logits: Tensor | None = None
+    queries: Tensor | None = None
+
+    def logits(self, head: int) -> Tensor:
+        """As `[queries, keys]`, for its first input."""
+        assert self.queries is not None and self.keys is not None
+        return self.queries[0, head].float() @ self.keys[0, head].float().T
 
 
 class DotProduct(nn.Module):
@@ -98,7 +114,7 @@ class DotProduct(nn.Module):
                 and queries.dtype == keys.dtype == values.dtype == torch.float32
             ):
                 if bias is None and _is_long_for_onednn(queries):
-                    return self._head_by_head(queries, keys, values)
+                    return head_by_head(queries, keys, values, self.scale)
                 return self._fused(queries, keys, values, bias, dropout, causal)
             # Stored keys keep their precision when the guard moves the layer around them to fp32.
             keys, values = keys.to(queries.dtype), values.to(queries.dtype)
@@ -126,18 +142,6 @@ class DotProduct(nn.Module):
         mask = None if causal else bias
         return F.scaled_dot_product_attention(queries, keys, values, mask, dropout, causal, scale=self.scale)
 
-    def _head_by_head(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """With products that go to oneDNN, in blocks whose logits stay in the cache."""
-        mixed = torch.empty_like(queries)
-        for head in product(*map(range, queries.shape[:2])):
-            own_keys, own_values = keys[head] * self.scale, values[head].T.contiguous()
-            for block, out in zip(
-                *(each[head].split(_LONG_QUERIES) for each in (queries, mixed)), strict=True
-            ):
-                logits = linear(block.contiguous(), own_keys)
-                out.copy_(linear(torch.softmax(logits, -1, out=logits), own_values))
-        return mixed
-
     def _explicit(
         self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float
     ) -> Tensor:
@@ -163,10 +167,21 @@ class DotProduct(nn.Module):
         return (queries * self.scale) @ keys.mT
 
 
+def head_by_head(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    """Attention with products that go to oneDNN, in blocks whose logits stay in the cache."""
+    mixed, rows = torch.empty_like(queries), _BLOCK_BYTES // queries.itemsize
+    for head in product(*map(range, queries.shape[:2])):
+        own_keys, own_values = keys[head] * scale, values[head].T.contiguous()
+        for block, out in zip(queries[head].contiguous().split(rows), mixed[head].split(rows), strict=True):
+            logits = linear(block, own_keys)
+            out.copy_(linear(torch.softmax(logits, -1, out=logits), own_values))
+    return mixed
+
+
 def _is_long_for_onednn(queries: Tensor) -> bool:
     """The fused kernel multiplies with MKL, even where that is the slower."""
     is_plain = queries.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_exporting())
-    return is_plain and queries.shape[2] > 2 * _LONG_QUERIES and onednn_is_quicker()
+    return is_plain and queries.shape[2] > LONG_QUERIES and onednn_is_quicker()
 
 
 class SelfAttention(nn.Module):
@@ -249,7 +264,7 @@ class CrossAttention(nn.Module):
         inputs, _, _, head_dim = source.keys.shape
         queries = packing.unpack(self.query(x)).view(inputs, -1, self.heads, head_dim)
         if isinstance(source, Observed):
-            source.logits = queries.transpose(1, 2) * self.product.scale @ source.keys.mT
+            source.queries = queries.transpose(1, 2) * self.product.scale
         mixed = self.product(queries.transpose(1, 2), source.keys, source.values, bias)
         return self.output(packing.pack(mixed.transpose(1, 2).reshape(packing.rows, packing.width, -1)))
 

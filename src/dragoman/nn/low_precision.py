@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dragoman.nn.attention import LONG_QUERIES, head_by_head
+
 _ZERO = 128  # of activations, which oneDNN wants unsigned
 _LEAST_SCALE = 1e-20
 _ROWS_AT_A_TIME = 4096
@@ -38,9 +40,9 @@ def _integer_product(x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor) -
 class LowLinear(nn.Module):
     """It takes its weight from `fill`, so that a whole model never has to be in memory in fp32."""
 
-    def __init__(self, bias: nn.Parameter | None):
+    def __init__(self, bias: nn.Parameter | None, output_dtype: torch.dtype = torch.float32):
         super().__init__()
-        self.bias = bias
+        self.bias, self._output_dtype = bias, output_dtype
 
     def fill(self, weight: Tensor) -> None:
         raise NotImplementedError
@@ -57,7 +59,7 @@ class Int8Linear(LowLinear):
         self._offset = torch.tensor(_ZERO + 0.5)  # The cast rounds down.
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1])
+        rows = x.reshape(-1, x.shape[-1]).float()
         if not len(rows):
             return x.new_zeros(*x.shape[:-1], len(self._scales))
         largest = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).clamp_(
@@ -66,16 +68,16 @@ class Int8Linear(LowLinear):
         rounded = torch.addcmul(self._offset, rows, largest.reciprocal(), value=127).to(torch.uint8)
         y = _integer_product(rounded, self._packed, self._scales, self._zeros)
         y = y.mul_(largest) if self.bias is None else torch.addcmul(self.bias, y, largest, out=y)
-        return y.view(*x.shape[:-1], -1)
+        return y.view(*x.shape[:-1], -1).to(self._output_dtype)
 
 
 class HalfLinear(LowLinear):
     weight: Tensor
 
-    def __init__(self, bias: nn.Parameter | None, dtype: torch.dtype, *, widens: bool, is_scaled: bool):
-        """Unless it `widens`, its output stays in half precision. If it `is_scaled`, it cannot overflow."""
-        super().__init__(bias)
-        self._dtype, self._widens, self._is_scaled = dtype, widens, is_scaled
+    def __init__(self, bias: nn.Parameter | None, dtype: torch.dtype, output_dtype: torch.dtype, *, is_scaled: bool):
+        """If it `is_scaled`, it cannot overflow."""
+        super().__init__(bias, output_dtype)
+        self._dtype, self._is_scaled = dtype, is_scaled
 
     def fill(self, weight: Tensor) -> None:
         self.register_buffer("weight", weight.to(self._dtype), persistent=False)
@@ -87,12 +89,12 @@ class HalfLinear(LowLinear):
             return y if self.bias is None else y.add_(self.bias)
         y = F.linear(x.to(self._dtype), self.weight)
         if self.bias is not None:
-            return y + self.bias if self._widens else y.add_(self.bias)
-        return y.float() if self._widens else y
+            return y.add_(self.bias) if y.dtype == self._output_dtype else y + self.bias
+        return y.to(self._output_dtype)
 
 
 class HalfDotProduct(nn.Module):
-    """Attention for a GPU, whose fused kernels need all of their inputs in half precision."""
+    """Attention with all of its inputs in half precision."""
 
     def __init__(self, scale: float, dtype: torch.dtype):
         super().__init__()
@@ -102,5 +104,11 @@ class HalfDotProduct(nn.Module):
         self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, causal: bool = False
     ) -> Tensor:
         queries, keys, values = (each.to(self._dtype) for each in (queries, keys, values))
-        bias = None if bias is None or causal else bias.to(self._dtype)
-        return F.scaled_dot_product_attention(queries, keys, values, bias, 0.0, causal, scale=self.scale)
+        if not queries.is_cpu:
+            bias = None if bias is None or causal else bias.to(self._dtype)
+            return F.scaled_dot_product_attention(queries, keys, values, bias, 0.0, causal, scale=self.scale)
+        # A CPU's fused kernel is slower in half precision than in fp32.
+        if bias is None and queries.shape[2] > LONG_QUERIES:
+            return head_by_head(queries, keys, values, self.scale)
+        logits = queries * self.scale @ keys.mT
+        return (logits if bias is None else logits.add_(bias)).softmax(-1) @ values

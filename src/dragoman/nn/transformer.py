@@ -1,6 +1,9 @@
 """The Transformer layer, and the stack of layers that makes an encoder, a decoder or a language model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -38,6 +41,20 @@ class Source:
         assert keys is not None
         counts = sent(visible, keys.device).view(len(keys), 1, -1, 1)
         self.bias = torch.where(torch.arange(keys.shape[2], device=keys.device) < counts, 0.0, -torch.inf)
+
+    @classmethod
+    def stacked(cls, inputs: Sequence[Source]) -> Source:
+        """Of inputs that have one length, and no padding."""
+        layers = zip(*(each.layers for each in inputs), strict=True)
+        return cls([KeyValues.stacked(each) for each in layers], None)
+
+    def __copy__(self) -> Source:
+        """Cheap, as tensors are shared: nothing changes one in place."""
+        return Source(list(map(copy, self.layers)), self.bias)
+
+    def row(self, index: int, length: int) -> Source:
+        """One input, without its padding."""
+        return Source([each.row(index, length) for each in self.layers], None)
 
     def select(self, inputs: Tensor) -> None:
         for layer in self.layers:

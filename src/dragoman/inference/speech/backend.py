@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
@@ -29,6 +30,7 @@ from dragoman.inference.search import Search
 from dragoman.models.decoder import DecoderState
 from dragoman.models.speech import EncoderOutput
 from dragoman.nn.devices import usual_torch
+from dragoman.nn.transformer import Source
 from dragoman.text.glossary import Glossary
 from dragoman.text.lines import excerpt
 from dragoman.text.scripts import written_without_spaces
@@ -177,12 +179,14 @@ class SpeechBackend(Search[Member], ABC):
     def _input_frames(self, samples: int) -> int:
         return self.model.config.features.frames(samples)
 
-    def _decoder_scorers(
-        self, encoded: Sequence[EncoderOutput], share: float
-    ) -> list[tuple[DecoderScorer, DecoderState]]:
+    def _sources(self, encoded: Sequence[EncoderOutput]) -> list[Source]:
+        """As each model's decoder sees its encoder's output."""
+        return [each.source_for(own.model) for own, each in zip(self.decoders(), encoded, strict=True)]
+
+    def _decoder_scorers(self, sources: Sequence[Source], share: float) -> list[tuple[DecoderScorer, DecoderState]]:
         """Each model's decoder, with this share between them."""
-        pairs = zip(self.decoders(share), encoded, strict=True) if share else ()
-        return [(decoder, decoder.start(each.source_for(decoder.model))) for decoder, each in pairs]
+        pairs = zip(self.decoders(share), sources, strict=True)
+        return [(decoder, decoder.start(copy(source))) for decoder, source in pairs]
 
     def _search_after(
         self,

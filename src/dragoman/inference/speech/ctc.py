@@ -82,7 +82,9 @@ class CtcBackend(SpeechBackend[CtcModel]):
                 [best if len(best.tokens) < most else Hypothesis(best.tokens[: int(most)], best.score, True)]
                 for best in best_path(encoded[0].posteriors, lengths, self.model.banned_ids)
             ]
-        scorers: list[tuple[Forcible, object]] = [*self._decoder_scorers(encoded, 1 - share)]
+        scorers: list[tuple[Forcible, object]] = []
+        if share < 1:
+            scorers += self._decoder_scorers(self._sources(encoded), 1 - share)
         if share > 0:
             # Only a decoder knows enough to draw up a shortlist.
             shortlist = max(_SHORTLIST, 3 * self.width // 2) if share < 1 else None

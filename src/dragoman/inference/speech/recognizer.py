@@ -302,8 +302,11 @@ class _Draft:
     def cut(self, backend: AnyBackend, blocks: Iterable[Samples]) -> Iterator[Piece]:
         """The pieces that may hold speech."""
         rate, longest = backend.sample_rate, min(model.config.piece_seconds for model in backend.models)
-        pieces = cut_at_pauses(blocks, rate, backend.whole_seconds, longest, vad=bool(backend.speech_levels))
-        if backend.model.config.features.fill_window:
+        # Where a short piece costs as much as a long one, smaller ones are joined to fill the windows.
+        fills = backend.model.config.features.fill_window
+        part = longest / 2 if fills else longest
+        pieces = cut_at_pauses(blocks, rate, backend.whole_seconds, part, vad=bool(backend.speech_levels))
+        if fills:
             pieces = merged(pieces, int(longest * rate))
         for piece in pieces:
             give_way()

@@ -30,9 +30,10 @@ from dragoman.inference.speech.backend import (
 )
 from dragoman.inference.speech.utterance import Emitted, LiveUtterance
 from dragoman.models.speech import EncoderOutput
+from dragoman.nn.transformer import Source
 from dragoman.turns import give_way
 
-_FRAMES = {"cpu": 12_000, "cuda": 96_000}
+_FRAMES = {"cpu": 36_000, "cuda": 96_000}
 _TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}…\"”]+")
 _TURBO = (32, 4, 128)  # its layers and mels
@@ -61,40 +62,41 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         self, pieces: Sequence[Samples], states: Sequence[RecordingState], words: Sequence[int] | None = None
     ) -> list[Recognised]:
         """With `words`, there is one piece, which is live, and its transcript begins with these tokens."""
-        config, network, encoded = self.model.config, self.model.network, self.encode(pieces)
-        languages, silences = self._detect_language(encoded[0])
+        config, network, recordings = self.model.config, self.model.network, [*map(torch.from_numpy, pieces)]
+        sources, (frames, *_) = zip(*(each.network.read_recordings(recordings) for each in self.models), strict=True)
+        languages, silences = self._detect_language(sources[0], len(pieces))
         prompts = torch.tensor([network.target_prompt] * len(pieces), device=network.device)
         if config.language_tags and not config.source_lang:
             for prompt, state, language, silence in zip(prompts, states, languages, silences, strict=True):
                 language = state.language or language
                 prompt[0] = self.model.tokenizers.target.special_tokens[config.language_tags[language]]
                 state.language = language if silence < _NO_SPEECH else state.language
-        results, rows = [], [each.rows() for each in encoded]
-        for row, hypotheses in enumerate(self.search(encoded, list(map(len, pieces)), words or (), prompts)):
+        results = []
+        for row, hypotheses in enumerate(self._search(sources, list(map(len, pieces)), words or (), prompts)):
             give_way(mid_batch=True)
             if not hypotheses or (silences[row] > _NO_SPEECH and hypotheses[0].score < _UNSURE):
                 hypotheses = [Hypothesis(list(words or ()), 0.0, False)]
-            frames, prompt = (
-                [EncoderOutput.alone(each[row, : encoded[0].lengths[row]]) for each in rows],
-                prompts[row, None],
-            )
+            own, prompt = [each.row(row, frames[row]) for each in sources], prompts[row, None]
             if words is None:
-                hypotheses = self._with_fallback(hypotheses, frames, len(pieces[row]), prompt)
-            spans, peaks = self._timing(frames[0], pieces[row], prompt, hypotheses[0].tokens)
+                hypotheses = self._with_fallback(hypotheses, own, len(pieces[row]), prompt)
+            spans, peaks = self._timing(own[0], pieces[row], prompt, hypotheses[0].tokens)
             repeats = self._repeats(hypotheses[0])
             results.append(Recognised(hypotheses, spans, repeats, peaks, no_speech=silences[row]))
         return results
 
-    def search(
+    def search(self, encoded: Sequence[EncoderOutput], samples: Sequence[int]) -> list[list[Hypothesis]]:
+        return self._search(self._sources(encoded), samples)
+
+    def _search(
         self,
-        encoded: Sequence[EncoderOutput],
+        sources: Sequence[Source],
         samples: Sequence[int],
         words: Sequence[int] = (),
         prompts: Tensor | None = None,
         temperature: float = 0.0,
     ) -> list[list[Hypothesis]]:
         """With a `temperature`, tokens are drawn at random."""
-        decoders = self._decoder_scorers(encoded, 1.0)
+        decoders = self._decoder_scorers(sources, 1.0)
         for _, state in decoders:
             state.prompt = state.prompt if prompts is None else prompts
         scorers: list[tuple[Forcible, object]] = [*decoders]
@@ -119,7 +121,8 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
     @torch.no_grad()
     def detect_language(self, recordings: Sequence[Samples]) -> tuple[str, float] | None:
         """The likeliest, with its mean probability."""
-        shares = torch.cat([self._first_tokens(self.encode([each])[0])[:, self._tags] for each in recordings])
+        sources = (self._sources(self.encode([each]))[0] for each in recordings)
+        shares = torch.cat([self._first_tokens(each, 1)[:, self._tags] for each in sources])
         share, index = F.normalize(shares, p=1, eps=1e-30).mean(0).max(0)
         return [*self.model.config.language_tags][int(index)], float(share)
 
@@ -136,7 +139,7 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
         return self.model.network.filterbank.frames(samples)
 
     def _with_fallback(
-        self, found: list[Hypothesis], encoded: Sequence[EncoderOutput], samples: int, prompt: Tensor
+        self, found: list[Hypothesis], sources: Sequence[Source], samples: int, prompt: Tensor
     ) -> list[Hypothesis]:
         """A transcript that loops, or is improbable, is drawn again at rising temperatures."""
         for temperature in _TEMPERATURES:
@@ -144,8 +147,8 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
             if not repeats and (found[0].score >= _UNSURE or self.config.length_penalty != 1):
                 break
             drawing = replace(self.with_settings(beam=1), n_best=1)
-            ((drawn, *_),) = drawing.search(encoded, [samples], (), prompt, temperature)
-            drawn = replace(drawn, score=self._score(encoded, prompt, drawn.tokens))
+            ((drawn, *_),) = drawing._search(sources, [samples], (), prompt, temperature)
+            drawn = replace(drawn, score=self._score(sources, prompt, drawn.tokens))
             if not self._repeats(drawn) and (repeats or drawn.score > found[0].score):
                 found = [drawn, *(each for each in found if not self._repeats(each))]
             elif not repeats:
@@ -156,36 +159,36 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
     def _repeats(self, hypothesis: Hypothesis) -> bool:
         return is_loop(self.model.text_of(hypothesis.tokens))
 
-    def _score(self, encoded: Sequence[EncoderOutput], prompt: Tensor, tokens: list[int]) -> float:
+    def _score(self, sources: Sequence[Source], prompt: Tensor, tokens: list[int]) -> float:
         target, total = self.model.tokenizers.target, 0.0
         fed = torch.tensor([target.bos_id, *tokens, target.eos_id], device=self.model.network.device)
-        for decoder, state in self._decoder_scorers(encoded, 1.0):
+        for decoder, state in self._decoder_scorers(sources, 1.0):
             state.prompt = prompt
             total += decoder.weight * decoder.force(state, fed)
         return total / (len(tokens) + 1) ** self.config.length_penalty
 
-    def _detect_language(self, encoded: EncoderOutput) -> tuple[list[str], list[float]]:
+    def _detect_language(self, source: Source, rows: int) -> tuple[list[str], list[float]]:
         """For each row, its likeliest language, and the probability that it holds no speech."""
-        shares, languages = self._first_tokens(encoded), [*self.model.config.language_tags] or [""]
+        shares, languages = self._first_tokens(source, rows), [*self.model.config.language_tags] or [""]
         silences = shares[:, self.model.config.whisper.no_speech_id]
         return [languages[index] for index in shares[:, self._tags].argmax(1).tolist()], silences.tolist()
 
-    def _first_tokens(self, encoded: EncoderOutput) -> Tensor:
+    def _first_tokens(self, source: Source, rows: int) -> Tensor:
         """Their probabilities, for each row."""
         network, tokenizer = self.model.network, self.model.tokenizers.target
-        state = network.prompted((), ()).start(encoded.source_for(network))
-        starts = torch.full((len(encoded.lengths), 1), tokenizer.bos_id, device=network.device)
+        state = network.prompted((), ()).start(source)
+        starts = torch.full((rows, 1), tokenizer.bos_id, device=network.device)
         return network.advance(starts, state)[:, 0].float().softmax(-1).cpu()
 
     def _timing(
-        self, encoded: EncoderOutput, samples: Samples, prompt: Tensor, tokens: list[int]
+        self, source: Source, samples: Samples, prompt: Tensor, tokens: list[int]
     ) -> tuple[list[Span] | None, list[int]]:
         """The tokens' spans, and the peaks of their attention."""
         if not tokens:
             return [], []
         network, heads = self.model.network, self.model.config.whisper.alignment_heads
         fed = torch.tensor([self.model.tokenizers.target.bos_id, *tokens], device=network.device)
-        logits, attention = network.attention(encoded.source_for(network), prompt, fed, heads)
+        logits, attention = network.attention(source, prompt, fed, heads)
         probabilities = logits[:-1].float().softmax(-1).gather(1, fed[1:, None])[:, 0].tolist()
         is_loud = loud_frames(samples, self.frame_samples)[: attention.shape[2]]
         attention = attention[..., : len(is_loud)]
