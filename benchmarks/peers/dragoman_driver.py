@@ -7,13 +7,15 @@ from pathlib import Path
 from driving import answer, equal_clips, time_translation
 
 
-def translating(model, source, count, length=None):
+def translating(model, source, count, length=None, shortlist=False):
     import dragoman
 
     translator = dragoman.load(model, device="cpu", threads=int(os.environ["OMP_NUM_THREADS"]))
 
     def translate(lines):
-        return [each.text for each in translator.translate(lines, beam=5, max_length=length)]
+        return [
+            each.text for each in translator.translate(lines, beam=5, max_length=length, shortlist=shortlist)
+        ]
 
     return time_translation(translate, source, count)
 

@@ -5,6 +5,7 @@ import shutil
 import statistics
 import sys
 from functools import partial
+from itertools import product
 
 import sacrebleu
 import sentencepiece
@@ -41,8 +42,8 @@ def in_eole(bench, model, count, length=None):
     return bench.drive(python, "eole", "in_eole", model=model, **task)
 
 
-def in_dragoman(bench, model, count, length=None):
-    task = {"source": bench.corpus / "test.en", "count": count, "length": length}
+def in_dragoman(bench, model, count, length=None, shortlist=False):
+    task = {"source": bench.corpus / "test.en", "count": count, "length": length, "shortlist": shortlist}
     return bench.drive(sys.executable, "dragoman", "translating", model=model, **task)
 
 
@@ -64,11 +65,9 @@ def _train_theirs(bench, settings, steps):
     return {"rate": rate, "tokens": tokens, "folder": folder}
 
 
-def _train_ours_alike(bench, settings, steps, tokens):
-    """With Eole's architecture, pieces and optimiser, and so many target tokens in an update."""
-    run = bench.folder / f"dragoman-{settings['width']}"
-    shutil.rmtree(run, ignore_errors=True)
-    alike = {
+def _shape(bench, settings):
+    """Eole's architecture and pieces, in our keys."""
+    return {
         "tokenizer.from": str(bench.folder / f"eole-{settings['width']}/pieces.model"),
         "model.dim": settings["width"],
         "model.ffn_dim": settings["feed_forward"],
@@ -77,13 +76,20 @@ def _train_ours_alike(bench, settings, steps, tokens):
         "model.decoder_layers": settings["layers"][1],
         "model.positions": "rotary" if settings["rotary"] else "sinusoidal",
         "model.qk_norm": settings["qk_norm"],
+    }
+
+
+def _train_ours_alike(bench, settings, steps, tokens):
+    """With Eole's optimiser too, and so many target tokens in an update."""
+    run = bench.folder / f"dragoman-{settings['width']}"
+    shutil.rmtree(run, ignore_errors=True)
+    alike = _shape(bench, settings) | {
         "model.dropout": settings["dropout"],
         "optimizer.name": "adamw",
         "batch.tokens": tokens,
         "batch.sort": "pool",
         "log.every_steps": 5,
         "validation.max_examples": 4,
-        "search.min_length": _LENGTH,
     }
     bench.dragoman("train", *data_flags(bench.corpus), "--out", run, "--steps", steps + 1, settings=alike)
     log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
@@ -137,17 +143,31 @@ def _compare_training(bench, settings):
 
 
 def translating(bench):
-    """The output's length is fixed, so the weights do not matter."""
+    """The output's length is fixed, so the peers' weights do not matter. Ours do, for the shortlist."""
     theirs = _train_theirs(bench, _WIDE, 10)["folder"]
-    ours = _train_ours_alike(bench, _WIDE, 1, _UPDATE_TOKENS)["folder"]
+    run, ours = bench.folder / "wide", bench.folder / "wide-fixed-length"
+    if not ours.exists():
+        shape = _shape(bench, _WIDE) | {"validation.tuning_tokens": 0}
+        bench.dragoman("train", *data_flags(bench.corpus), "--out", run, "--epochs", 1, settings=shape)
+        config = json.loads((shutil.copytree(run / "model", ours) / "config.json").read_text())
+        config["search"]["min_length"] = _LENGTH
+        (ours / "config.json").write_text(json.dumps(config))
     sides = {
-        "Dragoman": partial(in_dragoman, bench, ours, _SENTENCES, _LENGTH),
+        "in PyTorch": partial(in_dragoman, bench, ours, _SENTENCES, _LENGTH),
+        "with --shortlist": partial(in_dragoman, bench, ours, _SENTENCES, _LENGTH, True),
         "Eole": partial(in_eole, bench, theirs / "model", _SENTENCES, _LENGTH),
         "CTranslate2 fp32": partial(_in_ctranslate2, bench, theirs, "float32", _SENTENCES, _LENGTH),
     }
     found = bench.in_turn(sides)
-    for name in list(sides)[1:]:
-        compare("Translation in PyTorch, sentences a second", name, found["Dragoman"], found[name], "rate")
+    for way, peer in product(list(sides)[:2], list(sides)[2:]):
+        compare(f"Translation {way}, sentences a second", peer, found[way], found[peer], "rate")
+    texts = (in_dragoman(bench, run, None, shortlist=each)["texts"] for each in (True, False))
+    compare(
+        "BLEU with --shortlist",
+        "Dragoman without",
+        *([{"bleu": bleu(bench, each)}] for each in texts),
+        "bleu",
+    )
 
 
 def exported(bench):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,13 @@ Prompt = tuple[tuple[int, ...], tuple[int, ...]]
 
 # The latency of an example that sees all of its source.
 WHOLE = 2**30
+
+
+class SampledTokens(NamedTuple):
+    """Those that the loss is computed over, in place of the whole vocabulary."""
+
+    ids: Tensor  # in order, with all of the batch's targets among them
+    corrections: Tensor  # to their logits: the log of how many tokens each stands for
 
 
 def pad(sequences: Sequence[Tokens], first: int | None, last: int) -> tuple[Tensor, Tensor]:
@@ -56,6 +64,7 @@ class Batch:
     # What a speech translator's CTC layer learns: tokens as in `target`. A row may have none.
     transcripts: tuple[Tensor, Tensor] | None = None
     prior_weight: float = 0.0  # early in training: how far CTC's alignment discounts its usual labels
+    sampled: SampledTokens | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -81,6 +90,7 @@ class Batch:
             self.prompts[start:stop],
             self.transcripts and (self.transcripts[0][start:stop], self.transcripts[1][start:stop]),
             self.prior_weight,
+            self.sampled,
         )
 
     def pinned(self) -> Batch:

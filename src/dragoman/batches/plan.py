@@ -22,6 +22,7 @@ RUN_TOKENS = 4096
 _RUN_SECONDS = 200
 # The longest example of a bucket over its shortest.
 _BUCKET_RATIO = 1.15
+_USUAL_SHARE = 0.85
 _LATENCY_DRAWS = 1021
 
 
@@ -84,6 +85,11 @@ class Plan:
             # Where few examples share a length, a full sort would make the same batches in every epoch.
             buckets = np.log(self.sizes[order]) / math.log(_BUCKET_RATIO) + random.random()
             order = order[np.argsort(buckets.astype(np.int64), kind="stable")]
+        elif self._config.sort == "longest":
+            # Every update pays for its longest example in padding, so those few are kept together.
+            order = order[
+                np.argsort(self.sizes[order] > np.quantile(self.sizes, _USUAL_SHARE), kind="stable")
+            ]
         elif self._config.sort != "none":
             pool_size = len(order) if self._config.sort == "global" else self._config.pool_size
             for number, start in enumerate(range(0, len(order), pool_size)):

@@ -53,6 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     show_messages()
     # Or Python would go through all of torch's objects once more as it exits.
     atexit.register(gc.freeze)
+    # And many times while it imports them.
+    gc.set_threshold(100_000)
     try:
         try:
             app(arguments, prog_name="dragoman")

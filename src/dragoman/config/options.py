@@ -115,6 +115,9 @@ class SearchOptions(LanguageOptions, total=False):
     protect: Annotated[
         bool | None, Flag("Keep placeholders, numbers and names intact.", only="translation", is_on=True)
     ]
+    shortlist: Annotated[
+        bool | None, Flag("Search only each sentence's likely tokens, which is quicker.", only="translation")
+    ]
     batch_size: Annotated[int | None, Flag("Most inputs at a time. Default: by length.", "N", only="offline")]
 
 

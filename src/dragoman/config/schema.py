@@ -253,6 +253,7 @@ class StreamingConfig(Section):
 
 class LossConfig(Section):
     label_smoothing: Decay = 0.1
+    sampled_tokens: Annotated[Amount, TRANSLATION | LANGUAGE] = 0
     ctc_weight: Annotated[Number, Field(gt=0, lt=1), SPEECH] = 0.3
     prior_steps: Annotated[Amount, SPEECH] = 0
 
@@ -264,6 +265,7 @@ class OptimizerConfig(Section):
     eps: Positive = 1e-9
     momentum: Decay = 0.95
     quick_muon: bool = False
+    embedding_lr_share: Annotated[Positive, Field(le=1000)] = 1.0
     weight_decay: Annotated[Number, Field(ge=0)] = 0.0
     clip_norm: Annotated[Number, Field(ge=0)] = 1.0
 
@@ -280,7 +282,7 @@ class BatchConfig(Section):
     seconds: Annotated[Positive, FIXED | SPEECH] = 200.0
     micro_seconds: Annotated[Positive, SPEECH] = 200.0
     micro_examples: Count | None = None
-    sort: Annotated[Literal["global", "pool", "buckets", "none"], FIXED] = "pool"
+    sort: Annotated[Literal["global", "pool", "buckets", "longest", "none"], FIXED] = "pool"
     pool_size: Annotated[Count, FIXED] = 200_000
 
 

@@ -56,10 +56,12 @@ class BeamSearch:
         limits: Sequence[int],
         shortest: Sequence[int] | None = None,
         prefix: Prefix = NO_PREFIX,
+        allowed: Tensor | None = None,
     ) -> list[list[Hypothesis]]:
         """The best hypotheses for each input, best first, from each scorer's starting state.
 
         `limits` bound their tokens, end token included. They have at least `shortest` before that one.
+        `allowed` holds the only tokens that each input may have, with the end token first.
         """
         finished: list[dict[Hashable, Hypothesis]] = [{} for _ in limits]
         # The books are kept in NumPy: it is quicker for so little, and a GPU is waited for only once a step.
@@ -71,7 +73,7 @@ class BeamSearch:
         for length in count(prefixes.shape[1]):
             give_way(mid_batch=True)
             scores, parents, tokens = self._candidates(
-                states, prefixes[:, -1], scores, length <= least[active]
+                states, prefixes[:, -1], scores, length <= least[active], allowed
             )
             ends, at_limit = tokens == self.eos_id, most[active] <= length
             closing = (ends & (np.arange(tokens.shape[1]) < self.beam)) | at_limit[:, None]
@@ -96,6 +98,8 @@ class BeamSearch:
             prefixes = np.concatenate([prefixes[parents.ravel()], tokens.reshape(-1, 1)], 1)
             if self.beam > 1 or inputs is not None:
                 rows = self._sent(parents.ravel())
+                if allowed is not None and (inputs is not None or len(rows) != len(allowed)):
+                    allowed = allowed.index_select(0, rows)
                 for scorer, state in zip(self.scorers, states, strict=True):
                     scorer.select(state, rows, inputs)
         return [self._ranked(found) for found in finished]
@@ -104,23 +108,31 @@ class BeamSearch:
         return sent(torch.from_numpy(array.copy()), self.device or torch.device("cpu"))
 
     def _candidates(
-        self, states: Sequence[Any], last: Integers, scores: Scores, too_short: NDArray[np.bool_]
+        self,
+        states: Sequence[Any],
+        last: Integers,
+        scores: Scores,
+        too_short: NDArray[np.bool_],
+        allowed: Tensor | None,
     ) -> tuple[Scores, Integers, Integers]:
         """Each input's best extensions as scores, parent rows and tokens: twice the beam, as half may end."""
         (inputs, width), newest = scores.shape, self._sent(last)
         (first, first_state), *others = zip(self.scorers, states, strict=True)
-        gains, candidates = first.score(first_state, newest, None), None
+        gains, candidates = first.score(first_state, newest, allowed), allowed
         if first.weight != 1:
             gains *= first.weight
-        gains.index_fill_(1, self._banned, -torch.inf)
+        if allowed is None:
+            gains.index_fill_(1, self._banned, -torch.inf)
         if too_short.any():
-            gains[:, self.eos_id].masked_fill_(self._sent(too_short.repeat(width)), -torch.inf)
+            ending = gains[:, self.eos_id if allowed is None else 0]
+            ending.masked_fill_(self._sent(too_short.repeat(width)), -torch.inf)
         for scorer, state in others:
             if candidates is None and scorer.shortlist and scorer.shortlist < gains.shape[1]:
                 gains, candidates = self._shortlisted(gains, scorer.shortlist)
             gains.add_(scorer.score(state, newest, candidates), alpha=scorer.weight)
-        if candidates is None:
-            gains, candidates = best_of_rows(gains, 2 * self.beam)
+        if candidates is None or candidates is allowed:
+            gains, columns = best_of_rows(gains, 2 * self.beam)
+            candidates = columns if allowed is None else allowed.gather(1, columns)
         choices = gains.shape[1]
         totals = (gains + self._sent(scores.reshape(-1, 1))).view(inputs, -1)
         best, flat = totals.topk(min(2 * self.beam, width * choices))

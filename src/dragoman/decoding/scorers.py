@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dragoman.models.decoder import DecoderNetwork, DecoderState
+from dragoman.nn.linear import linear
 from dragoman.nn.transformer import Source
 
 
@@ -54,12 +55,14 @@ class DecoderScorer:
 
     @torch.no_grad()
     def score(self, state: DecoderState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
-        logits = self.model.advance(tokens[:, None], state)[:, 0].float()
+        scores = self.log_probabilities(self.model.advance(tokens[:, None], state)[:, 0].float())
+        return scores if candidates is None else scores.gather(1, candidates)
+
+    def log_probabilities(self, logits: Tensor) -> Tensor:
+        """In place, as fresh memory of this size costs more than the softmax."""
         if self.temperature != 1:
             logits /= self.temperature
-        # In place, as fresh memory of this size costs more than the softmax.
-        scores = torch.log_softmax(logits, -1, out=logits)
-        return scores if candidates is None else scores.gather(1, candidates)
+        return torch.log_softmax(logits, -1, out=logits)
 
     def force(self, state: DecoderState, tokens: Tensor) -> float:
         logits = self.model.advance(tokens[None, :-1], state)[0].float()
@@ -67,6 +70,45 @@ class DecoderScorer:
 
     def select(self, state: DecoderState, rows: Tensor, inputs: Tensor | None) -> None:
         state.select(rows, inputs)
+
+
+@dataclass
+class ShortlistState:
+    decoder: DecoderState
+    common: tuple[Tensor, Tensor]  # rows of the output layer, and their biases
+    rarer: tuple[Tensor, Tensor]  # the same, for each input
+
+
+@dataclass(frozen=True)
+class ShortlistScorer:
+    """A decoder that computes only the logits of the common tokens, and then of each input's rarer ones."""
+
+    decoder: DecoderScorer
+    shortlist = None
+
+    @property
+    def weight(self) -> float:
+        return self.decoder.weight
+
+    def start(self, source: Source | None, common: Tensor, rarer: Tensor) -> ShortlistState:
+        """The rows of `rarer` are filled up with the first common token."""
+        output = self.decoder.model.output
+        weights, biases = output.rows(rarer)
+        biases = biases.masked_fill(rarer == common[0], -torch.inf)
+        return ShortlistState(self.decoder.start(source), output.rows(common), (weights, biases[..., None]))
+
+    @torch.no_grad()
+    def score(self, state: ShortlistState, tokens: Tensor, candidates: Tensor | None = None) -> Tensor:
+        hidden = self.decoder.model.feed(tokens[:, None], state.decoder)[:, 0]
+        weights, biases = state.rarer
+        rarer = torch.baddbmm(biases, weights, hidden.unflatten(0, (len(weights), -1)).mT).mT.flatten(0, 1)
+        return self.decoder.log_probabilities(torch.cat([linear(hidden, *state.common), rarer], 1))
+
+    def select(self, state: ShortlistState, rows: Tensor, inputs: Tensor | None) -> None:
+        state.decoder.select(rows, inputs)
+        if inputs is not None:
+            weights, biases = state.rarer
+            state.rarer = weights.index_select(0, inputs), biases[inputs]
 
 
 @dataclass(frozen=True)

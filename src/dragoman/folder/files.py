@@ -20,6 +20,7 @@ from dragoman.storage import (
 FORMAT_VERSION = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+SHORTLIST = "shortlist.safetensors"
 _HUB_URL = r"\b(?:huggingface|hf)\.co/([\w.-]+(?:/[\w.-]+)?)(?:/(?:tree|blob|resolve|commit)/([\w.-]+))?"
 _MODEL_SUFFIXES = (".bin", ".json", ".model", ".onnx", ".safetensors", ".spm")
 

@@ -22,7 +22,7 @@ from dragoman.folder.config import (
     WhisperConfig,
     task_of_model,
 )
-from dragoman.folder.files import CONFIG, WEIGHTS, read_config
+from dragoman.folder.files import CONFIG, SHORTLIST, WEIGHTS, read_config
 from dragoman.folder.weights import Uninitialised, load_tensors
 from dragoman.models.decoder import DecoderNetwork, LanguageNetwork
 from dragoman.models.encoder_decoder import EncoderDecoder
@@ -34,6 +34,7 @@ from dragoman.models.whisper import WhisperNetwork
 from dragoman.nn.devices import usual_torch
 from dragoman.nn.transformer import Source
 from dragoman.tokenizers import TokenizerPair
+from dragoman.tokenizers.shortlist import Shortlist
 
 _CPU = torch.device("cpu")
 # By the section that each adds to its description.
@@ -79,7 +80,10 @@ class StoredLanguageModel(Model[LanguageConfig, LanguageNetwork]):
         )
 
 
+@dataclass(frozen=True)
 class TranslationModel(Model[TranslationConfig, EncoderDecoder]):
+    shortlists: tuple[Shortlist, ...] = ()  # for each direction, if it has them
+
     @classmethod
     def create(cls, config: TranslationConfig, tokenizers: TokenizerPair) -> Self:
         if config.model.tie_embeddings == "all" and not tokenizers.same_ids:
@@ -91,6 +95,14 @@ class TranslationModel(Model[TranslationConfig, EncoderDecoder]):
     def sentence_tokens(self) -> int:
         """A sentence of so many tokens, or more, is cut up."""
         return min(self.config.max_sentence_tokens, self.network.longest_source or limits.OUTPUT_TOKENS)
+
+    @property
+    def shortlist(self) -> Shortlist | None:
+        """Of the direction that it is set to."""
+        if len(self.shortlists) == 1:
+            return self.shortlists[0]
+        found = dict(zip(self.config.trained_directions, self.shortlists, strict=False))
+        return found.get((self.config.source_lang, self.config.target_lang))
 
     def encode(self, tokens: Tensor, lengths: Tensor) -> Source:
         return self.network.encode(tokens, lengths, self.units_of(tokens))
@@ -208,4 +220,6 @@ def load_model(
     model = empty_model(config, tokenizers)
     load_tensors(lower(model.network, precision, device), weights)
     model.network.to(device).eval()
+    if isinstance(model, TranslationModel) and (path := folder / SHORTLIST).exists():
+        return replace(model, shortlists=Shortlist.read(path, tokenizers, len(config.trained_directions)))
     return model

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
+from torch import Tensor
+
 from dragoman.config.options import SearchOptions
 from dragoman.decoding.beam import NO_PREFIX, BeamSearch, Prefix
 from dragoman.decoding.hypotheses import Hypothesis
@@ -70,6 +72,7 @@ class Search(Backend[Searched]):
         prefix: Prefix = NO_PREFIX,
         *,
         live: bool = False,
+        allowed: Tensor | None = None,
     ) -> list[list[Hypothesis]]:
         """Search a batch with these scorers.
 
@@ -100,6 +103,7 @@ class Search(Backend[Searched]):
             [self.length_limit(size, slack) for size in sizes],
             [max(shortest, int(ratio * size)) for size in sizes],
             prefix,
+            allowed,
         )
 
     def _check(self) -> None:

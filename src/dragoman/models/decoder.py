@@ -163,7 +163,7 @@ class DecoderNetwork(Network):
         hidden = self.decoder(self._embed(self.target_embedding, fed_packing.pack(fed)), fed_packing, source)
         if extra:
             hidden = packing.pack(fed_packing.unpack(hidden)[:, extra:])
-        return self.output(hidden, packing.pack(target[:, 1:]), packing.real_tokens, smoothing)
+        return self.output(hidden, packing.pack(target[:, 1:]), packing.real_tokens, smoothing, batch.sampled)
 
     def _embed(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
         embedded = table(tokens) * self.config.dim**0.5 if self.config.scale_embeddings else table(tokens)

@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dragoman.batches.batch import SampledTokens
 from dragoman.nn.linear import linear
+from dragoman.nn.packing import sent
 
 # Logits in one chunk: few enough to stay in a CPU's cache, or enough to fill a GPU.
 _CPU_CHUNK_VALUES = 2**21
@@ -51,16 +53,27 @@ class OutputLayer(nn.Module):
             tied_to.weight if tied_to else nn.Parameter(torch.randn(vocabulary, dim) * 0.5 * dim**-0.5)
         )
 
-    def forward(self, hidden: Tensor, targets: Tensor, real_tokens: int, smoothing: float) -> Loss:
+    def forward(
+        self,
+        hidden: Tensor,
+        targets: Tensor,
+        real_tokens: int,
+        smoothing: float,
+        sampled: SampledTokens | None = None,
+    ) -> Loss:
         """The loss of the first `real_tokens` rows of `hidden`; the rest are filler."""
         device = hidden.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
         learning = torch.is_grad_enabled()
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if sampled:
+            ids, corrections = (sent(each, hidden.device) for each in sampled)
+            weight, targets = weight.index_select(0, ids), torch.searchsorted(ids, targets)
+            bias = corrections if bias is None else corrections + bias[ids]
         with torch.autocast(device, enabled=False):
-            hidden = self._scaled(hidden).to(self.weight.dtype)
-            sums = _ChunkedLoss.apply(
-                hidden, self.weight, self.bias, targets, real_tokens, smoothing, dtype, learning
-            )
+            hidden = self._scaled(hidden).to(weight.dtype)
+            sums = _ChunkedLoss.apply(hidden, weight, bias, targets, real_tokens, smoothing, dtype, learning)
         return Loss(*sums)
 
     def inner_peaks(self, hidden: Tensor, *_: object) -> dict[str, Tensor]:
@@ -70,6 +83,11 @@ class OutputLayer(nn.Module):
     def logits(self, hidden: Tensor) -> Tensor:
         hidden = self._scaled(hidden)
         return self.low(hidden) if self.low else linear(hidden, self.weight, self.bias)
+
+    def rows(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights and biases that give these tokens' logits."""
+        bias = self.weight.new_zeros(tokens.shape) if self.bias is None else self.bias[tokens]
+        return self._scaled(F.embedding(tokens, self.weight)), bias
 
     def _scaled(self, hidden: Tensor) -> Tensor:
         return hidden if self.scale == 1 else hidden * self.scale

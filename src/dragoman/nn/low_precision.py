@@ -74,7 +74,9 @@ class Int8Linear(LowLinear):
 class HalfLinear(LowLinear):
     weight: Tensor
 
-    def __init__(self, bias: nn.Parameter | None, dtype: torch.dtype, output_dtype: torch.dtype, *, is_scaled: bool):
+    def __init__(
+        self, bias: nn.Parameter | None, dtype: torch.dtype, output_dtype: torch.dtype, *, is_scaled: bool
+    ):
         """If it `is_scaled`, it cannot overflow."""
         super().__init__(bias, output_dtype)
         self._dtype, self._is_scaled = dtype, is_scaled

@@ -99,7 +99,8 @@ def defaults(
         return run.chosen
 
     # 2. The tokenizer.
-    run.choose(_short_run_defaults(run))
+    run.is_brief = _is_brief(run)
+    run.choose(_brief_model(run) if run.is_brief else {})
     run.choose({"data.max_length": data.length_limit} if data.length_limit else {})
     # A recogniser that learns to translate needs pieces for the other language.
     was_recogniser = isinstance(initial, SpeechConfig) and initial.has_ctc and not initial.translates
@@ -121,6 +122,7 @@ def defaults(
     run.choose({run.batch_key: batch})
 
     # 5. The optimiser, the schedule, and what is particular to the task.
+    run.choose(_brief_updates(run) if run.is_brief else {})
     run.choose(_optimisation(run, steps))
     run.choose(_for_speech(run, trained, steps) if run.is_speech else _for_text(run, trained))
     return run.chosen
@@ -139,6 +141,7 @@ class _Run:
     initial: Description | None
     data: Statistics
     chosen: Settings = field(default_factory=dict)
+    is_brief: bool = False
 
     def __post_init__(self) -> None:
         self.task = task_of(self.given)
@@ -192,7 +195,7 @@ def inherited(initial: Description) -> Settings:
     return taken | {"preset": min(widths, key=lambda name: abs(math.log(widths[name] / initial.model.dim)))}
 
 
-def _short_run_defaults(run: _Run) -> Settings:
+def _is_brief(run: _Run) -> bool:
     """A run too short to see its data twice is held back by the cost of an update, not the model's size."""
     sections = {key.partition(".")[0] for key in run.given}
     if (
@@ -200,15 +203,36 @@ def _short_run_defaults(run: _Run) -> Settings:
         or sections & {"preset", "model", "init"}
         or run.settings["streaming.enabled"]
     ):
-        return {}
+        return False
     tokens, trained = _rough_tokens(run)
-    if trained > min(800_000, 2 * tokens):
-        return {}
+    return trained <= min(800_000, 2 * tokens)
+
+
+def _brief_model(run: _Run) -> Settings:
     # Its few checkpoints lie too far apart for their mean to be any good.
     chosen: Settings = {"checkpoint.average": 1, "model.encoder_layers": 2}
     chosen |= {"optimizer.quick_muon": True, "optimizer.momentum": 0.9}
     # The output layer is then spared the source language's pieces.
-    return chosen if "tokenizer" in sections else chosen | {"tokenizer.shared": False}
+    return (
+        chosen
+        if any(key.startswith("tokenizer.") for key in run.given)
+        else chosen | {"tokenizer.shared": False}
+    )
+
+
+def _brief_updates(run: _Run) -> Settings:
+    chosen: Settings = {}
+    if not run.machine.is_gpu and run.settings["batch.tokens"] <= RUN_TOKENS:
+        chosen |= {"loss.sampled_tokens": 640, "batch.sort": "longest"}
+    if run.settings["optimizer.name"] == "muon" and run.given.get("prime") is not False:
+        # The primed embeddings know more than so few updates could teach them, so the layers lead.
+        chosen |= {
+            "optimizer.lr": 0.016,
+            "optimizer.embedding_lr_share": 0.25,
+            "optimizer.weight_decay": 0.05,
+        }
+        chosen |= {"optimizer.betas": [0.9, 0.998], "schedule.decay_share": 0.5}
+    return chosen
 
 
 def _text_tokenizer(run: _Run) -> Settings:
@@ -219,8 +243,10 @@ def _text_tokenizer(run: _Run) -> Settings:
     )
     if run.supposing(chosen)["tokenizer.type"] == "words" or run.given.get("tokenizer.from"):
         return chosen
-    # One language needs about two thirds of the pieces that two need together.
-    pieces = 10 * math.sqrt(min(_rough_tokens(run))) * (1 if run.settings["tokenizer.shared"] else 2 / 3)
+    # One language needs about two thirds of the pieces that two need together. In a brief run, priming
+    # and the sampled softmax make more of them cheap.
+    share = 1 if run.settings["tokenizer.shared"] or run.is_brief else 2 / 3
+    pieces = 10 * math.sqrt(min(_rough_tokens(run))) * share
     size = round(pieces + 2 * max(0, run.data.alphabet - 200), -2)
     return chosen | {"tokenizer.size": int(np.clip(size, 500, 32_000))}
 

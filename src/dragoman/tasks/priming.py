@@ -133,9 +133,10 @@ def links(
     # A link joins one token of a target to one token of its source.
     choices = np.repeat(lengths, target_lengths)
     to = np.repeat(np.arange(len(target)), choices)
-    origin = np.repeat(_starts(lengths), target_lengths)[to] + _counting(choices)
-    nearness = np.exp(-_TENSION * np.abs(source_places[origin] - target_places[to]))
-    return source[origin], target[to], to, nearness
+    origin = np.repeat(np.repeat(_starts(lengths), target_lengths) - _starts(choices), choices)
+    origin += np.arange(len(origin))
+    nearness = np.exp(-_TENSION * np.abs(source_places[origin] - np.repeat(target_places, choices)))
+    return source[origin], np.repeat(target, choices), to, nearness
 
 
 def translations(sources: Sequence[Tokens], targets: Sequence[Tokens]) -> Table:

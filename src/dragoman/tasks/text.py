@@ -20,6 +20,7 @@ from torch import Tensor
 
 from dragoman.batches.batch import Batch, Tokens, no_source, pad
 from dragoman.batches.plan import Ids, Mix, Plan, group_by_size
+from dragoman.batches.sampling import TokenSampler
 from dragoman.batches.store import Block, Example, TokenStore
 from dragoman.config.schema import Recipe, TokenizerConfig
 from dragoman.corpora.problems import Problems
@@ -37,6 +38,7 @@ from dragoman.tasks.setup import BaseTask, Findings, Resolve, Setup, describe_le
 from dragoman.text.languages import described
 from dragoman.text.marks import STAND_INS
 from dragoman.tokenizers import TokenizerPair, build_tokenizers, looks_bpe_split, target_tokenizer
+from dragoman.tokenizers.subwords import SPACE_MARK
 from dragoman.training import distributed
 from dragoman.training.task import Validation, validate_shared
 
@@ -48,6 +50,7 @@ _SAMPLE_BYTES = 2**20
 # Subwords are learned from a sample: this much text for each piece gives steady counts.
 _SAMPLE_BYTES_A_PIECE = 2000
 _PAIRS_A_WORKER = 50_000
+_COUNTED_TEXTS = 10_000
 _UNKNOWN_SHARE = 0.02
 _SAMPLES_A_DIRECTION = 3
 _LOPSIDED_RATIO, _LOPSIDED_TOKENS = 3, 12
@@ -339,7 +342,27 @@ class TextTask(BaseTask[TextModel]):
         if self.augment and position is not None:
             rows = zip(directions, ids.tolist(), pairs, strict=True)
             pairs = [self.augment[direction](position, index, pair) for direction, index, pair in rows]
-        return self._batch(ids, pairs, directions, position or 0)
+        batch = self._batch(ids, pairs, directions, position or 0)
+        if position is None or not self._recipe.loss.sampled_tokens:
+            return batch
+        # For the whole update, so that its gradient does not depend on how it is split.
+        targets = [self._store.pair(index)[1] for index in self.plan.update(position).tolist()]
+        needed = [*targets, self._added_tokens, batch.target[:, 1:].flatten().numpy()]
+        return replace(batch, sampled=self._sampler.sample(position, needed))
+
+    @cached_property
+    def _sampler(self) -> TokenSampler:
+        texts = [self._store.pair(index)[1] for index in spread(len(self._store), _COUNTED_TEXTS)]
+        size, recipe = self._stored.tokenizers.target.size, self._recipe
+        return TokenSampler(texts, size, recipe.loss.sampled_tokens, recipe.seed)
+
+    @cached_property
+    def _added_tokens(self) -> list[int]:
+        """Those that a batch may have, though the corpus does not."""
+        tokenizers = self._stored.tokenizers
+        stand_ins = [token for _, token in tokenizers.stand_in_ids]
+        spaces = [tokenizers.target.pieces.index(SPACE_MARK)] if stand_ins else []
+        return [tokenizers.target.eos_id, *stand_ins, *spaces]
 
     def loss(self, batch: Batch) -> Loss:
         return self._loss(batch, self._smoothing)

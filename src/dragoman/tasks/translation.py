@@ -22,7 +22,7 @@ from dragoman.corpora.text.pairs import Pair
 from dragoman.decoding.policies import units_with_peeks, visible_units
 from dragoman.errors import InputError
 from dragoman.folder.config import TranslationConfig
-from dragoman.folder.files import CONFIG
+from dragoman.folder.files import CONFIG, SHORTLIST
 from dragoman.folder.model import TranslationModel, load_model
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.inference.translation.wait_k import sentence_of_tokens
@@ -36,6 +36,7 @@ from dragoman.tasks.defaults import TUNED_KEYS, Statistics
 from dragoman.tasks.extending import with_characters
 from dragoman.tasks.priming import Counts, prime
 from dragoman.tasks.setup import Findings, Resolve
+from dragoman.tasks.shortlisting import shortlist
 from dragoman.tasks.text import TextSetup, TextTask
 from dragoman.tasks.tuning import FEWEST_PAIRS, MOST_TRIALS, Scores, Tuning
 from dragoman.text.languages import Languages, described, same_language
@@ -44,6 +45,7 @@ from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.lexicon import Lexicon
 from dragoman.tokenizers.prompts import Prompts
+from dragoman.tokenizers.shortlist import shortlist_bytes
 from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of
 
@@ -87,9 +89,9 @@ class TranslationSetup(TextSetup[TranslationModel]):
         model = model if model.config.directions else model.with_languages(None, None)
         store, dev = self._examples(recipe, model)
         task = TranslationTask(model, store, dev, recipe)
+        task.counts, longest = self._counts or Counts.of(store), int(task.plan.sizes.max())
         if model.tokenizers.stand_in_ids:
-            counts, longest = self._counts or Counts.of(store), int(task.plan.sizes.max())
-            task.augment = [Copying(model.tokenizers, each, recipe.seed, longest) for each in counts]
+            task.augment = [Copying(model.tokenizers, each, recipe.seed, longest) for each in task.counts]
         return task
 
     def check(self, resolve: Resolve, initial: TranslationModel | None) -> Findings:
@@ -185,6 +187,7 @@ class TranslationSetup(TextSetup[TranslationModel]):
 class TranslationTask(TextTask[TranslationModel]):
     _VALIDATION_COST = 2  # most of it in decoding
     _SEARCH_COST = 0.26  # in validations, for each place in the beam
+    counts: Sequence[Counts] = ()  # of each direction
 
     @property
     def final_validations(self) -> float:
@@ -193,7 +196,7 @@ class TranslationTask(TextTask[TranslationModel]):
         return MOST_TRIALS * trial * sum(map(len, self._tuning_pairs)) / len(self._dev)
 
     def finish(self, folder: Path, device: torch.device, dev: Mapping[str, float]) -> dict[str, float]:
-        """Tune each direction's search, and say where the result is of little use."""
+        """Tune each direction's search, draw up its shortlist, and say where the result is of little use."""
         config, searches = self._stored.config, []
         best = load_model(folder)
         assert isinstance(best, TranslationModel)
@@ -215,6 +218,10 @@ class TranslationTask(TextTask[TranslationModel]):
             searches.append(settings)
             _warn_if_poor(name, scores, chrf(*self._texts(pairs))[0])
         write_file(folder / CONFIG, config.with_searches(searches).to_bytes())
+        # A model that was fine-tuned knows words that this corpus would not show.
+        if self.counts and not self._recipe.init:
+            devs = ([each for pair, each in self._dev if pair.direction == n] for n in range(len(models)))
+            write_file(folder / SHORTLIST, shortlist_bytes([*map(shortlist, models, self.counts, devs)]))
         return {}
 
     @cached_property

@@ -76,8 +76,11 @@ class AdamW:
     def step(self, lr: float) -> None:
         gradients = {name: value.grad for name, value in self._parameters.items() if value.grad is not None}
         # Gains and biases are not decayed.
-        for decayed in (True, False):
-            names = [name for name, gradient in gradients.items() if (gradient.ndim > 1) == decayed]
+        groups = defaultdict[tuple[bool, float], list[str]](list)
+        for name, gradient in gradients.items():
+            is_embedding = name.endswith("_embedding.weight") or name == "output.weight"
+            groups[gradient.ndim > 1, self._config.embedding_lr_share if is_embedding else 1.0].append(name)
+        for (decayed, share), names in groups.items():
             adamw(
                 [self._parameters[name] for name in names],
                 [gradients[name] for name in names],
@@ -91,7 +94,7 @@ class AdamW:
                 beta1=self._config.betas[0],
                 beta2=self._config.betas[1],
                 eps=self._config.eps,
-                lr=lr,
+                lr=lr * share,
                 weight_decay=self._config.weight_decay if decayed else 0.0,
             )
 

@@ -183,7 +183,9 @@ class SpeechBackend(Search[Member], ABC):
         """As each model's decoder sees its encoder's output."""
         return [each.source_for(own.model) for own, each in zip(self.decoders(), encoded, strict=True)]
 
-    def _decoder_scorers(self, sources: Sequence[Source], share: float) -> list[tuple[DecoderScorer, DecoderState]]:
+    def _decoder_scorers(
+        self, sources: Sequence[Source], share: float
+    ) -> list[tuple[DecoderScorer, DecoderState]]:
         """Each model's decoder, with this share between them."""
         pairs = zip(self.decoders(share), sources, strict=True)
         return [(decoder, decoder.start(copy(source))) for decoder, source in pairs]

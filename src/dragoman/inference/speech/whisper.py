@@ -63,7 +63,9 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
     ) -> list[Recognised]:
         """With `words`, there is one piece, which is live, and its transcript begins with these tokens."""
         config, network, recordings = self.model.config, self.model.network, [*map(torch.from_numpy, pieces)]
-        sources, (frames, *_) = zip(*(each.network.read_recordings(recordings) for each in self.models), strict=True)
+        sources, (frames, *_) = zip(
+            *(each.network.read_recordings(recordings) for each in self.models), strict=True
+        )
         languages, silences = self._detect_language(sources[0], len(pieces))
         prompts = torch.tensor([network.target_prompt] * len(pieces), device=network.device)
         if config.language_tags and not config.source_lang:

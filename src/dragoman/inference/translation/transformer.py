@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 
 from dragoman.batches.batch import Tokens, pad
+from dragoman.config.options import SearchOptions
 from dragoman.decoding.hypotheses import Hypothesis, Joined, best_joins
 from dragoman.decoding.phrases import Phrase, PhraseScorer
 from dragoman.decoding.policies import Commit
+from dragoman.decoding.scorers import DecoderScorer, ShortlistScorer
 from dragoman.decoding.wait_k import Sentence
+from dragoman.errors import InputError
 from dragoman.folder.config import LENGTH_SLACK
 from dragoman.folder.model import TranslationModel
 from dragoman.inference.batches import affordable, in_batches
@@ -20,6 +23,9 @@ from dragoman.inference.translation.backend import TranslationBackend
 from dragoman.inference.translation.stream import TextStream, sentences_of, written
 from dragoman.inference.translation.wait_k import search_waiting
 from dragoman.nn.devices import usual_torch
+from dragoman.nn.packing import sent
+from dragoman.nn.transformer import Source
+from dragoman.tokenizers.shortlist import Shortlist
 
 Result = TypeVar("Result")
 
@@ -29,6 +35,15 @@ _BEAM_TOKENS = {"cpu": 8192, "cuda": 65_536}
 
 @dataclass(frozen=True)
 class TransformerBackend(Search[TranslationModel], TranslationBackend[TranslationModel]):
+    shortlist: Shortlist | None = None  # if the call asks for it
+
+    def with_options(self, options: SearchOptions) -> Self:
+        backend = super().with_options(options)
+        shortlist = backend.model.shortlist if options.get("shortlist") else None
+        if options.get("shortlist") and not shortlist:
+            raise InputError("this model has no shortlist; a run without --init makes one as it finishes")
+        return replace(backend, shortlist=shortlist)
+
     @property
     def sentence_tokens(self) -> int:
         return min(model.sentence_tokens for model in self.models)
@@ -45,18 +60,39 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
         beam_tokens: int | None = None,
     ) -> list[list[Hypothesis]]:
         def run(group: list[int]) -> list[list[Hypothesis]]:
-            tokens, lengths = pad(
-                [sources[index] for index in group], None, self.model.tokenizers.source.eos_id
+            batch = [sources[index] for index in group]
+            tokens, lengths = pad(batch, None, self.model.tokenizers.source.eos_id)
+            decoders: list[tuple[DecoderScorer, Source | None]] = [
+                (lm, None) for lm in self.language_models()
+            ]
+            decoders += zip(
+                self.decoders(), (each.encode(tokens, lengths) for each in self.models), strict=True
             )
-            scorers: list[Started] = [(lm, lm.start(None)) for lm in self.language_models()]
-            for decoder, model in zip(self.decoders(), self.models, strict=True):
-                scorers.append((decoder, decoder.start(model.encode(tokens, lengths))))
+            # A term that was missed may be off the shortlist.
+            if self.shortlist and not reward:
+                return self._run_shortlisted(decoders, self.shortlist, batch)
+            scorers: list[Started] = [(decoder, decoder.start(source)) for decoder, source in decoders]
             if reward:
                 steering = PhraseScorer(self.model.tokenizers.target.size, reward)
                 scorers.append((steering, steering.start([wanted[index] for index in group])))
             return self.run(scorers, lengths.tolist(), LENGTH_SLACK, shortest=1)
 
         return self._in_batches(run, list(map(len, sources)), beam_tokens)
+
+    def _run_shortlisted(
+        self,
+        decoders: Sequence[tuple[DecoderScorer, Source | None]],
+        shortlist: Shortlist,
+        batch: Sequence[Tokens],
+    ) -> list[list[Hypothesis]]:
+        device, scorers = self.model.network.device, list[Started]()
+        common, rarer = (
+            sent(torch.from_numpy(ids), device) for ids in (shortlist.common, shortlist.rarer(batch))
+        )
+        for decoder, source in decoders:
+            scorers.append((scorer := ShortlistScorer(decoder), scorer.start(source, common, rarer)))
+        allowed = torch.cat([common.expand(len(batch), -1), rarer], 1)
+        return self.run(scorers, [len(each) + 1 for each in batch], LENGTH_SLACK, shortest=1, allowed=allowed)
 
     def search_waiting(
         self, sentences: Sequence[Sentence], k: int, beam_tokens: int | None = None
@@ -70,6 +106,7 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
 
     @usual_torch()
     def translate_waiting(self, texts: Iterable[str], k: int) -> list[Translation]:
+        self._refuse_shortlist()
         lines = [sentences_of(text, self) for text in texts]
         sentences = [each.sentence for line in lines for each in line if each.sentence.units]
         found, translations = iter(self.search_waiting(sentences, k)), []
@@ -99,7 +136,12 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
         return super().translate(texts)
 
     def stream(self, k: int, tentative: bool) -> TextStream:
+        self._refuse_shortlist()
         return TextStream(self, k, tentative)
+
+    def _refuse_shortlist(self) -> None:
+        if self.shortlist:
+            raise InputError("--shortlist needs a whole sentence, so it cannot go with live translation")
 
     def _in_batches(
         self, run: Callable[[list[int]], Sequence[Result]], lengths: Sequence[int], beam_tokens: int | None
