@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from audio_helpers import RATE, sentences, spoken
 
-from dragoman.audio.pauses import cut_at_pauses
+from dragoman.audio.pauses import Piece, cut_at_pauses, merged
 
 
 @pytest.mark.parametrize("block", [1000, 10**9])
@@ -44,3 +44,18 @@ def test_twenty_minutes_are_never_held_at_once():
             yield block
 
     assert max(given - piece.offset for piece in cut_at_pauses(blocks(), RATE, 20, 15)) < 65 * RATE
+
+
+def test_windows_are_joined_across_a_short_pause_but_not_a_long_one():
+    def piece(seconds, is_voiced):
+        return Piece(0, np.zeros(int(seconds * RATE), np.float32), 0, np.full(int(seconds * 100), is_voiced))
+
+    pieces = [
+        piece(8, True),
+        piece(0.5, False),
+        piece(8, True),
+        piece(2, False),
+        piece(8, True),
+        piece(23, True),
+    ]
+    assert [len(each.samples) / RATE for each in merged(pieces, 30 * RATE)] == [16.5, 2, 8, 23]

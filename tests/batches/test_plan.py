@@ -15,7 +15,12 @@ def epoch(plan, number):
 
 
 @QUICK
-@given(LENGTHS, st.integers(1, 20_000), st.sampled_from(["global", "pool", "none"]), st.integers(1, 30))
+@given(
+    LENGTHS,
+    st.integers(1, 20_000),
+    st.sampled_from(["global", "pool", "longest", "none"]),
+    st.integers(1, 30),
+)
 def test_each_epoch_holds_every_example_once_and_needs_no_state(lengths, tokens, sort, pool_size):
     config = BatchConfig(tokens=tokens, sort=sort, pool_size=pool_size)
     plan = Plan(lengths, lengths, config, seed=1)
@@ -39,12 +44,12 @@ def test_groups_stay_within_the_limit_and_lose_nothing(sizes, limit):
 def test_updates_hold_the_tokens_asked_for_and_sorting_saves_padding():
     lengths = np.random.default_rng(0).integers(3, 50, 20_000)
     padding = {}
-    for sort in ("global", "pool", "none"):
+    for sort in ("global", "pool", "longest", "none"):
         plan = Plan(lengths, lengths, BatchConfig(tokens=1000, sort=sort, pool_size=500), seed=1)
         updates = epoch(plan, 0)
         assert [lengths[update].sum() for update in updates] == pytest.approx([1000] * len(updates), abs=52)
         padding[sort] = sum(len(update) * lengths[update].max() for update in updates) / lengths.sum() - 1
-    assert padding["global"] < 0.01 < padding["pool"] < 0.1 < 0.5 < padding["none"]
+    assert padding["global"] < 0.01 < padding["pool"] < 0.1 < 0.5 < padding["longest"] < 0.8 * padding["none"]
 
 
 def test_the_order_changes_with_the_epoch_and_the_seed():

@@ -183,7 +183,7 @@ def test_bundled_recipes_train(name, tmp_path, pairs_file):
 
 
 def test_the_demo_says_it_is_a_toy_and_translates(tmp_path, capsys):
-    run_demo(tmp_path, minutes=0.05)
+    run_demo(tmp_path, steps=3)
     out = capsys.readouterr().out
     assert "This corpus is a toy" in out
     assert "of 200 held-out sentences" in out

@@ -17,7 +17,7 @@ from dragoman.inference import batches
 from dragoman.inference.batches import affordable, in_batches
 from dragoman.nn.devices import is_out_of_memory
 from dragoman.nn.linear import Linear
-from dragoman.nn.low_precision import HalfLinear, Int8Linear, has_int8
+from dragoman.nn.low_precision import HalfDotProduct, HalfLinear, Int8Linear, has_int8
 
 LOWER = [pytest.param("int8", marks=pytest.mark.skipif(not has_int8(), reason="needs x86")), "bf16", "fp16"]
 SOUNDS = [spoken(text, seed)[0] for seed, text in enumerate(sentences(6, seed=5))]
@@ -136,3 +136,13 @@ def test_batches_follow_the_model_and_the_free_memory(monkeypatch):
     monkeypatch.setattr(batches, "free_memory", lambda device: 10**9)
     limits = [affordable(8192, each, torch.device("cpu")) for each in (10**4, 10**5, 10**6, 10**12)]
     assert limits == [8192, 2048, 256, 1]
+
+
+@pytest.mark.parametrize(("queries", "is_masked"), [(5, False), (5, True), (300, False), (300, True)])
+def test_half_attention_on_a_cpu_is_close_to_fp32(queries, is_masked):
+    parts = torch.randn(2, 3, queries, 16), *torch.randn(2, 2, 3, 310, 16)
+    mask = torch.zeros(2, 1, 1, 310).index_fill(3, torch.arange(9, 310), -torch.inf) if is_masked else None
+    exact = torch.nn.functional.scaled_dot_product_attention(*parts, mask, scale=0.3)
+    with torch.no_grad():
+        found = HalfDotProduct(0.3, torch.bfloat16)(*parts, mask)
+    torch.testing.assert_close(found.float(), exact, atol=0.05, rtol=0.02)

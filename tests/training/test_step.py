@@ -112,3 +112,17 @@ def test_linear_decay_warms_up_holds_and_falls_to_zero():
 def test_a_time_budget_leaves_room_for_the_end():
     phase = Phase(budget=BudgetConfig(minutes=2), first_second=10)
     assert [share_spent(phase, 50, 0, seconds, reserve=10) for seconds in (10, 60, 110)] == [0, 0.5, 1]
+
+
+def test_the_embeddings_share_slows_them_alone():
+    def moves(share):
+        network = random_network()
+        before = {name: each.detach().clone() for name, each in network.named_parameters()}
+        run_step(network, [BATCH])
+        Optimizer(network, OptimizerConfig(embedding_lr_share=share)).step(0.01)
+        return {name: (each - before[name]).norm().item() for name, each in network.named_parameters()}
+
+    usual = moves(1.0)
+    assert moves(0.25) == pytest.approx(
+        {name: usual[name] / (4 if "embedding" in name else 1) for name in usual}, rel=1e-3
+    )

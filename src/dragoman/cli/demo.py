@@ -13,6 +13,8 @@ from dragoman.errors import InputError
 
 _TRAINING_PAIRS, _DEV_PAIRS, _TEST_PAIRS, _SHOWN = 12_000, 100, 200, 6
 _WAIT_K = 3
+# In updates, not minutes, so that a slow or busy machine gets as good a model.
+_STEPS = 400
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +26,14 @@ def demo(
     device: o.Device = None,
     threads: o.Threads = None,
 ) -> None:
-    """Train on a generated English-German toy corpus for a minute, and translate with the model."""
+    """Train on a generated English-German toy corpus for about a minute, and translate with the model."""
     with ExitStack() as stack:
-        run_demo(out or Path(stack.enter_context(tempfile.TemporaryDirectory())), 1.0, device, threads)
+        run_demo(out or Path(stack.enter_context(tempfile.TemporaryDirectory())), _STEPS, device, threads)
     if out:
         log.info("Try it: echo 'YOUR SENTENCE' | dragoman translate %s", shlex.quote(str(out)))
 
 
-def run_demo(out: Path, minutes: float, device: str | None = None, threads: int | None = None) -> None:
+def run_demo(out: Path, steps: int, device: str | None = None, threads: int | None = None) -> None:
     from dragoman.corpora.text.toy import toy_corpus
     from dragoman.metrics.bleu import bleu
 
@@ -52,8 +54,10 @@ def run_demo(out: Path, minutes: float, device: str | None = None, threads: int 
         pairs=files["train"],
         dev_pairs=files["dev"],
         out=out,
-        minutes=minutes,
+        steps=steps,
         streaming=True,
+        # The live scores of so few sentences are noisy, and could favour an early checkpoint.
+        settings={"validation.metric": "loss"},
         device=device,
         threads=threads,
     )

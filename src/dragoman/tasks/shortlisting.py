@@ -10,6 +10,7 @@ from dragoman.tasks.priming import Counts
 from dragoman.tokenizers.shortlist import Ids, Shortlist
 
 _TRANSLATIONS = 16  # for each source token
+_LEAST_COUNT = 0.05
 _COVERAGE = 0.98  # of the development references' tokens
 _FEWEST_COMMON, _GROWTH = 256, 1.25
 
@@ -23,7 +24,8 @@ def shortlist(model: TranslationModel, counts: Counts, dev: Sequence[Example]) -
     ranked = np.append(target.eos_id, others[np.argsort(-frequency[others], kind="stable")])
 
     rows, columns, values = counts.translations
-    order = np.lexsort((-values, rows))
+    likely = np.flatnonzero(values >= _LEAST_COUNT)
+    order = likely[np.lexsort((-values[likely], rows[likely]))]
     rows, columns, size = rows[order], columns[order], _FEWEST_COMMON
     while True:
         is_rarer = np.isin(columns, ranked[size:])
