@@ -13,8 +13,12 @@ def translating(model, source, count, length=None, shortlist=False):
     translator = dragoman.load(model, device="cpu", threads=int(os.environ["OMP_NUM_THREADS"]))
 
     def translate(lines):
+        # Outputs that are cut to one length lose names, and protection would search for those again.
         return [
-            each.text for each in translator.translate(lines, beam=5, max_length=length, shortlist=shortlist)
+            each.text
+            for each in translator.translate(
+                lines, beam=5, max_length=length, shortlist=shortlist, protect=not length
+            )
         ]
 
     return time_translation(translate, source, count)

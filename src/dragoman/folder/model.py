@@ -23,6 +23,7 @@ from dragoman.folder.config import (
     task_of_model,
 )
 from dragoman.folder.files import CONFIG, SHORTLIST, WEIGHTS, read_config
+from dragoman.folder.shortlist import Shortlist, read_shortlists
 from dragoman.folder.weights import Uninitialised, load_tensors
 from dragoman.models.decoder import DecoderNetwork, LanguageNetwork
 from dragoman.models.encoder_decoder import EncoderDecoder
@@ -34,7 +35,6 @@ from dragoman.models.whisper import WhisperNetwork
 from dragoman.nn.devices import usual_torch
 from dragoman.nn.transformer import Source
 from dragoman.tokenizers import TokenizerPair
-from dragoman.tokenizers.shortlist import Shortlist
 
 _CPU = torch.device("cpu")
 # By the section that each adds to its description.
@@ -221,5 +221,5 @@ def load_model(
     load_tensors(lower(model.network, precision, device), weights)
     model.network.to(device).eval()
     if isinstance(model, TranslationModel) and (path := folder / SHORTLIST).exists():
-        return replace(model, shortlists=Shortlist.read(path, tokenizers, len(config.trained_directions)))
+        return replace(model, shortlists=read_shortlists(path, model))
     return model

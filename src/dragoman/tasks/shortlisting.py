@@ -6,12 +6,12 @@ import numpy as np
 
 from dragoman.batches.store import Example
 from dragoman.folder.model import TranslationModel
+from dragoman.folder.shortlist import Ids, Shortlist
 from dragoman.tasks.priming import Counts
-from dragoman.tokenizers.shortlist import Ids, Shortlist
 
 _TRANSLATIONS = 16  # for each source token
 _LEAST_COUNT = 0.05
-_COVERAGE = 0.98  # of the development references' tokens
+_COVERAGE = 0.985  # of the development references' tokens
 _FEWEST_COMMON, _GROWTH = 256, 1.25
 
 

@@ -331,7 +331,8 @@ class TextTask(BaseTask[TextModel]):
             mix = Mix.balanced(store.by_direction(), recipe.data.temperature, amounts)
         self.plan = Plan(sizes, amounts, recipe.batch, recipe.seed, mix=mix)
         self.update_tokens = recipe.batch.tokens
-        self.loss_floor = smoothing_floor(self._smoothing, model.tokenizers.target.size)
+        scored = min(model.tokenizers.target.size, recipe.loss.sampled_tokens or model.tokenizers.target.size)
+        self.loss_floor = smoothing_floor(self._smoothing, scored)
         self.chance_loss = math.log(model.tokenizers.target.size)
         dev_tokens = sum(len(example.target) + 1 for _, example in dev)
         self.validation_updates = self._VALIDATION_COST * dev_tokens / recipe.batch.tokens

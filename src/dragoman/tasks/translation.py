@@ -24,6 +24,7 @@ from dragoman.errors import InputError
 from dragoman.folder.config import TranslationConfig
 from dragoman.folder.files import CONFIG, SHORTLIST
 from dragoman.folder.model import TranslationModel, load_model
+from dragoman.folder.shortlist import shortlist_bytes
 from dragoman.inference.translation.transformer import TransformerBackend
 from dragoman.inference.translation.wait_k import sentence_of_tokens
 from dragoman.iteration import spread
@@ -45,7 +46,6 @@ from dragoman.text.sentences import split_sentences
 from dragoman.tokenizers import TokenizerPair
 from dragoman.tokenizers.lexicon import Lexicon
 from dragoman.tokenizers.prompts import Prompts
-from dragoman.tokenizers.shortlist import shortlist_bytes
 from dragoman.training import distributed
 from dragoman.training.task import Validation, samples_of
 
@@ -221,7 +221,9 @@ class TranslationTask(TextTask[TranslationModel]):
         # A model that was fine-tuned knows words that this corpus would not show.
         if self.counts and not self._recipe.init:
             devs = ([each for pair, each in self._dev if pair.direction == n] for n in range(len(models)))
-            write_file(folder / SHORTLIST, shortlist_bytes([*map(shortlist, models, self.counts, devs)]))
+            write_file(
+                folder / SHORTLIST, shortlist_bytes([*map(shortlist, models, self.counts, devs)], best)
+            )
         return {}
 
     @cached_property

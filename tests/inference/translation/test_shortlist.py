@@ -7,9 +7,9 @@ import pytest
 import dragoman
 from dragoman import InputError
 from dragoman.folder.files import SHORTLIST
+from dragoman.folder.shortlist import Shortlist, shortlist_bytes
 from dragoman.inference.backend import model_of
 from dragoman.inference.translation.transformer import TransformerBackend
-from dragoman.tokenizers.shortlist import Shortlist, shortlist_bytes
 
 
 @pytest.fixture(scope="module")
@@ -87,14 +87,20 @@ def test_where_it_cannot_be_used_it_is_refused(trained, translator, train, cli, 
         translator.stream(2, shortlist=True)
     folder = shutil.copytree(trained.model, tmp_path / "model")
     assert cli("translate", folder, "--shortlist", stdin="A hat.\n").status == 0
-    own = model_of(translator).shortlist
+    model = model_of(translator)
+    own, other = model.shortlist, model_of(dragoman.load(train(steps=1)))
     for content, cause in [
         (b"x", "damaged"),
-        (shortlist_bytes([replace(own, common=own.common + 1)]), "another"),
+        (shortlist_bytes([own], other), "made for another model"),
+        (
+            shortlist_bytes([replace(own, translations=own.translations + 900)], model),
+            "made for another model",
+        ),
     ]:
         (folder / SHORTLIST).write_bytes(content)
-        with pytest.raises(InputError, match=f"{SHORTLIST}.*{cause}"):
-            dragoman.load(folder)
+        plain, short = (cli("translate", folder, *flags, stdin="A hat.\n") for flags in ([], ["--shortlist"]))
+        assert (plain.status, short.status) == (0, 2)
+        assert f"{SHORTLIST}: {cause}" in short.err
     (folder / SHORTLIST).unlink()
     assert "has no shortlist" in cli("translate", folder, "--shortlist", stdin="A hat.\n").err
     tuned = dragoman.train(

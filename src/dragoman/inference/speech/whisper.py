@@ -33,7 +33,9 @@ from dragoman.models.speech import EncoderOutput
 from dragoman.nn.transformer import Source
 from dragoman.turns import give_way
 
-_FRAMES = {"cpu": 36_000, "cuda": 96_000}
+_FRAMES = {"cpu": 12_000, "cuda": 96_000}
+# A small model's steps are short, so it gains from sharing each between more windows, and they fit.
+_SMALL_WIDTH, _SMALL_FRAMES = 512, 36_000
 _TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}…\"”]+")
 _TURBO = (32, 4, 128)  # its layers and mels
@@ -135,7 +137,8 @@ class WhisperBackend(SpeechBackend[WhisperModel]):
 
     @property
     def _batch_frames(self) -> int:
-        return _FRAMES[self.model.network.device.type]
+        is_small = self.model.config.model.dim <= _SMALL_WIDTH
+        return max(_FRAMES[self.model.network.device.type], is_small * _SMALL_FRAMES)
 
     def _input_frames(self, samples: int) -> int:
         return self.model.network.filterbank.frames(samples)

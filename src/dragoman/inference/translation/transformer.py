@@ -16,6 +16,7 @@ from dragoman.decoding.wait_k import Sentence
 from dragoman.errors import InputError
 from dragoman.folder.config import LENGTH_SLACK
 from dragoman.folder.model import TranslationModel
+from dragoman.folder.shortlist import Shortlist
 from dragoman.inference.batches import affordable, in_batches
 from dragoman.inference.results import Translation
 from dragoman.inference.search import Search, Started
@@ -25,7 +26,6 @@ from dragoman.inference.translation.wait_k import search_waiting
 from dragoman.nn.devices import usual_torch
 from dragoman.nn.packing import sent
 from dragoman.nn.transformer import Source
-from dragoman.tokenizers.shortlist import Shortlist
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,9 @@ class TransformerBackend(Search[TranslationModel], TranslationBackend[Translatio
         backend = super().with_options(options)
         shortlist = backend.model.shortlist if options.get("shortlist") else None
         if options.get("shortlist") and not shortlist:
-            raise InputError("this model has no shortlist; a run without --init makes one as it finishes")
+            raise InputError(
+                "this model has no shortlist; a run without --init writes one as it finishes, or is extended"
+            )
         return replace(backend, shortlist=shortlist)
 
     @property

@@ -31,6 +31,7 @@ _OPTIONS = (
     *("source_lang", "target_lang", "beam", "n_best", "length_penalty", "max_length", "batch_size"),
     *("glossary", "protect"),
 )
+_IDLE = (("temperature", 1), ("shortlist", False))
 # Any other search key that a model stores gets a warning. `lm_weight` does nothing without `--lm`.
 _KEYS = (
     *(*_OPTIONS, "min_length", "max_length_ratio", "min_length_ratio"),
@@ -91,7 +92,7 @@ class CTranslate2Backend(TranslationBackend[CTranslate2Model]):
 
     def with_options(self, options: SearchOptions) -> Self:
         for name, value in options.items():
-            if name not in _OPTIONS and value not in (None, (), []) and (name, value) != ("temperature", 1):
+            if name not in _OPTIONS and value not in (None, (), []) and (name, value) not in _IDLE:
                 raise InputError(
                     f"a CTranslate2 model cannot take --{name.replace('_', '-')}; {_USE_ORIGINAL}"
                 )
