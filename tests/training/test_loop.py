@@ -36,6 +36,7 @@ def test_the_run_folder_holds_what_it_promises(trained):
     assert {path.name for path in trained.model.iterdir()} == {
         "config.json",
         "model.safetensors",
+        "shortlist.safetensors",
         "source-words.txt",
         "tokenizer.model",
     }

@@ -24,7 +24,7 @@ class Shortlist:
     common: Ids  # for every sentence; the end token comes first
     translations: Ids  # `[source tokens, n]`: rarer ones that each may need, filled up with the end token
 
-    def rarer(self, sources: Sequence[Sequence[int]]) -> Ids:
+    def rarer(self, sources: Sequence[Sequence[int] | NDArray[np.integer]]) -> Ids:
         """A row for each source, filled up with the end token."""
         end = self.common[0]
         lists = [np.setdiff1d(self.translations[list(source)], end) for source in sources]

@@ -348,7 +348,7 @@ class TextTask(BaseTask[TextModel]):
             return batch
         # For the whole update, so that its gradient does not depend on how it is split.
         targets = [self._store.pair(index)[1] for index in self.plan.update(position).tolist()]
-        needed = [*targets, self._added_tokens, batch.target[:, 1:].flatten().numpy()]
+        needed: list[Tokens] = [*targets, self._added_tokens, batch.target[:, 1:].flatten().numpy()]
         return replace(batch, sampled=self._sampler.sample(position, needed))
 
     @cached_property

@@ -56,6 +56,9 @@ Recording = Sound | list[Sound]
 _HELD_SECONDS = 600
 # Where somebody is watching, the text grows after no more audio than this.
 _WATCHED_SECONDS = 60
+# Where a short piece costs as much as a long one, parts are joined to fill the windows. Shorter parts would
+# fill them better, but might hold no clear pause to cut at.
+_PART_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -302,9 +305,8 @@ class _Draft:
     def cut(self, backend: AnyBackend, blocks: Iterable[Samples]) -> Iterator[Piece]:
         """The pieces that may hold speech."""
         rate, longest = backend.sample_rate, min(model.config.piece_seconds for model in backend.models)
-        # Where a short piece costs as much as a long one, smaller ones are joined to fill the windows.
         fills = backend.model.config.features.fill_window
-        part = longest / 2 if fills else longest
+        part = min(longest, _PART_SECONDS) if fills else longest
         pieces = cut_at_pauses(blocks, rate, backend.whole_seconds, part, vad=bool(backend.speech_levels))
         if fills:
             pieces = merged(pieces, int(longest * rate))
