@@ -208,6 +208,10 @@ def _is_brief(run: _Run) -> bool:
     return trained <= min(800_000, 2 * tokens)
 
 
+def _is_brief_and_primed(run: _Run) -> bool:
+    return run.is_brief and run.settings["optimizer.name"] == "muon" and run.given.get("prime") is not False
+
+
 def _brief_model(run: _Run) -> Settings:
     # Its few checkpoints lie too far apart for their mean to be any good.
     chosen: Settings = {"checkpoint.average": 1, "model.encoder_layers": 2}
@@ -224,7 +228,7 @@ def _brief_updates(run: _Run) -> Settings:
     chosen: Settings = {}
     if not run.machine.is_gpu and run.settings["batch.tokens"] <= RUN_TOKENS:
         chosen |= {"loss.sampled_tokens": 640, "batch.sort": "longest"}
-    if run.settings["optimizer.name"] == "muon" and run.given.get("prime") is not False:
+    if _is_brief_and_primed(run):
         # The primed embeddings know more than so few updates could teach them, so the layers lead.
         chosen |= {
             "optimizer.lr": 0.016,
@@ -243,9 +247,9 @@ def _text_tokenizer(run: _Run) -> Settings:
     )
     if run.supposing(chosen)["tokenizer.type"] == "words" or run.given.get("tokenizer.from"):
         return chosen
-    # One language needs about two thirds of the pieces that two need together. In a brief run, priming
-    # and the sampled softmax make more of them cheap.
-    share = 1 if run.settings["tokenizer.shared"] or run.is_brief else 2 / 3
+    # One language needs about two thirds of the pieces that two need together. A brief run gains from
+    # more, if priming gives the rare ones their meaning.
+    share = 1 if run.settings["tokenizer.shared"] or _is_brief_and_primed(run) else 2 / 3
     pieces = 10 * math.sqrt(min(_rough_tokens(run))) * share
     size = round(pieces + 2 * max(0, run.data.alphabet - 200), -2)
     return chosen | {"tokenizer.size": int(np.clip(size, 500, 32_000))}
