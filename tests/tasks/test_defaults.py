@@ -78,3 +78,21 @@ def test_a_run_that_sees_its_data_again_and_again_is_not_brief(chosen):
 )
 def test_a_brief_run_leaves_alone_what_the_user_chose(chosen, settings, expected):
     assert chosen(settings, steps=2) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "is_sampled"),
+    [
+        ({}, True),
+        ({"prime": False}, False),
+        ({"optimizer.name": "adamw"}, False),
+        ({"budget.minutes": 15}, False),
+    ],
+    ids=str,
+)
+def test_only_a_brief_and_primed_run_samples_its_softmax_and_slows_its_embeddings(given, is_sampled):
+    data = Statistics(characters=2e6, alphabet=80, tokens=400_000, vocabulary=5000, longest=50)
+    chosen = defaults({"data.pairs": ["pairs.tsv"], "budget.minutes": 1} | given, CPU, None, data)
+    assert [key in chosen for key in ("loss.sampled_tokens", "optimizer.embedding_lr_share")] == [
+        is_sampled
+    ] * 2

@@ -122,7 +122,7 @@ def defaults(
     run.choose({run.batch_key: batch})
 
     # 5. The optimiser, the schedule, and what is particular to the task.
-    run.choose(_brief_updates(run) if run.is_brief else {})
+    run.choose(_brief_updates(run) if _is_brief_and_primed(run) else {})
     run.choose(_optimisation(run, steps))
     run.choose(_for_speech(run, trained, steps) if run.is_speech else _for_text(run, trained))
     return run.chosen
@@ -225,17 +225,11 @@ def _brief_model(run: _Run) -> Settings:
 
 
 def _brief_updates(run: _Run) -> Settings:
-    chosen: Settings = {}
+    # The primed embeddings know more than so few updates could teach them, so the layers lead.
+    chosen: Settings = {"optimizer.lr": 0.016, "optimizer.embedding_lr_share": 0.25}
+    chosen |= {"optimizer.weight_decay": 0.05, "optimizer.betas": [0.9, 0.998], "schedule.decay_share": 0.5}
     if not run.machine.is_gpu and run.settings["batch.tokens"] <= RUN_TOKENS:
         chosen |= {"loss.sampled_tokens": 640, "batch.sort": "longest"}
-    if _is_brief_and_primed(run):
-        # The primed embeddings know more than so few updates could teach them, so the layers lead.
-        chosen |= {
-            "optimizer.lr": 0.016,
-            "optimizer.embedding_lr_share": 0.25,
-            "optimizer.weight_decay": 0.05,
-        }
-        chosen |= {"optimizer.betas": [0.9, 0.998], "schedule.decay_share": 0.5}
     return chosen
 
 
