@@ -15,7 +15,7 @@ from peers.bench import PEER_PRECISIONS, compare
 
 GOAL = 30
 # Each toolkit goes up its budgets until it has passed the goal.
-_MINUTES = (0.4, 0.55, 0.75, 1, 1.5, 2.25, 3.5, 5, 7.5, 11)
+_MINUTES = (0.3, 0.4, 0.55, 0.75, 1, 1.5, 2.25, 3.5, 5, 7.5, 11)
 _EOLE_UPDATES = (1500, 2200, 3200, 4800)
 _TRIAL_UPDATES = 150
 

@@ -54,7 +54,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Or Python would go through all of torch's objects once more as it exits.
     atexit.register(gc.freeze)
     # And many times while it imports them.
-    gc.set_threshold(100_000)
+    gc.set_threshold(10_000)
     try:
         try:
             app(arguments, prog_name="dragoman")
