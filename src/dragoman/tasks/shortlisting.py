@@ -12,6 +12,8 @@ from dragoman.tasks.priming import Counts
 _TRANSLATIONS = 16  # for each source token
 _LEAST_COUNT = 0.05
 _COVERAGE = 0.985  # of the development references' tokens
+# A few tokens with no miss among them prove nothing (the rule of three).
+_UNSEEN_MISSES = 3
 _FEWEST_COMMON, _GROWTH = 256, 1.25
 
 
@@ -52,4 +54,4 @@ def _coverage(found: Shortlist, dev: Sequence[Example]) -> float:
         for token in each.target
         if token not in common
     )
-    return 1 - missed / sum(len(each.target) + 1 for each in dev)
+    return 1 - (missed + _UNSEEN_MISSES) / sum(len(each.target) + 1 for each in dev)

@@ -3,18 +3,33 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import write_pairs
 
 import dragoman
 from dragoman import InputError
+from dragoman.batches.store import Example, TokenStore
 from dragoman.folder.files import SHORTLIST
 from dragoman.folder.shortlist import Shortlist, shortlist_bytes
 from dragoman.inference.backend import model_of
 from dragoman.inference.translation.transformer import TransformerBackend
+from dragoman.storage import TOKEN_STORE
+from dragoman.tasks import shortlisting
+from dragoman.tasks.priming import Counts
 
 
 @pytest.fixture(scope="module")
-def translator(trained):
-    return dragoman.load(trained)
+def translator(trained, toy, tmp_path_factory):
+    """With a list from more development pairs than its run had."""
+    folder = shutil.copytree(trained.model, tmp_path_factory.mktemp("listed") / "model")
+    model = model_of(dragoman.load(folder))
+    sources, targets = zip(*toy[2024:], strict=True)
+    pairs = zip(
+        model.tokenizers.encode_sources(sources), model.tokenizers.target.encode(targets), strict=True
+    )
+    (counts,) = Counts.of(TokenStore(trained.path / TOKEN_STORE))
+    found = shortlisting.shortlist(model, counts, [Example(*pair, "", 0) for pair in pairs])
+    (folder / SHORTLIST).write_bytes(shortlist_bytes([found], model))
+    return dragoman.load(folder)
 
 
 @pytest.fixture
@@ -107,3 +122,13 @@ def test_where_it_cannot_be_used_it_is_refused(trained, translator, train, cli, 
         pairs=trained.path.parent / "pairs.tsv", init=folder, out=tmp_path / "tuned", steps=1
     )
     assert not (tuned.model / SHORTLIST).exists()
+
+
+def test_too_few_development_pairs_leave_no_token_out(train, toy, tmp_path):
+    translator = dragoman.load(train(dev_pairs=write_pairs(tmp_path / "dev.tsv", toy[2000:2002]), steps=2))
+    model = model_of(translator)
+    assert {*model.shortlist.common, *model.banned_ids} == set(range(model.tokenizers.target.size))
+    full, short = (
+        translator.translate("A hat.", beam=1, max_length=4, shortlist=each) for each in (False, True)
+    )
+    assert full[0].text == short[0].text
